@@ -1,0 +1,1 @@
+"""Load tools, peer comparison and fault scripts, on the public SDK alone."""

@@ -1,0 +1,1 @@
+"""Orbit: a durable task queue (Pulse) and workflow engine (Weave)."""

@@ -1,0 +1,1 @@
+"""The actors that own live state, one to a file."""

@@ -1,0 +1,1 @@
+"""The `orbit` and `orbit-admin` commands."""

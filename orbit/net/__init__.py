@@ -1,0 +1,1 @@
+"""The listener, authentication, routes and the worker socket."""

@@ -1,0 +1,1 @@
+"""Schema, migrations, the journal and queries, on MySQL and SQLite."""

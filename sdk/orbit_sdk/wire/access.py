@@ -1,0 +1,76 @@
+"""Tokens, the operation audit and quarantine."""
+
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta
+
+from orbit_sdk.wire.common import Name, Request, Time, View
+
+Scope = Literal[
+    "queues:read",
+    "queues:write",
+    "tasks:submit",
+    "tasks:read",
+    "tasks:control",
+    "workers:connect",
+    "workers:consume",
+    "workflows:define",
+    "workflows:start",
+    "workflows:read",
+    "workflows:signal",
+    "workflows:control",
+    "workflows:audit:read",
+    "schedules:read",
+    "schedules:write",
+    "subscriptions:read",
+    "subscriptions:write",
+    "tokens:read",
+    "tokens:write",
+    "audit:read",
+    "node:read",
+    "node:write",
+]
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+
+class CreateToken(Request, frozen=True):
+    """A new token gets no scope, queue or lifetime that its maker lacks."""
+
+    name: Name
+    scopes: Annotated[tuple[Scope, ...], Meta(min_length=1, max_length=64)]
+    queues: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=1000)] | None = None
+    expires_at: Time | None = None
+
+
+class TokenView(View, frozen=True):
+    """`token` is set once, in the reply that creates it."""
+
+    id: str
+    name: str
+    scopes: tuple[str, ...]
+    queues: tuple[str, ...] | None
+    created_at: Time
+    expires_at: Time | None
+    revoked_at: Time | None
+    token: str | None = None
+
+
+class AuditView(View, frozen=True):
+    id: str
+    at: Time
+    token_id: str
+    token_name: str
+    action: str
+    target: str
+    reason: str | None
+    detail: str | None
+    request_id: str
+
+
+class QuarantineView(View, frozen=True):
+    """A task or workflow set aside because its row is corrupt or a rule raised on it."""
+
+    id: str
+    kind: Literal["task", "workflow"]
+    reason: str
+    at: Time

@@ -1,0 +1,158 @@
+"""The worker protocol: JSON text frames on a WebSocket, each tagged with `type`.
+
+The lease belongs to the worker process and covers every attempt that it holds. The worker counts it from the moment
+that it sent the `hello` or `renew` which the node then confirmed.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from orbit_sdk.wire.common import NULL, ErrorCode, Failure, Id, Milliseconds, Name, Request, Version, View
+
+WORKER_PATH = "/v1/workers/connect"
+SUBPROTOCOL = "orbit.worker.v1"
+MAX_FRAME_BYTES = 16 << 20
+MAX_CAPACITY = 10_000
+MAX_PROGRESS_BYTES = 4096
+
+Ending = Literal[
+    "SUCCEEDED",  # with `result`
+    "PERMANENT",  # `Permanent`, a type in `fails_on`, or an input that does not decode
+    "RETRY",  # `Retry`: nothing happened
+    "UNCERTAIN",  # `Uncertain`
+    "RAISED",  # any other exception
+    "INTERRUPTED",  # the handler was cancelled and has stopped
+    "UNSTORABLE",  # it returned something that is not JSON within the limits
+    "NOT_STARTED",  # the handler was never called
+]
+
+
+class Frame(Struct, frozen=True, tag_field="type", tag=str.lower, omit_defaults=True):
+    pass
+
+
+class HandlerOffer(Request, frozen=True):
+    name: Name
+    version: Version = 1
+    reconciles: bool = False
+
+
+class Hello(Frame, frozen=True):
+    """The first frame. `worker_id` is random for each process, and `connection` counts its connections from 1.
+
+    `held` has the token of every grant that is running or whose report is not acknowledged. It must be taken after the
+    last connection was closed for good: an earlier grant that is missing from it goes to another worker.
+    """
+
+    worker_id: Id
+    connection: Version
+    name: Name
+    capacity: Annotated[int, Meta(ge=1, le=MAX_CAPACITY)]
+    queues: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=10_000)]
+    handlers: Annotated[tuple[HandlerOffer, ...], Meta(max_length=10_000)]
+    held: tuple[str, ...] = ()
+    draining: bool = False
+
+
+class Accept(Frame, frozen=True):
+    offer: int
+
+
+class Progress(Request, frozen=True):
+    token: str
+    value: Raw
+
+
+class Renew(Frame, frozen=True):
+    """Sent every `renew_every_ms`, busy or idle, and sooner to carry progress."""
+
+    sequence: int
+    progress: tuple[Progress, ...] = ()
+
+
+class Report(Request, frozen=True):
+    """How a grant ended. A reconcile grant says SUCCEEDED for applied, RETRY for not applied, else still unknown."""
+
+    task_id: str
+    token: str
+    ending: Ending
+    result: Raw = NULL
+    error: Failure | None = None
+    retry_after_ms: Milliseconds | None = None
+
+
+class Reports(Frame, frozen=True):
+    reports: list[Report]
+
+
+class Drain(Frame, frozen=True):
+    """Asks for no more work. The node answers `drained` after the last grant that it will send."""
+
+
+class Welcome(Frame, frozen=True):
+    """Confirms the lease that `hello` asked for."""
+
+    lease_ms: int
+    renew_every_ms: int
+
+
+class Offer(Frame, frozen=True):
+    """Work that needs a live worker. It carries no authority: answer `accept` and wait for the grants."""
+
+    offer: int
+    count: int
+
+
+class Grant(View, frozen=True, omit_defaults=True):
+    """Committed authority to call a handler once. `timeout_ms` is what was left of the attempt when it was made."""
+
+    task_id: str
+    token: str
+    handler: str
+    input: Raw
+    fencing_number: int
+    timeout_ms: int
+    generation: int = 1
+    handler_version: int = 1
+    queue_id: str = "default"
+    reconcile: bool = False
+    idempotency_key: str | None = None
+    business_key: str | None = None
+    workflow_id: str | None = None
+    traceparent: str | None = None
+
+
+class Grants(Frame, frozen=True):
+    grants: list[Grant]
+
+
+class Renewed(Frame, frozen=True):
+    sequence: int
+
+
+class Ack(Frame, frozen=True):
+    """These reports are committed or superseded: forget them."""
+
+    tokens: list[str]
+
+
+class Cancel(Frame, frozen=True):
+    """Stop these handlers, and report each once it has stopped."""
+
+    tokens: list[str]
+
+
+class Drained(Frame, frozen=True):
+    pass
+
+
+class Refusal(Frame, frozen=True):
+    """The last frame of a connection. Reconnecting helps only after UNAVAILABLE and RESOURCE_EXHAUSTED."""
+
+    code: ErrorCode
+    message: str
+
+
+WorkerFrame = Hello | Accept | Renew | Reports | Drain
+NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Cancel | Drained | Refusal

@@ -1,0 +1,165 @@
+"""Workflow instances, their steps, signals and timeline."""
+
+from typing import Literal
+
+from msgspec import Raw
+
+from orbit_sdk.wire.common import NULL, Control, Failure, Name, PageQuery, Request, Source, Time, Version, View
+
+MAX_SIGNALS = 1024
+
+WorkflowState = Literal["RUNNING", "PAUSED", "SETTLING", "SUCCEEDED", "FAILED", "CANCELLED"]
+StepState = Literal["ACTIVE", "SUCCEEDED", "FAILED", "TIMED_OUT", "SKIPPED", "CANCELLED"]
+SignalState = Literal["PENDING", "CONSUMED", "REJECTED", "EXPIRED"]
+Aggregate = Literal["workflow", "workflow_step", "workflow_signal"]
+
+
+class StartWorkflow(Request, frozen=True):
+    definition: Name
+    input: Raw = NULL
+    idempotency_key: Name | None = None
+    version: Version | None = None
+    business_key: Name | None = None
+    traceparent: Name | None = None
+
+
+class StartWorkflows(Request, frozen=True):
+    """Each item is a `StartWorkflow`, kept raw so that a bad one fails alone."""
+
+    workflows: list[Raw]
+
+
+class WorkflowView(View, frozen=True):
+    id: str
+    definition: str
+    version: int
+    state: WorkflowState
+    input: Raw
+    output: Raw
+    error: Failure | None
+    needs_attention: bool
+    idempotency_key: str | None
+    business_key: str | None
+    source: Source
+    revision: int
+    created_at: Time
+    deadline: Time | None
+    completed_at: Time | None
+
+
+class WorkflowQuery(PageQuery, frozen=True):
+    """Newest first."""
+
+    definition: Name | None = None
+    state: WorkflowState | None = None
+    business_key: Name | None = None
+    needs_attention: bool | None = None
+    created_after: Time | None = None
+    created_before: Time | None = None
+
+
+class ItemCounts(View, frozen=True):
+    started: int
+    succeeded: int
+    failed: int
+
+
+class StepView(View, frozen=True):
+    """One activation of a step, or of its compensation. Listed oldest first; a step not yet reached has none."""
+
+    id: str
+    name: str
+    kind: str
+    state: StepState
+    activation: int
+    compensation: bool
+    output: Raw
+    error: Failure | None
+    effect_uncertain: bool
+    task_id: str | None
+    child_id: str | None
+    rounds: int
+    items: ItemCounts | None
+    correlation_key: str | None
+    started_at: Time
+    wake_at: Time | None
+    deadline: Time | None
+    ended_at: Time | None
+
+
+class ItemView(View, frozen=True):
+    """One item of a map, listed in order."""
+
+    index: int
+    state: StepState
+    input: Raw
+    output: Raw
+    error: Failure | None
+    effect_uncertain: bool
+    task_id: str | None
+    child_id: str | None
+
+
+class ItemQuery(PageQuery, frozen=True, kw_only=True):
+    step: Name
+    state: StepState | None = None
+
+
+class SendSignal(Request, frozen=True):
+    """`expires_at` limits how long an early signal is kept."""
+
+    name: Name
+    payload: Raw = NULL
+    correlation_key: Name | None = None
+    idempotency_key: Name | None = None
+    expires_at: Time | None = None
+
+
+class AddressedSignal(SendSignal, frozen=True, kw_only=True):
+    """Goes to the newest instance of `definition` with this business key."""
+
+    definition: Name
+    business_key: Name
+
+
+class SignalView(View, frozen=True):
+    id: str
+    workflow_id: str
+    name: str
+    state: SignalState
+    payload: Raw
+    correlation_key: str | None
+    idempotency_key: str | None
+    consumed_by: str | None
+    reason: str | None
+    created_at: Time
+    settled_at: Time | None
+
+
+class CancelWorkflow(Control, frozen=True):
+    """`force` also interrupts running RECONCILE_ONLY tasks, which makes them uncertain."""
+
+    force: bool = False
+
+
+class Recover(Control, frozen=True):
+    """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` retries all that failed."""
+
+    step: Name | None = None
+    action: Literal["RETRY", "SKIP"] = "RETRY"
+    output: Raw = NULL
+
+
+class EventSummary(View, frozen=True):
+    id: str
+    workflow_id: str
+    at: Time
+    aggregate: Aggregate
+    aggregate_id: str
+    revision: int
+    type: str
+    name: str | None
+
+
+class EventView(EventSummary, frozen=True):
+    detail: dict[str, str]
