@@ -1,0 +1,124 @@
+"""A private MySQL 8.4 that needs neither Docker nor root, and scratch databases on any server."""
+
+import asyncio
+import fcntl
+import getpass
+import os
+import secrets
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import pymysql
+
+from orbit_bench.rig.process import LOOPBACK, Process, free_port
+
+SERIES = "8.4"
+# The binary log and fsync on commit stay on, as in production.
+SMALL_FOOTPRINT = ("--performance-schema=OFF", "--innodb-redo-log-capacity=64M", "--max-connections=1000")
+
+
+def connect(url: str) -> "pymysql.Connection[Any]":
+    """An autocommit connection to `mysql://user:password@host:port[/name]`."""
+    parts = urlsplit(url)
+    return pymysql.connect(
+        host=parts.hostname,
+        port=parts.port or 3306,
+        user=unquote(parts.username or ""),
+        password=unquote(parts.password or ""),
+        database=unquote(parts.path[1:]) or None,
+        autocommit=True,
+        read_timeout=60,
+        ssl_disabled=True,  # So that a proxy can read the statements.
+    )
+
+
+def query(url: str, sql: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+    with connect(url) as connection, connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall())
+
+
+def create_database(server_url: str) -> str:
+    """Create an empty database with a random name, and return its URL."""
+    name = f"orbit_scratch_{secrets.token_hex(8)}"
+    query(server_url, f"CREATE DATABASE {name}")
+    return urlsplit(server_url)._replace(path=f"/{name}").geturl()
+
+
+@contextmanager
+def scratch_database(server_url: str) -> Iterator[str]:
+    url = create_database(server_url)
+    try:
+        yield url
+    finally:
+        name = urlsplit(url).path[1:]
+        with connect(server_url) as connection, connection.cursor() as cursor:
+            # A transaction that was left open would hold up the DROP.
+            cursor.execute("SELECT id FROM information_schema.processlist WHERE db = %s", [name])
+            for (session,) in cursor.fetchall():
+                with suppress(pymysql.OperationalError):
+                    cursor.execute("KILL %s", [session])
+            cursor.execute(f"DROP DATABASE IF EXISTS {name}")
+
+
+class Mysqld(Process):
+    """A server on loopback whose `root` has no password. `options` override the defaults; data survives a restart."""
+
+    def __init__(self, folder: Path, *options: str, port: int = 0) -> None:
+        self.port = port or free_port()
+        self.url = f"mysql://root@{LOOPBACK}:{self.port}"
+        self.data = folder / "data"
+        # A relative socket path lands in the data folder, and cannot be too long.
+        network = [f"--bind-address={LOOPBACK}", f"--port={self.port}", "--mysqlx=OFF", "--socket=mysql.sock"]
+        command = [*_mysqld(self.data), *network, *SMALL_FOOTPRINT, *options]
+        super().__init__("mysqld", command, folder)
+        if not self.data.exists():
+            shutil.copytree(_cached("data", _initialise), self.data)
+
+    def is_ready(self) -> bool:
+        try:
+            return bool(query(self.url, "SELECT 1"))
+        except pymysql.OperationalError:
+            return False
+
+
+def _mysqld(data: Path) -> list[str]:
+    program = _cached("server", _install) / "bin" / "mysqld"
+    return [str(program), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={data}"]
+
+
+def _cached(name: str, build: Callable[[Path], None]) -> Path:
+    """A folder in the user's cache that is built once, however many processes ask, and anew if that was cut short."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "orbit", f"mysql-{SERIES}")
+    home.mkdir(parents=True, exist_ok=True)
+    folder, done = home / name, home / f"{name}.done"
+    with (home / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done.exists() and folder.exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)
+            done.touch()
+    return folder
+
+
+def _install(prefix: Path) -> None:
+    import rattler  # In the `test` extra, and needed only this once.
+
+    async def install() -> None:
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [f"mysql-server {SERIES}.*"], virtual_packages=machine)
+        await rattler.install(records, prefix, show_progress=False)
+
+    asyncio.run(install())
+
+
+def _initialise(data: Path) -> None:
+    run = subprocess.run([*_mysqld(data), "--initialize-insecure", *SMALL_FOOTPRINT], capture_output=True, text=True)
+    if run.returncode:
+        raise RuntimeError(f"mysqld could not initialise {data}:\n{run.stderr}")
+    (data / "auto.cnf").unlink()  # Each copy then gets a server id of its own, as replication requires.

@@ -1,0 +1,104 @@
+"""Nodes and workers, run through the same commands that users run."""
+
+import json
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from typing import Self
+
+from orbit_bench.rig.api import Api
+from orbit_bench.rig.process import LOOPBACK, Process, environment, free_port, script
+
+
+@dataclass(frozen=True)
+class Tls:
+    cert_file: Path
+    key_file: Path
+    ca_file: Path
+
+
+def run(
+    command: str, *arguments: object, env: Mapping[str, str] = {}, cwd: Path | None = None, timeout: float = 120
+) -> subprocess.CompletedProcess[str]:
+    """Run one of Orbit's commands to its end, whatever its exit status."""
+    line = [str(script(command)), *map(str, arguments)]
+    return subprocess.run(
+        line, env=environment(env), cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
+    )
+
+
+def admin(*arguments: object) -> None:
+    finished = run("orbit-admin", *arguments)
+    if finished.returncode:
+        raise RuntimeError(f"orbit-admin {arguments[0]} failed:\n{finished.stderr}")
+
+
+class Node(Process):
+    """Make one with `dev` or `serve`, then `start` it. It keeps its port, data and token across restarts."""
+
+    def __init__(self, folder: Path, arguments: list[object], port: int, tls: Tls | None = None) -> None:
+        super().__init__("node", [script("orbit"), *arguments], folder)
+        self.port = port
+        self.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{port}"
+        self.ca_file = tls.ca_file if tls else None
+        self.credentials_file = folder / "credentials.json"
+
+    @classmethod
+    def dev(cls, folder: Path, database: str | None = None, *options: object, lease: str = "30s") -> Self:
+        """`orbit dev`, whose token has every scope."""
+        port = free_port()
+        storage = ["--database", database] if database else []
+        return cls(folder, ["dev", "--data", folder, "--port", port, "--lease", lease, *storage, *options], port)
+
+    @classmethod
+    def serve(
+        cls,
+        folder: Path,
+        database: str,
+        *options: object,
+        lease: str = "30s",
+        tls: Tls | None = None,
+        beside: "Node | None" = None,
+    ) -> Self:
+        """`orbit serve` on a database that this migrates and bootstraps, unless it is shared with the node `beside`."""
+        port = free_port()
+        security = ["--tls-cert", tls.cert_file, "--tls-key", tls.key_file] if tls else []
+        arguments = ["serve", "--database", database, "--listen", f"{LOOPBACK}:{port}", "--lease", lease]
+        node = cls(folder, [*arguments, *security, *options], port, tls)
+        if beside:
+            node.credentials_file = beside.credentials_file
+        else:
+            admin("migrate", "--database", database)
+            access = ["--url", node.url, "--worker-access", "--output", node.credentials_file]
+            admin("bootstrap", "--database", database, "--namespace", "default", *access)
+        return node
+
+    @property
+    def token(self) -> str:
+        token: str = json.loads(self.credentials_file.read_text())["token"]
+        return token
+
+    @property
+    def api(self) -> Api:
+        return Api(self.url, self.token, self.ca_file)
+
+    @property
+    def client_env(self) -> dict[str, str]:
+        """The environment that points a client, a worker or a command at this node."""
+        trust = {"ORBIT_CA_FILE": str(self.ca_file)} if self.ca_file else {}
+        return {"ORBIT_CREDENTIALS_FILE": str(self.credentials_file), "ORBIT_URL": self.url, **trust}
+
+    def is_ready(self) -> bool:
+        try:
+            return self.credentials_file.exists() and self.api.request("GET", "/readyz").status == 200
+        except (OSError, HTTPException):
+            return False
+
+
+class WorkerProcess(Process):
+    """`orbit worker MODULE:APP` in `folder`, which is where it finds the module."""
+
+    def __init__(self, folder: Path, node: Node, app: str, *options: object, env: Mapping[str, str] = {}) -> None:
+        super().__init__("worker", [script("orbit"), "worker", app, *options], folder, {**node.client_env, **env})
