@@ -1,0 +1,128 @@
+"""A function that tasks call, with the name and policy that it was registered under."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import cached_property, update_wrapper
+from typing import Any, Generic, TypeVar, get_type_hints, overload
+
+import msgspec
+
+from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.endings import Verdict
+from orbit_sdk.wire.tasks import Policy
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+Reconciler = TypeVar("Reconciler", bound=Callable[..., Verdict[Any] | Awaitable[Verdict[Any]]])
+
+
+class Callee:
+    """A user's function, and what a worker must know to call it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.label: str = getattr(function, "__name__", type(function).__name__)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{self.label} is a generator: a handler must return its result")
+        signature = inspect.signature(function)
+        self.parameter = next(iter(signature.parameters), None)
+        try:
+            signature.bind(*([None] if self.parameter else []))
+        except TypeError:
+            raise TypeError(
+                f"{self.label} must take one input: gather its arguments in a struct, dataclass or dict"
+            ) from None
+
+    @cached_property
+    def hints(self) -> dict[str | None, Any]:
+        """Read on first use, so that an annotation may name a class defined further down."""
+        if not inspect.isroutine(self.function):
+            return {}
+        try:
+            return dict(get_type_hints(self.function, include_extras=True).items())
+        except NameError as error:
+            raise TypeError(f"Cannot read the types of {self.label} ({error}): define them at module level") from None
+
+    @cached_property
+    def input_type(self) -> Any:
+        return self.hints.get(self.parameter, Any)
+
+
+class Handler(Generic[Input, Output]):
+    """What `@app.task` returns. Calling it calls the function, here and now."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str,
+        version: int = 1,
+        aliases: tuple[str, ...] = (),
+        policy: Policy = Policy(),  # noqa: B008 - frozen
+        queue_id: str | None = None,
+        fails_on: tuple[type[BaseException], ...] = (),
+    ) -> None:
+        update_wrapper(self, function, updated=())
+        self.callee = Callee(function)
+        self.reconcile_callee: Callee | None = None
+        self.name = name
+        self.version = version
+        self.aliases = aliases
+        self.policy = policy
+        self.queue_id = queue_id
+        self.fails_on = fails_on
+
+    @property
+    def input_type(self) -> Any:
+        return self.callee.input_type
+
+    @cached_property
+    def result_type(self) -> Any:
+        return self.callee.hints.get("return", Any)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.callee.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Handler {self.name!r} version {self.version}>"
+
+    @overload
+    def reconciler(self, function: Reconciler, /) -> Reconciler: ...
+    @overload
+    def reconciler(self, *, after: Duration | None = None) -> Callable[[Reconciler], Reconciler]: ...
+    def reconciler(self, function: Any = None, /, *, after: Duration | None = None) -> Any:
+        """Registers the function that finds out what became of an uncertain attempt.
+
+        It gets the task's input `after` the task became uncertain, and again at that interval while it cannot tell.
+        """
+
+        def register(function: Reconciler) -> Reconciler:
+            if self.reconcile_callee is not None:
+                raise ValueError(f"{self.name} already has the reconciler {self.reconcile_callee.label}")
+            if after is not None:
+                self.policy = amend_policy(self.policy, {"reconcile_after_ms": to_ms(after, "after")})
+            self.reconcile_callee = Callee(function)
+            return function
+
+        return register if function is None else register(function)
+
+
+class DefHandler(Handler[Input, Output]):
+    """Tells type checkers what a direct call returns."""
+
+    __call__: Callable[[Input], Output]
+
+
+class AsyncHandler(Handler[Input, Output]):
+    """Tells type checkers that a direct call must be awaited."""
+
+    __call__: Callable[[Input], Coroutine[Any, Any, Output]]
+
+
+def amend_policy(policy: Policy, changes: dict[str, Any]) -> Policy:
+    """Applies changes given under the wire's names, and checks them as a node would."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(policy) | msgspec.to_builtins(changes), Policy)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"Invalid task policy: {error}") from None
