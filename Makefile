@@ -1,0 +1,46 @@
+# Needs only Python 3.11+ and make. Everything is installed into .venv.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+.PHONY: run test lint soak bench format clean
+
+run: $(VENV)/.runtime
+	$(BIN)/orbit demo
+
+test: lint
+	$(PYTEST) $(ARGS)
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(VENV)/.tools
+	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+bench: $(VENV)/.tools
+	$(BIN)/orbit-bench $(ARGS)
+
+format: $(VENV)/.tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Orbit needs Python 3.11 or later. Name one, as in: make PYTHON=python3.13" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[test]'
+	@touch $@ $(VENV)/.runtime
