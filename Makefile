@@ -22,7 +22,7 @@ lint: $(VENV)/.tools
 soak: $(VENV)/.tools
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
 
-bench: $(VENV)/.tools
+bench: $(VENV)/.bench
 	$(BIN)/orbit-bench $(ARGS)
 
 format: $(VENV)/.tools
@@ -44,3 +44,7 @@ $(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.tools: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[test]'
 	@touch $@ $(VENV)/.runtime
+
+$(VENV)/.bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[bench]'
+	@touch $@

@@ -1,14 +1,13 @@
 """A private MySQL 8.4 that needs neither Docker nor root, and scratch databases on any server."""
 
-import asyncio
-import fcntl
 import getpass
 import os
 import secrets
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 import pymysql
 
 from orbit_bench.rig.process import LOOPBACK, Process, free_port
+from orbit_bench.rig.programs import install_from_conda_forge, provide
 
 SERIES = "8.4"
 # The binary log and fsync on commit stay on, as in production.
@@ -78,7 +78,7 @@ class Mysqld(Process):
         command = [*_mysqld(self.data), *network, *SMALL_FOOTPRINT, *options]
         super().__init__("mysqld", command, folder)
         if not self.data.exists():
-            shutil.copytree(_cached("data", _initialise), self.data)
+            shutil.copytree(empty_data_folder(), self.data)
 
     def is_ready(self) -> bool:
         try:
@@ -87,34 +87,18 @@ class Mysqld(Process):
             return False
 
 
+def empty_data_folder() -> Path:
+    """Copying this is much quicker than initialising another. The first call installs the server."""
+    return provide(_cache() / "data", SERIES, _initialise)
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "orbit", f"mysql-{SERIES}")
+
+
 def _mysqld(data: Path) -> list[str]:
-    program = _cached("server", _install) / "bin" / "mysqld"
-    return [str(program), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={data}"]
-
-
-def _cached(name: str, build: Callable[[Path], None]) -> Path:
-    """A folder in the user's cache that is built once, however many processes ask, and anew if that was cut short."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "orbit", f"mysql-{SERIES}")
-    home.mkdir(parents=True, exist_ok=True)
-    folder, done = home / name, home / f"{name}.done"
-    with (home / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done.exists() and folder.exists()):
-            shutil.rmtree(folder, ignore_errors=True)
-            build(folder)
-            done.touch()
-    return folder
-
-
-def _install(prefix: Path) -> None:
-    import rattler  # In the `test` extra, and needed only this once.
-
-    async def install() -> None:
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [f"mysql-server {SERIES}.*"], virtual_packages=machine)
-        await rattler.install(records, prefix, show_progress=False)
-
-    asyncio.run(install())
+    prefix = provide(_cache() / "server", SERIES, partial(install_from_conda_forge, f"mysql-server {SERIES}.*"))
+    return [str(prefix / "bin" / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={data}"]
 
 
 def _initialise(data: Path) -> None:

@@ -41,6 +41,7 @@ class Process:
         self.command = list(command)
         self.folder = folder
         self.env = dict(env)
+        self.user: str | None = None
         self.log_path = folder / f"{name}.log"
         self.log_path.touch()
         self._child: subprocess.Popen[bytes] | None = None
@@ -85,6 +86,7 @@ class Process:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                user=self.user,
             )
         return self
 
