@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
 from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow import Flow, Workflow
+from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions
 from orbit_sdk.handlers import AsyncHandler, DefHandler, Handler, Input, Output, amend_policy
 from orbit_sdk.resources import Resource
 from orbit_sdk.wire.common import MAX_KEY_BYTES
@@ -51,6 +53,7 @@ class App:
             raise ValueError(f'backend must be "asyncio" or "trio", not {backend!r}')
         self.backend = backend
         self.handlers: dict[tuple[str, int], Handler[Any, Any]] = {}
+        self.workflows: dict[str, Workflow[Any, Any]] = {}
         self.resources: list[Resource[Any]] = []
 
     @overload
@@ -82,6 +85,25 @@ class App:
                 raise ValueError(f"Two handlers are named {name!r} at version {version}: change a name or a version")
         self.handlers.update(dict.fromkeys(keys, handler))
         return handler
+
+    @overload
+    def workflow(
+        self, function: Callable[[Flow, Input], Output], /, **options: Unpack[WorkflowOptions]
+    ) -> Workflow[Input, Output]: ...
+    @overload
+    def workflow(
+        self, function: Callable[[Flow], Output], /, **options: Unpack[WorkflowOptions]
+    ) -> Workflow[None, Output]: ...
+    @overload
+    def workflow(self, /, **options: Unpack[WorkflowOptions]) -> WorkflowDecorator: ...
+    def workflow(self, function: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+        """Registers a workflow. Use it bare, or with `WorkflowOptions`."""
+        if function is None:
+            return lambda function: self.workflow(function, **options)
+        workflow: Workflow[Any, Any] = Workflow(function, **options)
+        if self.workflows.setdefault(workflow.name, workflow) is not workflow:
+            raise ValueError(f"Two workflows are named {workflow.name!r}: change a name")
+        return workflow
 
     @overload
     def resource(self, function: Callable[[], AsyncIterator[Value]], /) -> Resource[Value]: ...

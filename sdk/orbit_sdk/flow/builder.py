@@ -1,8 +1,178 @@
-"""The object that a workflow function adds its steps to."""
+"""`Flow`, the object that a workflow function adds its steps to, and its steps that repeat."""
 
-from orbit_sdk.wire.definitions import AnyStep
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Unpack, overload
+
+from msgspec import inspect as types
+
+from orbit_sdk.flow import shapes
+from orbit_sdk.flow.errors import BuildError
+from orbit_sdk.flow.expressions import reference
+from orbit_sdk.flow.messages import Compensation, ItemPage, MapCounts, PageRequest
+from orbit_sdk.flow.operators import IN_REPEAT, boolean
+from orbit_sdk.flow.options import Arguments, MapOptions, RepeatOptions, fixed, handler_fields, side_task
+from orbit_sdk.flow.references import Reference, stand_in, value_of
+from orbit_sdk.flow.steps import Steps, result_of, wrapped_result
+from orbit_sdk.flow.values import Value
+from orbit_sdk.flow.workflow import Workflow
+from orbit_sdk.handlers import Handler
+from orbit_sdk.wire import definitions as wire
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    from typing_extensions import TypeVar
+
+    from orbit_sdk.flow.steps import In, Out
+
+    Item = TypeVar("Item", default=Any)
+    Query = TypeVar("Query", default=Any)
+    Work: TypeAlias = Handler[In, Out] | Workflow[In, Out] | str
 
 
-class Flow:
-    def __init__(self) -> None:
-        self.steps: dict[str, AnyStep] = {}
+class Flow(Steps):
+    """Steps run in the order written, unless they are inside `parallel`. Each returns a reference to its result."""
+
+    @overload
+    def map(
+        self, name: str, work: Work[In, Out], items: Sequence[In], **options: Unpack[MapOptions[In, Out]]
+    ) -> list[Out]: ...
+    @overload
+    def map(
+        self,
+        name: str,
+        work: Work[In, Out],
+        items: Sequence[Item],
+        *,
+        input: Callable[[Item], In],
+        **options: Unpack[MapOptions[In, Out]],
+    ) -> list[Out]: ...
+    @overload
+    def map(
+        self,
+        name: str,
+        work: Work[In, Out],
+        items: Sequence[In],
+        *,
+        tolerated_failures: int,
+        **options: Unpack[MapOptions[In, Out]],
+    ) -> list[Out | None]: ...
+    @overload
+    def map(
+        self,
+        name: str,
+        work: Work[In, Out],
+        items: Sequence[Item],
+        *,
+        input: Callable[[Item], In],
+        tolerated_failures: int,
+        **options: Unpack[MapOptions[In, Out]],
+    ) -> list[Out | None]: ...
+    def map(self, name: str, work: Any, items: Any, **options: Any) -> Any:
+        """Runs a handler or child for each item. The results are in order, with None for a tolerated failure."""
+        listed = value_of(items)
+        shape = shapes.element_of(shapes.without_none(listed.shape))
+        if shape is None:
+            raise BuildError(f"w.map takes a list, but {listed.label} is {shapes.describe(listed.shape)}")
+        item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.sparse)
+        step = self._map(work, item, options, items=self._once.expression(items))
+        result = shapes.union([result_of(work), types.NoneType()]) if step.tolerated_failures else result_of(work)
+        return self._add(name, step, types.ListType(result))
+
+    @overload
+    def map_pages(
+        self,
+        name: str,
+        work: Work[In, Out],
+        source: Handler[PageRequest[Query], ItemPage[In]] | str,
+        query: Query,
+        *,
+        tolerated_failures: int = 0,
+        **options: Unpack[MapOptions[In, Out]],
+    ) -> MapCounts: ...
+    @overload
+    def map_pages(
+        self,
+        name: str,
+        work: Work[In, Out],
+        source: Handler[PageRequest[Query], ItemPage[Item]] | str,
+        query: Query,
+        *,
+        input: Callable[[Item], In],
+        tolerated_failures: int = 0,
+        **options: Unpack[MapOptions[In, Out]],
+    ) -> MapCounts: ...
+    def map_pages(self, name: str, work: Any, source: Any, query: Any, **options: Any) -> Any:
+        """Runs a handler or child for each item that `source` lists for `query`, a page at a time."""
+        shape = shapes.shape_of(wrapped_result(source, ItemPage, "A map's source returns ItemPage[...]"))
+        item = Value(reference("item"), shape, "item", IN_REPEAT)
+        step = self._map(work, item, options, source=side_task(source, options, input=self._once.input(query)))
+        return self._add(name, step, shapes.shape_of(MapCounts))
+
+    @overload
+    def loop(
+        self,
+        name: str,
+        work: Work[Out, Out],
+        state: Out,
+        *,
+        until: Callable[[Out], bool],
+        max_iterations: int,
+        compensate: Handler[Compensation[Out, Out], Any] | str | None = None,
+        **options: Unpack[RepeatOptions[Out]],
+    ) -> Out: ...
+    @overload
+    def loop(
+        self,
+        name: str,
+        work: Work[In, Out],
+        state: Out,
+        *,
+        input: Callable[[Out], In],
+        until: Callable[[Out], bool],
+        max_iterations: int,
+        compensate: Handler[Compensation[In, Out], Any] | str | None = None,
+        **options: Unpack[RepeatOptions[In]],
+    ) -> Out: ...
+    def loop(self, name: str, work: Any, state: Any, *, until: Any, max_iterations: int, **options: Any) -> Any:
+        """Repeats a handler or child, whose result is the next state, until `until(state)` holds after a run."""
+        if not _is_function(until):
+            raise BuildError("until takes a function of the loop's state, such as until=lambda state: state.done")
+        shape = result_of(work)
+        current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).sparse)
+        each = Arguments(self._graph, repeating=True)
+        step = wire.LoopStep(
+            **self._repeat(work, current, options),
+            **fixed(max_iterations=max_iterations),
+            state=self._once.expression(state),
+            until=each.expression(stand_in(boolean(until(stand_in(current)), "until"))),
+        )
+        return self._add(name, step, shape)
+
+    def _map(self, work: object, item: Value, options: dict[str, Any], **origin: Any) -> wire.MapStep:
+        bounds = fixed(**{option: options.pop(option, None) for option in ("concurrency", "tolerated_failures")})
+        return wire.MapStep(**self._repeat(work, item, options), **bounds, **origin)
+
+    def _repeat(self, work: object, current: Value, options: dict[str, Any]) -> dict[str, Any]:
+        """The fields for the task or child that is made from each item or state."""
+        make_input, compensate = options.pop("input", None), options.pop("compensate", None)
+        if make_input is not None and not _is_function(make_input):
+            raise BuildError("input takes a function of the item or state, such as input=lambda item: item.id")
+        input = make_input(stand_in(current)) if make_input else None
+        argument = stand_in(value_of(input) if make_input else current)
+        options = {option: given(argument) if _is_function(given) else given for option, given in options.items()}
+        if not isinstance(work, Workflow):
+            target = handler_fields(work, options)
+        elif for_tasks := options.keys() - {"business_key"}:
+            raise BuildError(f"{min(for_tasks)} does not apply to a child workflow: set it on the child's own steps")
+        else:
+            target = self._child(work, None)
+        return target | Arguments(self._graph, repeating=True).work(
+            argument if make_input else None, compensate, options
+        )
+
+
+def _is_function(thing: object) -> bool:
+    return callable(thing) and not isinstance(thing, Reference)

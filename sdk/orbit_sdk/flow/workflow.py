@@ -1,21 +1,117 @@
 """A workflow function, and the definition that it builds."""
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from __future__ import annotations
 
-from orbit_sdk.flow.builder import Flow
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property, update_wrapper
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, get_type_hints, overload
+
+from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow.errors import BuildError
+from orbit_sdk.flow.expressions import reference
+from orbit_sdk.flow.references import stand_in
+from orbit_sdk.flow.shapes import shape_of
+from orbit_sdk.flow.values import Value
+from orbit_sdk.handlers import Input, Output
+from orbit_sdk.wire.common import MAX_KEY_BYTES
 from orbit_sdk.wire.definitions import Definition
 
-I = TypeVar("I")  # noqa: E741
-O = TypeVar("O")  # noqa: E741
+if TYPE_CHECKING:
+    from orbit_sdk.flow.builder import Flow
+
+_being_built: ContextVar[tuple[Workflow[Any, Any], ...]] = ContextVar("being_built", default=())
 
 
-class Workflow(Generic[I, O]):
-    def __init__(self, function: Callable[[Flow, I], O], *, name: str | None = None) -> None:
-        self.name = name or function.__name__
-        self.input_type: Any = Any
-        self.result_type: Any = Any
-        self.children: tuple[Workflow[Any, Any], ...] = ()
+class WorkflowOptions(TypedDict, total=False):
+    """`timeout` bounds the whole instance, and `compensation_timeout` the undoing that may follow."""
+
+    name: str
+    timeout: Duration
+    compensation_timeout: Duration
+
+
+class Workflow(Generic[Input, Output]):
+    """What `@app.workflow` returns. The function runs once, on first use, to build the definition."""
+
+    def __init__(self, function: Callable[..., Output], /, **options: Unpack[WorkflowOptions]) -> None:
+        if not callable(function):
+            raise TypeError(f"@app.workflow takes its options by keyword, such as name={function!r}")
+        known = WorkflowOptions.__annotations__
+        if unknown := options.keys() - known:
+            raise TypeError(f"@app.workflow has no option {min(unknown)!r}; it takes {', '.join(known)}")
+        update_wrapper(self, function, updated=())
+        self._function = function
+        self.name: str = options.get("name", getattr(function, "__name__", ""))
+        if not isinstance(self.name, str) or not 0 < len(self.name.encode()) <= MAX_KEY_BYTES:
+            raise ValueError(f"A workflow's name is text of 1 to {MAX_KEY_BYTES} bytes: {self.name!r}")
+        self._parameters = list(inspect.signature(function).parameters)
+        if inspect.iscoroutinefunction(function) or len(self._parameters) not in (1, 2):
+            raise BuildError(f"Write {self.name} as a plain `def` that takes (w: Flow, input), or only (w: Flow)")
+        given: dict[str, Any] = dict(options)
+        self._timeouts: dict[str, Any] = {
+            f"{option}_ms": to_ms(given[option], option)
+            for option in ("timeout", "compensation_timeout")
+            if given.get(option) is not None
+        }
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name!r}>"
+
+    @property
+    def input_type(self) -> Any:
+        return self._hints.get(self._parameters[1], Any) if self._parameters[1:] else Any
+
+    @property
+    def result_type(self) -> Any:
+        return self._hints.get("return", Any)
+
+    @property
+    def children(self) -> tuple[Workflow[Any, Any], ...]:
+        """The workflows that this one's own steps run. They must be published before it."""
+        return self._built[1]
 
     def definition(self) -> Definition:
-        return Definition(name=self.name, steps=Flow().steps)
+        """The same code always gives the same definition. Raises `BuildError` if the function misuses the builder."""
+        return self._built[0]
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        if not inspect.isroutine(self._function):
+            return {}
+        try:
+            return get_type_hints(self._function, include_extras=True)
+        except NameError as error:
+            raise BuildError(f"Cannot read the types of {self.name} ({error}): define them at module level") from None
+
+    @cached_property
+    def _built(self) -> tuple[Definition, tuple[Workflow[Any, Any], ...]]:
+        # Imported here because a Flow must know a Workflow when it is given one as a child.
+        from orbit_sdk.flow.builder import Flow
+
+        callers = _being_built.get()
+        if self in callers:
+            chain = " -> ".join(workflow.name for workflow in (*callers, self))
+            raise BuildError(f"A workflow cannot call itself ({chain}): repeat work with w.loop")
+        token = _being_built.set((*callers, self))
+        try:
+            flow = Flow()
+            inputs = [
+                stand_in(Value(reference("input"), shape_of(self.input_type), parameter, sparse=True))
+                for parameter in self._parameters[1:]
+            ]
+            steps, output = flow._finish(self._function(flow, *inputs))
+        except BuildError as error:
+            error.add_note(f"While building the workflow {self.name!r}")
+            raise
+        finally:
+            _being_built.reset(token)
+        return Definition(name=self.name, steps=steps, output=output, **self._timeouts), tuple(flow._children.values())
+
+
+class WorkflowDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Flow, Input], Output], /) -> Workflow[Input, Output]: ...
+    @overload
+    def __call__(self, function: Callable[[Flow], Output], /) -> Workflow[None, Output]: ...

@@ -1,0 +1,125 @@
+"""The part of `Flow` that computes values from other values, without adding a step."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import timedelta
+from typing import ParamSpec, TypeVar
+from uuid import UUID
+
+from msgspec import inspect as types
+
+from orbit_sdk.flow import shapes, values
+from orbit_sdk.flow.errors import BuildError
+from orbit_sdk.flow.expressions import Operator, combine, is_constant, negate, reference
+from orbit_sdk.flow.graph import Need
+from orbit_sdk.flow.references import record, stand_in, value_of
+from orbit_sdk.flow.values import Value
+
+T = TypeVar("T")
+Fields = ParamSpec("Fields")
+
+# Told from other integers by identity.
+MILLISECONDS = types.IntType()
+IN_REPEAT = frozenset({Need(None)})
+_NOT_TEXT = (types.NoneType, types.BoolType, types.CollectionType, types.TupleType, types.DictType)
+
+
+def boolean(thing: object, user: str) -> Value:
+    value = value_of(thing)
+    if is_constant(value.tree):
+        raise BuildError(
+            f"{user} got the constant {value.label}. If that came from `is`, `in` or isinstance, write w.is_none(...), "
+            "w.is_in(...) or ==. If it is known while building, use a plain `if`"
+        )
+    if not shapes.must_be(value.shape, types.BoolType):
+        raise BuildError(
+            f"{user} needs true or false, but {value.label} is {shapes.describe(value.shape)}: compare it to something"
+        )
+    return value
+
+
+def text(thing: object, user: str) -> Value:
+    """Checks that a value is text or a number, as far as its type tells."""
+    value = value_of(thing)
+    variants = shapes.variants(shapes.without_none(value.shape))
+    if any(isinstance(variant, _NOT_TEXT) or shapes.fields_of(variant) is not None for variant in variants):
+        raise BuildError(f"{user} takes text or a number, but {value.label} is {shapes.describe(value.shape)}")
+    return value
+
+
+class Operators:
+    @property
+    def instance_id(self) -> str:
+        """The id of the running instance."""
+        instance_id: str = stand_in(Value(reference("instance_id"), shapes.TEXT, "w.instance_id"))
+        return instance_id
+
+    @property
+    def index(self) -> int:
+        """In the options of a map or loop, the position of the item or iteration, from 0."""
+        index: int = stand_in(Value(reference("index"), shapes.INTEGER, "w.index", IN_REPEAT))
+        return index
+
+    def make(self, kind: Callable[Fields, T], /, *args: Fields.args, **kwargs: Fields.kwargs) -> T:
+        """A struct, dataclass, pydantic model or TypedDict whose fields may be references. Its code is not run."""
+        given: dict[str, object] = dict(kwargs)
+        positional = getattr(kind, "__match_args__", ())
+        if len(args) > len(positional) or not given.keys().isdisjoint(positional[: len(args)]):
+            raise BuildError(f"w.make got too many values for {getattr(kind, '__name__', kind)}: name each field once")
+        made: T = stand_in(record(kind, dict(zip(positional, args, strict=False)) | given))
+        return made
+
+    def first(self, value: T, fallback: T, /, *more: T) -> T:
+        """The first value that is present: its step ran and succeeded, and the field is there. None is a value."""
+        chosen: T = stand_in(values.first_of([value_of(option) for option in (value, fallback, *more)]))
+        return chosen
+
+    def text(self, *parts: str | float | UUID) -> str:
+        """Joins text and numbers, as an f-string would."""
+        joined: str = stand_in(
+            values.apply("$join", shapes.TEXT, "w.text(...)", [text(part, "w.text") for part in parts])
+        )
+        return joined
+
+    def milliseconds(self, count: int) -> timedelta:
+        """A duration that is known only when the workflow runs."""
+        value = value_of(count)
+        if not shapes.must_be(value.shape, types.IntType):
+            raise BuildError(f"w.milliseconds takes an integer, but {value.label} is {shapes.describe(value.shape)}")
+        duration: timedelta = stand_in(replace(value, shape=MILLISECONDS, step=None))
+        return duration
+
+    def all(self, condition: bool, /, *more: bool) -> bool:
+        """`and`: stops at the first that is false."""
+        return _connect("$and", "w.all", (condition, *more))
+
+    def any(self, condition: bool, /, *more: bool) -> bool:
+        """`or`: stops at the first that is true."""
+        return _connect("$or", "w.any", (condition, *more))
+
+    def not_(self, condition: bool, /) -> bool:
+        value = boolean(condition, "w.not_")
+        return _truth(values.derive(negate(value.tree), shapes.BOOLEAN, f"w.not_({value.label})", [value]))
+
+    def is_none(self, value: object, /) -> bool:
+        return _truth(values.compare("$eq", value_of(value), value_of(None)))
+
+    def is_in(self, item: T, collection: Collection[T], /) -> bool:
+        """Whether a list holds the item."""
+        operands = [value_of(item), value_of(collection)]
+        if shapes.element_of(operands[1].shape) is None:
+            raise BuildError(
+                f"w.is_in searches a list, but {operands[1].label} is {shapes.describe(operands[1].shape)}"
+            )
+        return _truth(values.apply("$in", shapes.BOOLEAN, "w.is_in(...)", operands))
+
+
+def _connect(operator: str, user: str, conditions: tuple[bool, ...]) -> bool:
+    operands = [boolean(condition, user) for condition in conditions]
+    tree: Operator = combine(operator, [operand.tree for operand in operands])
+    return _truth(values.derive(tree, shapes.BOOLEAN, f"{user}(...)", operands))
+
+
+def _truth(value: Value) -> bool:
+    truth: bool = stand_in(value)
+    return truth

@@ -1,0 +1,170 @@
+"""A step's arguments, checked and turned into the fields of its wire form."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Generic, TypedDict, TypeVar
+from uuid import UUID
+
+from msgspec import Raw
+from msgspec import inspect as types
+
+from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow import shapes
+from orbit_sdk.flow.errors import BuildError
+from orbit_sdk.flow.expressions import encode, is_constant
+from orbit_sdk.flow.graph import Graph
+from orbit_sdk.flow.messages import Compensation
+from orbit_sdk.flow.operators import MILLISECONDS, text
+from orbit_sdk.flow.references import Reference, value_of
+from orbit_sdk.handlers import Handler, amend_policy
+from orbit_sdk.wire.definitions import ABSENT, TaskCall
+from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Key = str | int | UUID
+
+
+class FixedOptions(TypedDict, total=False):
+    """Known while building. Each replaces what the handler was registered with."""
+
+    version: int
+    queue: str
+    priority: int | Level
+    safety: Safety
+    max_attempts: int
+    attempt_timeout: Duration
+    total_timeout: Duration
+    backoff: Backoff
+
+
+class StepOptions(FixedOptions, total=False):
+    idempotency_key: Key
+    business_key: Key
+    mutex_key: Key
+    fairness_key: Key
+    delay: Duration
+    available_at: datetime
+    start_by: datetime
+
+
+class RepeatOptions(FixedOptions, Generic[Item], total=False):
+    """In a map or loop, an option may be a function of each task's input."""
+
+    idempotency_key: Key | Callable[[Item], Key]
+    business_key: Key | Callable[[Item], Key]
+    mutex_key: Key | Callable[[Item], Key]
+    fairness_key: Key | Callable[[Item], Key]
+    delay: Duration | Callable[[Item], Duration]
+    available_at: datetime | Callable[[Item], datetime]
+    start_by: datetime | Callable[[Item], datetime]
+
+
+class MapOptions(RepeatOptions[Item], Generic[Item, Result], total=False):
+    concurrency: int
+    compensate: Handler[Compensation[Item, Result], Any] | str
+
+
+_KEYS = ("idempotency_key", "business_key", "mutex_key", "fairness_key")
+
+
+class Arguments:
+    """Converts the arguments of the step about to be added, and checks that their values exist at that point."""
+
+    def __init__(self, graph: Graph, *, repeating: bool = False) -> None:
+        self.graph = graph
+        self.repeating = repeating
+
+    def expression(self, thing: object) -> Raw:
+        value = value_of(thing)
+        self.graph.require(value.needs, repeating=self.repeating)
+        return Raw(encode(value.tree))
+
+    def input(self, thing: object) -> Raw:
+        return ABSENT if thing is None else self.expression(thing)
+
+    def text(self, thing: object, option: str) -> Raw:
+        if thing is not None:
+            text(thing, option)
+        return self.input(thing)
+
+    def duration(self, thing: Duration | None, option: str) -> Raw:
+        if isinstance(thing, Reference):
+            value = value_of(thing)
+            if value.shape is not MILLISECONDS:
+                raise BuildError(
+                    f"{option} got {value.label}. A duration that is known only when the workflow runs must be "
+                    "an integer of milliseconds: write w.milliseconds(value)"
+                )
+            return self.expression(thing)
+        return ABSENT if thing is None else self.expression(to_ms(thing, option))
+
+    def instant(self, thing: object, option: str) -> Raw:
+        if thing is None:
+            return ABSENT
+        value = value_of(thing)
+        if is_constant(value.tree):
+            if not isinstance(thing, datetime) or thing.utcoffset() is None:
+                raise BuildError(f"{option} takes a datetime with a time zone, not {value.label}")
+        elif not shapes.must_be(shapes.without_none(value.shape), types.DateTimeType, types.StrType, types.CustomType):
+            raise BuildError(f"{option} takes a datetime, but {value.label} is {shapes.describe(value.shape)}")
+        return self.expression(thing)
+
+    def work(self, input: object, compensate: object, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields that every step which runs a handler or a child has, apart from those that name it."""
+        known = StepOptions.__annotations__
+        if unknown := options.keys() - known:
+            raise BuildError(f"This step has no option {min(unknown)!r}; a task's options are {', '.join(known)}")
+        return {
+            "input": self.input(input),
+            "compensate": None if compensate is None else side_task(compensate, options),
+            **{key: self.text(options.get(key), key) for key in _KEYS},
+            **{key: self.instant(options.get(key), key) for key in ("available_at", "start_by")},
+            "delay_ms": self.duration(options.get("delay"), "delay"),
+        }
+
+
+def fixed(**options: Any) -> dict[str, Any]:
+    """Checks options that are part of the definition itself, and drops those that were not given."""
+    for option, thing in options.items():
+        if isinstance(thing, Reference):
+            raise BuildError(
+                f"{option} is part of the definition, so it cannot be {value_of(thing).label}: give a constant"
+            )
+    return {option: thing for option, thing in options.items() if thing is not None}
+
+
+def fixed_ms(duration: Duration, option: str) -> int:
+    fixed(**{option: duration})
+    return to_ms(duration, option)
+
+
+def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Names the handler, and gives its version, queue and policy as the step's options amend them."""
+    given = fixed(**{option: options.get(option) for option in FixedOptions.__annotations__})
+    if isinstance(handler, Handler):
+        name, version, queue_id, policy = handler.name, handler.version, handler.queue_id, handler.policy
+    elif isinstance(handler, str):
+        name, version, queue_id, policy = handler, 1, None, Policy()
+    else:
+        raise BuildError(
+            f"{getattr(handler, '__name__', None) or repr(handler)} is not a handler: pass a function decorated with "
+            "@app.task, without calling it, or a handler's name. Run a workflow with w.call"
+        )
+    changes = {option: given[option] for option in ("safety", "max_attempts", "backoff") if option in given}
+    for timeout in ("attempt_timeout", "total_timeout"):
+        if timeout in given:
+            changes[f"{timeout}_ms"] = to_ms(given[timeout], timeout)
+    return fixed(
+        handler=name,
+        handler_version=given.get("version", version),
+        queue_id=given.get("queue", queue_id),
+        priority=given.get("priority"),
+        policy=amend_policy(policy, changes),
+    )
+
+
+def side_task(handler: object, options: Mapping[str, Any], **fields: Raw) -> TaskCall:
+    """A compensation or a map's source. It runs on the step's queue unless its handler has one of its own."""
+    own_queue = isinstance(handler, Handler) and handler.queue_id is not None
+    return TaskCall(**handler_fields(handler, {} if own_queue else {"queue": options.get("queue")}), **fields)

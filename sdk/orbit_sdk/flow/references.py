@@ -1,0 +1,156 @@
+"""The stand-ins that a workflow function handles in place of real values, and turning arguments into expressions."""
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec import inspect as types
+
+from orbit_sdk import codec
+from orbit_sdk.flow import shapes, source, values
+from orbit_sdk.flow.errors import BuildError
+from orbit_sdk.flow.expressions import MISSING, Tree, encode
+from orbit_sdk.flow.values import Value
+
+_REFUSALS = {
+    "bool": "Python cannot test it. Instead of `if`, write `with w.when(...):` and `with w.otherwise():`. "
+    "Instead of `and`, `or`, `not` and `a < b < c`, write w.all(...), w.any(...) and w.not_(...)",
+    "iter reversed": "Python cannot loop over it or unpack it. Write w.map(name, handler, {label}), or {label}[0]",
+    "str format": 'Python cannot put it in a string. Write w.text("Some words ", {label})',
+    "len": "it has no length yet. Let a task return the count, or test {label} == []",
+    "contains": "Python cannot search it. Write w.is_in(item, {label})",
+    "hash": "it cannot be a dict's key or be in a set. Write w.is_in({label}, [...]), or do the look-up in a task",
+    "call": "it cannot be called. Pass the value to a task, and call the method there",
+    "and rand or ror xor rxor invert": "`&`, `|` and `~` do not apply. Write w.all(...), w.any(...) or w.not_(...)",
+    "add radd mod rmod": "the server does no arithmetic. Compute it in a task, or join text with w.text(...)",
+    "sub rsub mul rmul truediv rtruediv floordiv rfloordiv pow rpow divmod rdivmod lshift rlshift rshift rrshift "
+    "neg pos abs round trunc": "the server does no arithmetic. Compute it in a task",
+    "int float index": "Python cannot use it as a number. Compute it in a task, or write w.milliseconds({label}) "
+    "for a duration",
+    "setattr setitem delitem": "it cannot be changed. Build a new value with w.make(...)",
+}
+
+
+class Reference:
+    """Passes for the real type with type checkers. It has no public attributes, which are left to users' fields."""
+
+    __slots__ = ("_value",)
+    _value: Value
+
+    def __init__(self, value: Value) -> None:
+        object.__setattr__(self, "_value", value)
+
+    def __repr__(self) -> str:
+        return f"<reference to {self._value.label}>"
+
+    def __getattr__(self, name: str) -> "Reference":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _read(self._value, values.find_attribute(self._value, name), f"{self._value.label}.{name}")
+
+    def __getitem__(self, key: object) -> "Reference":
+        key = key.value if isinstance(key, Enum) else key
+        return _read(self._value, values.find_item(self._value, key), f"{self._value.label}[{key!r}]")
+
+
+class Handle:
+    """Something that the builder returns and that is no value. `misuse` says how to get at one."""
+
+    misuse: str
+
+    def __bool__(self) -> NoReturn:
+        raise BuildError(self.misuse)
+
+
+def _read(value: Value, field: shapes.Field, label: str) -> Reference:
+    if shapes.can_be(field.shape, types.NoneType, types.AnyType, types.BoolType, types.EnumType):
+        source.refuse_identity_test(label, depth=2)
+    default = MISSING if field.default is MISSING else value_of(field.default).tree
+    return Reference(values.read(value, field, default, label))
+
+
+def _comparison(operator: str) -> Callable[[Reference, object], Reference]:
+    return lambda self, other: Reference(values.compare(operator, self._value, value_of(other)))
+
+
+def _refusal(advice: str) -> Callable[..., NoReturn]:
+    def refuse(self: Reference, /, *_: object, **__: object) -> NoReturn:
+        label = self._value.label
+        raise BuildError(f"The value of {label} is known only when the workflow runs, so {advice.format(label=label)}")
+
+    return refuse
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Reference, f"__{_name}__", _comparison(f"${_name}"))
+for _names, _advice in _REFUSALS.items():
+    for _name in _names.split():
+        setattr(Reference, f"__{_name}__", _refusal(_advice))
+
+
+def stand_in(value: Value) -> Any:
+    return Reference(value)
+
+
+def value_of(thing: object) -> Value:
+    """What an argument stands for: a reference, a constant, or a container or record holding both."""
+    if isinstance(thing, Reference):
+        return thing._value
+    if isinstance(thing, Handle):
+        raise BuildError(thing.misuse)
+    if isinstance(thing, Mapping):
+        items = {_json_key(key): value_of(item) for key, item in thing.items()}
+        tree = {key: item.tree for key, item in items.items()}
+        return values.derive(tree, types.DictType(shapes.TEXT, shapes.ANY), "a dict", list(items.values()))
+    if isinstance(thing, list | tuple | range | set | frozenset):
+        parts = [value_of(item) for item in thing]
+        if isinstance(thing, set | frozenset):
+            # A set's order differs from one process to the next, and would change the definition's version.
+            parts.sort(key=lambda part: encode(part.tree))
+        alike = len({shapes.describe(part.shape) for part in parts}) == 1
+        shape = types.ListType(parts[0].shape if alike else shapes.ANY)
+        return values.derive([part.tree for part in parts], shape, "a list", parts)
+    shape_of_thing = shapes.shape_of(type(thing))
+    if isinstance(shape_of_thing, types.StructType | types.DataclassType):
+        given = {field.name: getattr(thing, field.name) for field in shape_of_thing.fields}
+        return record(type(thing), given)
+    return Value(_constant(thing), shape_of_thing, repr(thing))
+
+
+def _constant(thing: object) -> Tree:
+    try:
+        return msgspec.json.decode(codec.encode(thing))
+    except codec.EncodeError as error:
+        raise BuildError(f"{thing!r} cannot be part of a workflow. {error}") from None
+
+
+def _json_key(key: object) -> str:
+    if isinstance(key, str):
+        return str(_constant(key))
+    return str(next(iter(_constant({key: None}))))
+
+
+def record(kind: Any, given: dict[str, object]) -> Value:
+    """The JSON of a struct, dataclass, model, TypedDict or named tuple with these fields."""
+    shape = shapes.shape_of(kind)
+    fields = shapes.fields_of(shape)
+    if fields is None:
+        raise BuildError(f"w.make takes a struct, dataclass, pydantic model or TypedDict, not {kind!r}")
+    title = shapes.describe(shape)
+    aliases = {field.key: name for name, field in fields.items() if isinstance(shape, types.CustomType)}
+    given = {name if name in fields else aliases.get(name, name): item for name, item in given.items()}
+    if unknown := given.keys() - fields.keys():
+        raise BuildError(f"{title} {values.no_such_field(min(unknown), fields)}")
+    parts: dict[str | int, Value] = {}
+    is_array = any(isinstance(field.key, int) for field in fields.values())
+    if isinstance(shape, types.StructType) and shape.tag_field is not None:
+        parts[0 if is_array else shape.tag_field] = value_of(shape.tag)
+    for name, field in fields.items():
+        item = given.get(name, field.default)
+        if item is not MISSING and item is not msgspec.UNSET:
+            parts[field.key] = value_of(item)
+        elif field.required or is_array:
+            raise BuildError(f"{title} needs a value for {name!r}")
+    tree = {key: part.tree for key, part in parts.items()}
+    return values.derive(list(tree.values()) if is_array else tree, shape, title, list(parts.values()))

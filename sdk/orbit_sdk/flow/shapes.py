@@ -1,0 +1,172 @@
+"""What users' Python types look like as JSON: their fields, wire names, defaults and schemas."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import inspect as types
+
+from orbit_sdk.flow.errors import BuildError
+from orbit_sdk.flow.expressions import MISSING
+
+Shape = types.Type
+ANY = types.AnyType()
+BOOLEAN = types.BoolType()
+TEXT = types.StrType()
+INTEGER = types.IntType()
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """`key` is its name or position in JSON. `default` is MISSING unless there is one that never varies."""
+
+    key: str | int
+    shape: Shape
+    required: bool = False
+    default: Any = MISSING
+
+
+def shape_of(annotation: Any) -> Shape:
+    try:
+        return types.type_info(annotation)
+    except TypeError:
+        # Only pydantic reads some types, such as a union of dataclasses. The server still checks each field read.
+        return ANY
+
+
+def variants(shape: Shape) -> list[Shape]:
+    """The members of a union, or else the shape itself."""
+    if isinstance(shape, types.Metadata):
+        return variants(shape.type)
+    if isinstance(shape, types.UnionType):
+        return [variant for member in shape.types for variant in variants(member)]
+    if isinstance(shape, types.RawType) or (isinstance(shape, types.CustomType) and shape.cls is object):
+        return [ANY]
+    if isinstance(shape, types.CustomType) and getattr(shape.cls, "__pydantic_root_model__", False):
+        return variants(shape_of(shape.cls.model_fields["root"].annotation))  # type: ignore[attr-defined]
+    return [shape]
+
+
+def union(shapes: list[Shape]) -> Shape:
+    return shapes[0] if len(shapes) == 1 else types.UnionType(tuple(shapes))
+
+
+def without_none(shape: Shape) -> Shape:
+    others = [variant for variant in variants(shape) if not isinstance(variant, types.NoneType)]
+    return union(others) if others else shape
+
+
+def can_be(shape: Shape, *kinds: type[Shape]) -> bool:
+    return any(isinstance(variant, kinds) for variant in variants(shape))
+
+
+def must_be(shape: Shape, *kinds: type[Shape]) -> bool:
+    """An unknown type gets the benefit of the doubt."""
+    return all(isinstance(variant, (types.AnyType, *kinds)) for variant in variants(shape))
+
+
+def describe(shape: Shape) -> str:
+    names = [
+        getattr(getattr(variant, "cls", None), "__name__", None) or type(variant).__name__.removesuffix("Type").lower()
+        for variant in variants(shape)
+    ]
+    return " | ".join(dict.fromkeys(names))
+
+
+def element_of(shape: Shape) -> Shape | None:
+    """The type of a list's items, or None if this is no list."""
+    elements: list[Shape] = []
+    for variant in variants(shape):
+        if isinstance(variant, types.CollectionType):
+            elements.append(variant.item_type)
+        elif isinstance(variant, types.TupleType):
+            elements.extend(variant.item_types)
+        elif isinstance(variant, types.AnyType):
+            elements.append(ANY)
+        else:
+            return None
+    return union(elements or [ANY])
+
+
+def fields_of(shape: Shape) -> dict[str, Field] | None:
+    """The fields by their Python names, or None if the type has no named fields."""
+    if isinstance(shape, types.CustomType):
+        return _model_fields(shape.cls) if hasattr(shape.cls, "model_fields") else None
+    if not isinstance(shape, types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType):
+        return None
+    is_array = isinstance(shape, types.NamedTupleType) or getattr(shape, "array_like", False)
+    start = int(getattr(shape, "tag", None) is not None)
+    return {
+        field.name: Field(
+            position if is_array else field.encode_name,
+            field.type,
+            field.required,
+            _steady_default(
+                field.default, None if field.default_factory is msgspec.NODEFAULT else field.default_factory
+            ),
+        )
+        for position, field in enumerate(shape.fields, start)
+    }
+
+
+@lru_cache(maxsize=1024)
+def _model_fields(model: Any) -> dict[str, Field]:
+    fields = {}
+    for name, field in model.model_fields.items():
+        if not field.exclude:
+            plain = not field.is_required() and field.default_factory is None
+            factory = None if field.default_factory_takes_validated_data else field.default_factory
+            default = _steady_default(field.default if plain else msgspec.NODEFAULT, factory)
+            key = field.serialization_alias or name
+            fields[name] = Field(key, shape_of(field.annotation), field.is_required(), default)
+    for name, field in model.model_computed_fields.items():
+        fields[name] = Field(field.alias or name, shape_of(field.return_type))
+    return fields
+
+
+def _steady_default(default: Any, factory: Callable[[], Any] | None) -> Any:
+    if factory is None:
+        return MISSING if default is msgspec.NODEFAULT or default is msgspec.UNSET else default
+    # A fresh id or the time of day must not be frozen into a definition.
+    made = factory()
+    is_container = isinstance(made, list | dict | set | frozenset | tuple)
+    return made if (is_container or is_record(made)) and made == factory() else MISSING
+
+
+def is_record(value: object) -> bool:
+    kind = type(value)
+    return issubclass(kind, msgspec.Struct) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+
+
+def leaves_out_defaults(shape: Shape) -> bool:
+    return any(
+        isinstance(variant, types.StructType)
+        and getattr(variant.cls, "__origin__", variant.cls).__struct_config__.omit_defaults
+        for variant in variants(shape)
+    )
+
+
+def schema_of(annotation: Any) -> dict[str, Any]:
+    """The JSON Schema that a payload of this type must fit."""
+    definitions: dict[str, Any] = {}
+
+    def model_schema(model: Any) -> dict[str, Any]:
+        if not hasattr(model, "model_json_schema"):
+            raise NotImplementedError
+        schema: dict[str, Any] = copy.copy(model.model_json_schema())
+        # Its references point at the root of the whole schema.
+        definitions.update(schema.pop("$defs", {}))
+        return schema
+
+    try:
+        schema = msgspec.json.schema(Any if annotation is object else annotation, schema_hook=model_schema)
+    except TypeError as error:
+        raise BuildError(
+            f"{annotation!r} has no JSON Schema ({error}): use a struct, dataclass, pydantic model or plain JSON type"
+        ) from None
+    if definitions:
+        schema["$defs"] = definitions | schema.get("$defs", {})
+    return schema
