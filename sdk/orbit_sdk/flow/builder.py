@@ -21,15 +21,7 @@ from orbit_sdk.handlers import Handler
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:
-    from typing import TypeAlias
-
-    from typing_extensions import TypeVar
-
-    from orbit_sdk.flow.steps import In, Out
-
-    Item = TypeVar("Item", default=Any)
-    Query = TypeVar("Query", default=Any)
-    Work: TypeAlias = Handler[In, Out] | Workflow[In, Out] | str
+    from orbit_sdk.flow.signatures import Each, Given, In, Item, Nothing, Out, Query, Work
 
 
 class Flow(Steps):
@@ -37,7 +29,7 @@ class Flow(Steps):
 
     @overload
     def map(
-        self, name: str, work: Work[In, Out], items: Sequence[In], **options: Unpack[MapOptions[In, Out]]
+        self, name: str, work: Work[In, Out], items: Each[In, Nothing], **options: Unpack[MapOptions[In, Out]]
     ) -> list[Out]: ...
     @overload
     def map(
@@ -54,7 +46,7 @@ class Flow(Steps):
         self,
         name: str,
         work: Work[In, Out],
-        items: Sequence[In],
+        items: Each[In, Nothing],
         *,
         tolerated_failures: int,
         **options: Unpack[MapOptions[In, Out]],
@@ -87,7 +79,7 @@ class Flow(Steps):
         name: str,
         work: Work[In, Out],
         source: Handler[PageRequest[Query], ItemPage[In]] | str,
-        query: Query,
+        query: Given[Query, Nothing],
         *,
         tolerated_failures: int = 0,
         **options: Unpack[MapOptions[In, Out]],
@@ -98,7 +90,7 @@ class Flow(Steps):
         name: str,
         work: Work[In, Out],
         source: Handler[PageRequest[Query], ItemPage[Item]] | str,
-        query: Query,
+        query: Given[Query, Nothing],
         *,
         input: Callable[[Item], In],
         tolerated_failures: int = 0,

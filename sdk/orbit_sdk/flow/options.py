@@ -155,12 +155,13 @@ def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any
     for timeout in ("attempt_timeout", "total_timeout"):
         if timeout in given:
             changes[f"{timeout}_ms"] = to_ms(given[timeout], timeout)
+    policy = amend_policy(policy, changes)
     return fixed(
         handler=name,
         handler_version=given.get("version", version),
         queue_id=given.get("queue", queue_id),
         priority=given.get("priority"),
-        policy=amend_policy(policy, changes),
+        policy=None if policy == Policy() else policy,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 from msgspec import inspect as types
@@ -61,6 +61,11 @@ class Handle:
 
     def __bool__(self) -> NoReturn:
         raise BuildError(self.misuse)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(name) if name.startswith("_") else BuildError(self.misuse)
 
 
 def _read(value: Value, field: shapes.Field, label: str) -> Reference:

@@ -25,11 +25,7 @@ from orbit_sdk.handlers import Handler
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    # The defaults are what a handler named by a string takes and gives.
-    In = TypeVar("In", default=Any)
-    Out = TypeVar("Out", default=Any)
+    from orbit_sdk.flow.signatures import Given, In, Nothing, Out
 
 
 class Steps(Operators, Branches):
@@ -52,7 +48,7 @@ class Steps(Operators, Branches):
         self,
         name: str,
         handler: Handler[In, Out] | str,
-        input: In,
+        input: Given[In, Nothing],
         *,
         compensate: Handler[Compensation[In, Out], Any] | str | None = None,
         **options: Unpack[StepOptions],
@@ -61,6 +57,10 @@ class Steps(Operators, Branches):
         self, name: str, handler: Any, input: Any = None, *, compensate: Any = None, **options: Unpack[StepOptions]
     ) -> Any:
         """Runs a handler. `compensate` undoes it if the workflow later fails, is cancelled or runs out of time."""
+        if not isinstance(name, str):
+            raise BuildError("A step's first argument is its name: write w.task(name, handler, input)")
+        if input is None and isinstance(handler, Handler) and not _accepts_none(handler.input_type):
+            raise BuildError(f"{handler.name} needs an input: write w.task({name!r}, {handler.name}, input)")
         step = wire.TaskStep(**handler_fields(handler, options), **self._once.work(input, compensate, options))
         return self._add(name, step, result_of(handler))
 
@@ -68,7 +68,7 @@ class Steps(Operators, Branches):
         self,
         name: str,
         workflow: Workflow[In, Out] | str,
-        input: In,
+        input: Given[In, Nothing],
         *,
         version: int | None = None,
         business_key: Key | None = None,
@@ -90,7 +90,7 @@ class Steps(Operators, Branches):
         self,
         name: str,
         handler: Handler[In, Pending | Done[Out]] | str,
-        input: In,
+        input: Given[In, Nothing],
         *,
         every: Duration,
         max_rounds: int | None = None,
@@ -177,6 +177,10 @@ def wrapped_result(handler: object, wrapper: type, rule: str) -> Any:
     if not any(shapes.must_be(variant, types.DictType) or shapes.fields_of(variant) for variant in variants):
         raise BuildError(f"{rule}, but {handler!r} returns {shapes.describe(shapes.union(variants))}")
     return Any
+
+
+def _accepts_none(annotation: Any) -> bool:
+    return shapes.can_be(shapes.shape_of(annotation), types.NoneType, types.AnyType)
 
 
 def _schema(annotation: Any) -> msgspec.Raw:
