@@ -179,7 +179,7 @@ def sets_a_variable_in_a_branch(w, order):
     size = "small"
     with w.when(order.cents > 1):
         size = "large"
-    return size
+    w.task("pack", "work", size)
 
 
 def puts_a_step_before_otherwise(w, order):

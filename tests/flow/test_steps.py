@@ -27,7 +27,7 @@ def test_straight_line_code_is_a_plain_chain():
 
 
 def test_nested_conditions_are_joined_outer_first_and_the_next_step_always_runs():
-    steps = build(books.print_books.__wrapped__)["steps"]
+    steps = build(books.print_books.function)["steps"]
 
     assert steps["rejected"]["when"] == {
         "$and": [

@@ -151,7 +151,7 @@ def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any
             f"{getattr(handler, '__name__', None) or repr(handler)} is not a handler: pass a function decorated with "
             "@app.task, without calling it, or a handler's name. Run a workflow with w.call"
         )
-    changes = {option: given[option] for option in ("safety", "max_attempts", "backoff") if option in given}
+    changes = {option: given[option] for option in given.keys() & {"safety", "max_attempts", "backoff"}}
     for timeout in ("attempt_timeout", "total_timeout"):
         if timeout in given:
             changes[f"{timeout}_ms"] = to_ms(given[timeout], timeout)
@@ -165,7 +165,7 @@ def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any
     )
 
 
-def side_task(handler: object, options: Mapping[str, Any], **fields: Raw) -> TaskCall:
+def side_task(handler: object, options: Mapping[str, Any], input: Raw = ABSENT) -> TaskCall:
     """A compensation or a map's source. It runs on the step's queue unless its handler has one of its own."""
     own_queue = isinstance(handler, Handler) and handler.queue_id is not None
-    return TaskCall(**handler_fields(handler, {} if own_queue else {"queue": options.get("queue")}), **fields)
+    return TaskCall(**handler_fields(handler, {} if own_queue else {"queue": options.get("queue")}), input=input)

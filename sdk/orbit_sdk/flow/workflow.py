@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, update_wrapper
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, get_type_hints, overload
 
 from orbit_sdk.durations import Duration, to_ms
@@ -41,8 +41,8 @@ class Workflow(Generic[Input, Output]):
         known = WorkflowOptions.__annotations__
         if unknown := options.keys() - known:
             raise TypeError(f"@app.workflow has no option {min(unknown)!r}; it takes {', '.join(known)}")
-        update_wrapper(self, function, updated=())
-        self._function = function
+        self.__doc__ = function.__doc__
+        self.function = function
         self.name: str = options.get("name", getattr(function, "__name__", ""))
         if not isinstance(self.name, str) or not 0 < len(self.name.encode()) <= MAX_KEY_BYTES:
             raise ValueError(f"A workflow's name is text of 1 to {MAX_KEY_BYTES} bytes: {self.name!r}")
@@ -78,10 +78,10 @@ class Workflow(Generic[Input, Output]):
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        if not inspect.isroutine(self._function):
+        if not inspect.isroutine(self.function):
             return {}
         try:
-            return get_type_hints(self._function, include_extras=True)
+            return get_type_hints(self.function, include_extras=True)
         except NameError as error:
             raise BuildError(f"Cannot read the types of {self.name} ({error}): define them at module level") from None
 
@@ -101,7 +101,7 @@ class Workflow(Generic[Input, Output]):
                 stand_in(Value(reference("input"), shape_of(self.input_type), parameter, sparse=True))
                 for parameter in self._parameters[1:]
             ]
-            steps, output = flow._finish(self._function(flow, *inputs))
+            steps, output = flow._finish(self.function(flow, *inputs))
         except BuildError as error:
             error.add_note(f"While building the workflow {self.name!r}")
             raise
