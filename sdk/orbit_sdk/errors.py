@@ -1,5 +1,6 @@
 """Errors that clients raise. What a handler raises on purpose (`Retry`, `Permanent`) is elsewhere."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from orbit_sdk.wire.common import ApiError, Failure
@@ -10,9 +11,11 @@ class OrbitError(Exception):
 
     A failed submit, start, signal or retry carries its `idempotency_key`: repeat the call with that key and the work
     is done once, whatever became of the first try. `retry_after` is the node's advice, in seconds.
+    When `submit_many` or `start_many` fails, `batch` has a handle or an error for each input.
     """
 
     code: str = "UNKNOWN"
+    batch: Sequence[Any] = ()
 
     def __init__(
         self,

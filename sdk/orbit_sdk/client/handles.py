@@ -1,0 +1,124 @@
+"""Handles: a task's or workflow's id, with the means to wait for it and control it."""
+
+import math
+from time import monotonic
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from orbit_sdk import codec
+from orbit_sdk.client.base import BaseClient
+from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
+from orbit_sdk.client.operations import Awaiting, Blocking
+from orbit_sdk.client.routes.tasks import TaskRoutes
+from orbit_sdk.client.routes.workflows import WorkflowRoutes
+from orbit_sdk.client.runtimes.on_threads import finish
+from orbit_sdk.client.watching import Cohort
+from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.errors import OutcomeError
+
+Result = TypeVar("Result", covariant=True)
+
+
+def deadline_after(timeout: Duration | None) -> float:
+    return math.inf if timeout is None or timeout == math.inf else monotonic() + to_ms(timeout, "timeout") / 1000
+
+
+class Handle(Generic[Result]):
+    """`duplicate` says that the idempotency key was already in use, by an earlier call or an earlier try of this one."""
+
+    __slots__ = ("_cohort", "_result_type", "client", "duplicate", "id")
+    kind: ClassVar[Kind]
+
+    def __init__(
+        self, client: BaseClient, id: str, result_type: Any, duplicate: bool = False, cohort: Cohort | None = None
+    ) -> None:
+        self.client = client
+        self.id = id
+        self.duplicate = duplicate
+        self._result_type = result_type
+        self._cohort = cohort
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    async def _result(self, deadline: float) -> Result:
+        cohort = self._cohort = self._cohort or Cohort([self.id])
+        outcome = cohort.known.get(self.id)
+        if outcome is None:
+            outcome = await self.client._session().watchers[self.kind.noun].outcome(self.id, cohort, deadline)
+        if outcome.state != "SUCCEEDED":
+            raise self.kind.errors.get(outcome.state, OutcomeError)(self.id, outcome.error, outcome.effect_uncertain)
+        try:
+            return cast(Result, codec.decode(outcome.result, self._result_type))
+        except codec.DecodeError as error:
+            raise codec.DecodeError(
+                f"The {self.kind.noun} {self.id} succeeded, but its result does not fit {self._result_type!r}: {error}"
+            ) from None
+
+
+class BlockingHandle(Handle[Result], Blocking):
+    __slots__ = ()
+
+    def result(self, timeout: Duration | None = None) -> Result:
+        """Waits for the result. Raises an `OutcomeError` if there is none, or `WaitTimeout`."""
+        return finish(self._result(deadline_after(timeout)))
+
+
+class AwaitingHandle(Handle[Result], Awaiting):
+    __slots__ = ()
+
+    async def result(self, timeout: Duration | None = None) -> Result:
+        """Waits for the result. Raises an `OutcomeError` if there is none, or `WaitTimeout`."""
+        return await self._result(deadline_after(timeout))
+
+
+class _OfTask:
+    __slots__ = ()
+    kind: ClassVar[Kind] = TASKS
+
+    get = TaskRoutes.get_task.for_handle()
+    attempts = TaskRoutes.list_attempts.for_handle()
+    explain = TaskRoutes.explain_task.for_handle()
+    cancel = TaskRoutes.cancel_task.for_handle()
+    resolve = TaskRoutes.resolve_task.for_handle()
+    retry = TaskRoutes.retry_task.for_handle()
+
+
+class _OfWorkflow:
+    __slots__ = ()
+    kind: ClassVar[Kind] = WORKFLOWS
+
+    get = WorkflowRoutes.get_workflow.for_handle()
+    steps = WorkflowRoutes.list_steps.for_handle()
+    items = WorkflowRoutes.list_items.for_handle()
+    signals = WorkflowRoutes.list_signals.for_handle()
+    events = WorkflowRoutes.list_events.for_handle()
+    event = WorkflowRoutes.get_event.for_handle()
+    source = WorkflowRoutes.get_source.for_handle()
+    explain = WorkflowRoutes.explain_workflow.for_handle()
+    signal = WorkflowRoutes.signal.for_handle()
+    pause = WorkflowRoutes.pause_workflow.for_handle()
+    resume = WorkflowRoutes.resume_workflow.for_handle()
+    cancel = WorkflowRoutes.cancel_workflow.for_handle()
+    recover = WorkflowRoutes.recover_workflow.for_handle()
+
+
+class TaskHandle(_OfTask, BlockingHandle[Result]):
+    __slots__ = ()
+
+
+class AsyncTaskHandle(_OfTask, AwaitingHandle[Result]):
+    __slots__ = ()
+
+
+class WorkflowHandle(_OfWorkflow, BlockingHandle[Result]):
+    __slots__ = ()
+
+
+class AsyncWorkflowHandle(_OfWorkflow, AwaitingHandle[Result]):
+    __slots__ = ()

@@ -1,0 +1,1 @@
+"""A method for each HTTP route, grouped by subject."""

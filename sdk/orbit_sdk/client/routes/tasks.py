@@ -1,0 +1,123 @@
+"""Reading and controlling tasks, singly and in bulk."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from orbit_sdk.client.base import BaseClient, as_raw, path
+from orbit_sdk.client.drafts import given
+from orbit_sdk.client.keys import key_or_new
+from orbit_sdk.client.operations import listing, operation
+from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.wire.common import Control, Explanation
+from orbit_sdk.wire.tasks import (
+    AttemptView,
+    Bulk,
+    BulkResult,
+    Resolution,
+    Resolve,
+    RetryTask,
+    TaskFilter,
+    TaskState,
+    TaskView,
+)
+
+
+class TaskFilters(TypedDict, total=False):
+    queue_id: str | None
+    state: TaskState | None
+    handler: str | None
+    business_key: str | None
+    created_after: datetime | None
+    created_before: datetime | None
+
+
+class BulkOptions(TaskFilters, total=False):
+    """`on_progress` is called with the result of each request, which covers up to 1,000 tasks."""
+
+    dry_run: bool
+    reason: str | None
+    on_progress: Callable[[BulkResult], object] | None
+
+
+class TaskRoutes(BaseClient):
+    @operation
+    async def get_task(self, task_id: str, /, *, wait: Duration = 0) -> TaskView:
+        """With `wait` (at most 60 s), answers as soon as the task is finished or RECONCILING."""
+        query = {"wait_ms": to_ms(wait, "wait") or None}
+        return await self._request("GET", path("/v1/tasks/{}", task_id), TaskView, query=query)
+
+    @listing
+    def list_tasks(self, *, limit: int | None = None, **filters: Unpack[TaskFilters]) -> AsyncIterator[TaskView]:
+        """Newest first."""
+        return self._list("/v1/tasks", TaskView, given(filters, TaskFilters), limit)
+
+    @listing
+    def list_attempts(self, task_id: str, /, *, limit: int | None = None) -> AsyncIterator[AttemptView]:
+        """Oldest first."""
+        return self._list(path("/v1/tasks/{}/attempts", task_id), AttemptView, limit=limit)
+
+    @operation
+    async def explain_task(self, task_id: str, /) -> Explanation:
+        """Why the task is not running now."""
+        return await self._request("GET", path("/v1/tasks/{}/explain", task_id), Explanation)
+
+    @operation
+    async def cancel_task(self, task_id: str, /, *, reason: str | None = None) -> TaskView:
+        route = path("/v1/tasks/{}/cancel", task_id)
+        return await self._request("POST", route, TaskView, Control(reason), repeatable=True)
+
+    @operation
+    async def resolve_task(
+        self, task_id: str, /, outcome: Resolution, result: object = None, *, reason: str | None = None
+    ) -> TaskView:
+        """Says what became of a RECONCILING task. RETRY gives it one more attempt."""
+        body = Resolve(outcome, as_raw(result), reason)
+        return await self._request("POST", path("/v1/tasks/{}/resolve", task_id), TaskView, body)
+
+    @operation
+    async def retry_task(
+        self, task_id: str, /, *, reason: str | None = None, idempotency_key: str | None = None
+    ) -> TaskView:
+        """Makes a new task like this finished one, and returns the new one."""
+        body = RetryTask(reason, key_or_new(idempotency_key))
+        return await self._request("POST", path("/v1/tasks/{}/retry", task_id), TaskView, body)
+
+    @operation
+    async def cancel_tasks(self, **options: Unpack[BulkOptions]) -> BulkResult:
+        """Cancels every task that matches."""
+        return await self._bulk("cancel", options)
+
+    @operation
+    async def resolve_tasks(
+        self, outcome: Resolution, result: object = None, **options: Unpack[BulkOptions]
+    ) -> BulkResult:
+        """Resolves every RECONCILING task that matches."""
+        return await self._bulk("resolve", options, outcome, result)
+
+    @operation
+    async def retry_tasks(self, **options: Unpack[BulkOptions]) -> BulkResult:
+        """Retries the tasks that match, except those whose effect is uncertain."""
+        return await self._bulk("retry", options)
+
+    async def _bulk(
+        self, action: str, options: BulkOptions, outcome: Resolution | None = None, result: object = None
+    ) -> BulkResult:
+        filters = given(options, BulkOptions)
+        dry_run, reason = filters.pop("dry_run", False), filters.pop("reason", None)
+        on_progress = filters.pop("on_progress", None)
+        body = Bulk(TaskFilter(**filters), dry_run, reason=reason, outcome=outcome, result=as_raw(result))
+        repeatable = dry_run or action == "cancel"
+        task_ids: list[str] = []
+        skipped = 0
+        while True:
+            part = await self._request("POST", f"/v1/tasks/{action}", BulkResult, body, repeatable=repeatable)
+            task_ids += part.task_ids
+            skipped += part.skipped
+            if on_progress:
+                on_progress(part)
+            if part.next_cursor is None:
+                return BulkResult(dry_run, task_ids, skipped, None)
+            body = replace(body, cursor=part.next_cursor)

@@ -1,0 +1,194 @@
+"""Publishing definitions, and reading, signalling and controlling workflow instances."""
+
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
+from typing import Any, Literal, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from orbit_sdk.client.base import BaseClient, as_raw, path
+from orbit_sdk.client.drafts import given
+from orbit_sdk.client.keys import key_or_new
+from orbit_sdk.client.operations import listing, operation
+from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow import Workflow
+from orbit_sdk.wire.common import Control, Explanation, Source
+from orbit_sdk.wire.definitions import Definition, DefinitionSummary, DefinitionView, WorkStep
+from orbit_sdk.wire.workflows import (
+    AddressedSignal,
+    CancelWorkflow,
+    EventSummary,
+    EventView,
+    ItemView,
+    Recover,
+    SendSignal,
+    SignalView,
+    StepState,
+    StepView,
+    WorkflowState,
+    WorkflowView,
+)
+
+DEFINITIONS = "/v1/workflow-definitions"
+
+
+class WorkflowFilters(TypedDict, total=False):
+    definition: str | None
+    state: WorkflowState | None
+    business_key: str | None
+    needs_attention: bool | None
+    created_after: datetime | None
+    created_before: datetime | None
+
+
+class SignalOptions(TypedDict, total=False):
+    """`expires_at` limits how long a signal that comes early is kept."""
+
+    correlation_key: str | None
+    idempotency_key: str | None
+    expires_at: datetime | None
+
+
+class WorkflowRoutes(BaseClient):
+    @operation
+    async def publish(self, workflow: Workflow[Any, Any] | Definition | Mapping[str, Any]) -> DefinitionView:
+        """Publishes a workflow and its children, or a definition's JSON. The same content keeps its version."""
+        return await self._publish(workflow)
+
+    @listing
+    def list_definitions(self, *, limit: int | None = None) -> AsyncIterator[DefinitionSummary]:
+        return self._list(DEFINITIONS, DefinitionSummary, limit=limit)
+
+    @operation
+    async def get_definition(self, name: str, version: int | None = None) -> DefinitionView:
+        return await self._request("GET", path(DEFINITIONS + "/{}", name), DefinitionView, query={"version": version})
+
+    @operation
+    async def get_workflow(self, workflow_id: str, /, *, wait: Duration = 0) -> WorkflowView:
+        """With `wait` (at most 60 s), answers as soon as the instance is finished."""
+        query = {"wait_ms": to_ms(wait, "wait") or None}
+        return await self._request("GET", _instance(workflow_id), WorkflowView, query=query)
+
+    @listing
+    def list_workflows(
+        self, *, limit: int | None = None, **filters: Unpack[WorkflowFilters]
+    ) -> AsyncIterator[WorkflowView]:
+        """Newest first."""
+        return self._list("/v1/workflows", WorkflowView, given(filters, WorkflowFilters), limit)
+
+    @listing
+    def list_steps(self, workflow_id: str, /, *, limit: int | None = None) -> AsyncIterator[StepView]:
+        """Every activation of a step, oldest first."""
+        return self._list(_instance(workflow_id, "/steps"), StepView, limit=limit)
+
+    @listing
+    def list_items(
+        self, workflow_id: str, /, step: str, *, state: StepState | None = None, limit: int | None = None
+    ) -> AsyncIterator[ItemView]:
+        """The items of a map step, in order."""
+        return self._list(_instance(workflow_id, "/items"), ItemView, {"step": step, "state": state}, limit)
+
+    @listing
+    def list_signals(self, workflow_id: str, /, *, limit: int | None = None) -> AsyncIterator[SignalView]:
+        return self._list(_instance(workflow_id, "/signals"), SignalView, limit=limit)
+
+    @listing
+    def list_events(self, workflow_id: str, /, *, limit: int | None = None) -> AsyncIterator[EventSummary]:
+        """The timeline, newest first."""
+        return self._list(_instance(workflow_id, "/events"), EventSummary, limit=limit)
+
+    @operation
+    async def get_event(self, workflow_id: str, /, event_id: str) -> EventView:
+        return await self._request("GET", _instance(workflow_id, path("/events/{}", event_id)), EventView)
+
+    @operation
+    async def get_source(self, workflow_id: str, /) -> Source:
+        """The caller, schedule or parent that started the instance."""
+        return await self._request("GET", _instance(workflow_id, "/source"), Source)
+
+    @operation
+    async def explain_workflow(self, workflow_id: str, /) -> Explanation:
+        """What the instance is waiting for."""
+        return await self._request("GET", _instance(workflow_id, "/explain"), Explanation)
+
+    @operation
+    async def signal(
+        self, workflow_id: str, /, name: str, payload: object = None, **options: Unpack[SignalOptions]
+    ) -> SignalView:
+        """The reply's `state` says whether the signal was consumed, kept for later or rejected."""
+        body = SendSignal(name, as_raw(payload), **_keyed(options))
+        return await self._request("POST", _instance(workflow_id, "/signals"), SignalView, body)
+
+    @operation
+    async def signal_by_key(
+        self,
+        workflow: Workflow[Any, Any] | str,
+        business_key: str,
+        name: str,
+        payload: object = None,
+        **options: Unpack[SignalOptions],
+    ) -> SignalView:
+        """Signals the newest instance of `workflow` that has this business key."""
+        definition = workflow if isinstance(workflow, str) else workflow.name
+        body = AddressedSignal(
+            name, as_raw(payload), definition=definition, business_key=business_key, **_keyed(options)
+        )
+        return await self._request("POST", "/v1/workflows/signals", SignalView, body)
+
+    @operation
+    async def pause_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
+        return await self._steer(workflow_id, "/pause", Control(reason))
+
+    @operation
+    async def resume_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
+        return await self._steer(workflow_id, "/resume", Control(reason))
+
+    @operation
+    async def cancel_workflow(
+        self, workflow_id: str, /, *, reason: str | None = None, force: bool = False
+    ) -> WorkflowView:
+        """`force` also interrupts running RECONCILE_ONLY tasks, which makes them uncertain."""
+        return await self._steer(workflow_id, "/cancel", CancelWorkflow(reason, force))
+
+    @operation
+    async def recover_workflow(
+        self,
+        workflow_id: str,
+        /,
+        step: str | None = None,
+        *,
+        action: Literal["RETRY", "SKIP"] = "RETRY",
+        output: object = None,
+        reason: str | None = None,
+    ) -> WorkflowView:
+        """Runs a failed or stuck step again, or skips it with `output`. With no `step`, retries all that failed."""
+        body = Recover(reason, step, action, as_raw(output))
+        return await self._request("POST", _instance(workflow_id, "/recover"), WorkflowView, body)
+
+    async def _steer(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
+        return await self._request("POST", _instance(workflow_id, action), WorkflowView, body, repeatable=True)
+
+    async def _publish(self, workflow: Workflow[Any, Any] | Definition | Mapping[str, Any]) -> DefinitionView:
+        if not isinstance(workflow, Workflow):
+            return await self._request("POST", DEFINITIONS, DefinitionView, workflow, repeatable=True)
+        definition = workflow.definition()
+        versions = {child.name: await self._version_of(child) for child in workflow.children}
+        steps = dict(definition.steps)
+        for name, step in steps.items():
+            if isinstance(step, WorkStep) and step.definition in versions and step.version is None:
+                steps[name] = replace(step, version=versions[step.definition])
+        published = await self._publish(replace(definition, steps=steps))
+        self._versions[workflow] = published.version
+        return published
+
+    async def _version_of(self, workflow: Workflow[Any, Any]) -> int:
+        """The version that this very code has, whatever a newer deploy has published since."""
+        return self._versions.get(workflow) or (await self._publish(workflow)).version
+
+
+def _instance(workflow_id: str, rest: str = "") -> str:
+    return path("/v1/workflows/{}", workflow_id) + rest
+
+
+def _keyed(options: SignalOptions) -> dict[str, Any]:
+    return given(options, SignalOptions) | {"idempotency_key": key_or_new(options.get("idempotency_key"))}

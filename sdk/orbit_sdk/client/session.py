@@ -1,0 +1,48 @@
+"""A client's connections and merged calls within one process and one event loop."""
+
+from typing import Any
+
+from orbit_sdk.client.admitting import Admitter, Created
+from orbit_sdk.client.http import Reply
+from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
+from orbit_sdk.client.pool import Cluster, Pool, read
+from orbit_sdk.client.retries import Retries
+from orbit_sdk.client.runtimes import Runtime
+from orbit_sdk.client.watching import Watcher
+from orbit_sdk.errors import OrbitError, Unavailable
+from orbit_sdk.wire.common import Receipt
+
+
+class Session:
+    def __init__(self, cluster: Cluster, runtime: Runtime) -> None:
+        self.pool = Pool(cluster, runtime)
+        self.admitters = {kind.noun: Admitter(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
+        self.watchers = {kind.noun: Watcher(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
+        self.slots = runtime.limiter(cluster.max_connections)
+
+    async def send(self, method: str, target: str, body: bytes, *, repeatable: bool, wait: float = 0) -> Reply:
+        """Makes one unmerged call, with retries."""
+        retries = Retries(self.pool, repeatable=repeatable)
+        while True:
+            try:
+                async with self.slots:
+                    return await self.pool.exchange(method, target, body, wait)
+            except OrbitError as error:
+                if not await retries.pause(error):
+                    raise
+
+    async def admit(self, kind: Kind, body: bytes, key: str) -> Receipt:
+        try:
+            if self.pool.cluster.merge:
+                return await self.admitters[kind.noun].admit(body)
+            reply = await self.send("POST", kind.path, body, repeatable=True)
+            return Receipt(read(reply, Created).id, duplicate=reply.status == 200)
+        except OrbitError as error:
+            attach_key(error, key)
+            raise
+
+
+def attach_key(error: OrbitError, key: Any) -> None:
+    error.idempotency_key = key
+    if isinstance(error, Unavailable):
+        error.add_note(f"To repeat the call without doing the work twice, pass idempotency_key={key!r}.")

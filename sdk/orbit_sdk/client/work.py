@@ -1,0 +1,137 @@
+"""Making tasks and workflows, and collecting their results."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from orbit_sdk import codec
+from orbit_sdk.client import drafts
+from orbit_sdk.client.admitting import Answer
+from orbit_sdk.client.handles import Handle, deadline_after
+from orbit_sdk.client.keys import key_or_new
+from orbit_sdk.client.kinds import TASKS, Kind
+from orbit_sdk.client.operations import operation
+from orbit_sdk.client.routes.namespace import NamespaceRoutes
+from orbit_sdk.client.routes.tasks import TaskRoutes
+from orbit_sdk.client.routes.workflows import WorkflowRoutes
+from orbit_sdk.client.session import attach_key
+from orbit_sdk.client.watching import COHORT_SIZE, Cohort
+from orbit_sdk.durations import Duration
+from orbit_sdk.errors import InvalidArgument, OrbitError, OutcomeError
+from orbit_sdk.flow import Workflow
+from orbit_sdk.handlers import Handler
+from orbit_sdk.wire.common import Receipt
+from orbit_sdk.wire.tasks import SubmitTask
+
+H = TypeVar("H", bound=Handle[Any])
+Options = Mapping[str, Any]
+
+_ID = re.compile("[0-9a-f]{32}")
+
+
+class Work(TaskRoutes, WorkflowRoutes, NamespaceRoutes):
+    """Everything that both clients do. They add only the types."""
+
+    @operation
+    async def submit_batch(self, tasks: Iterable[SubmitTask]) -> list[Receipt | OrbitError]:
+        """Submits tasks that differ in more than their input. Returns a receipt or an error for each, in order."""
+        keyed = [replace(task, idempotency_key=key_or_new(task.idempotency_key)) for task in tasks]
+        bodies = [codec.encode(task) for task in keyed]
+        return await self._admit_all(TASKS, bodies, [task.idempotency_key for task in keyed])
+
+    async def _make(self, make: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
+        # Publishing may take a while, and the caller may change its input meanwhile.
+        data = codec.encode(input)
+        if make.kind is TASKS:
+            opening = drafts.task_opening(target, self.queue_id, options)
+        else:
+            opening = await self._workflow_opening(target, options)
+        result_type, key = _result_type(target), key_or_new(key)
+        receipt = await self._session().admit(make.kind, drafts.complete(opening, data, key), key)
+        return make(self, receipt.id or "", result_type, receipt.duplicate)
+
+    async def _make_many(
+        self, make: type[H], target: Any, inputs: Iterable[object], keys: Sequence[str] | None, options: Options
+    ) -> list[H]:
+        encoded = drafts.encode_all(inputs)
+        if make.kind is TASKS:
+            opening = drafts.task_opening(target, self.queue_id, options)
+        else:
+            opening = await self._workflow_opening(target, options)
+        result_type, keys = _result_type(target), drafts.keys_for(len(encoded), keys)
+        bodies = [drafts.complete(opening, data, key) for data, key in zip(encoded, keys, strict=True)]
+        made = [
+            make(self, answer.id or "", result_type, answer.duplicate) if isinstance(answer, Receipt) else answer
+            for answer in await self._admit_all(make.kind, bodies, keys)
+        ]
+        handles = [item for item in made if not isinstance(item, OrbitError)]
+        _form_cohorts(handles)
+        if len(handles) < len(made):
+            raise _partial_failure(made)
+        return handles
+
+    async def _admit_all(self, kind: Kind, bodies: list[bytes], keys: Sequence[str | None]) -> list[Answer]:
+        session = self._session()
+        async with session.slots:
+            answers = await session.admitters[kind.noun].admit_all(bodies)
+        for answer, key in zip(answers, keys, strict=True):
+            if not isinstance(answer, Receipt):
+                attach_key(answer, key)
+        return answers
+
+    async def _workflow_opening(self, workflow: object, options: Options) -> bytes:
+        if isinstance(workflow, str):
+            return drafts.workflow_opening(workflow, options)
+        if not isinstance(workflow, Workflow):
+            raise TypeError(
+                f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or the name of a "
+                "published definition. Run a task with client.submit"
+            )
+        version = options.get("version") or await self._version_of(workflow)
+        return drafts.workflow_opening(workflow.name, {**options, "version": version})
+
+    def _rebuild(self, make: type[H], id: str, of: object) -> H:
+        # Checked here, since a node would refuse the whole of a merged wait.
+        if not isinstance(id, str) or not _ID.fullmatch(id):
+            raise InvalidArgument(f"{id!r} is not a {make.kind.noun} id, which is 32 hex digits.")
+        return make(self, id, _result_type(of))
+
+    async def _results(
+        self, handles: Iterable[Handle[Any]], timeout: Duration | None, return_errors: bool
+    ) -> list[Any]:
+        deadline, handles = deadline_after(timeout), list(handles)
+        for noun in {handle.kind.noun for handle in handles}:
+            _form_cohorts([handle for handle in handles if handle.kind.noun == noun and handle._cohort is None])
+        results = []
+        for handle in handles:
+            try:
+                results.append(await handle._result(deadline))
+            except OutcomeError as error:
+                if not return_errors:
+                    raise
+                results.append(error)
+        return results
+
+
+def _result_type(target: object) -> Any:
+    return target.result_type if isinstance(target, (Handler, Workflow)) else Any
+
+
+def _form_cohorts(handles: Sequence[Handle[Any]]) -> None:
+    for start in range(0, len(handles), COHORT_SIZE):
+        members = handles[start : start + COHORT_SIZE]
+        cohort = Cohort([handle.id for handle in members])
+        for handle in members:
+            handle._cohort = cohort
+
+
+def _partial_failure(made: list[Any]) -> OrbitError:
+    failed = [index for index, item in enumerate(made) if isinstance(item, OrbitError)]
+    error: OrbitError = copy(made[failed[0]])
+    error.message = f"{len(failed)} of {len(made)} items failed, first item {failed[0]}: {error.message}"
+    error.args, error.batch = (error.message,), made
+    error.__notes__ = ["The error's `batch` has a handle or an error for each input. Each error has its item's key."]
+    return error
