@@ -110,6 +110,7 @@ class TaskView(View, frozen=True):
     available_at: Time
     start_by: Time | None
     completed_at: Time | None
+    next_attempt_at: Time | None = None
 
 
 class AttemptView(View, frozen=True):

@@ -1,0 +1,161 @@
+"""Records the transitions of one queue's tasks, and passes on what follows from each."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
+
+from msgspec.structs import replace
+
+from orbit.actors.messages import Changed, Interrupt, TasksChanged
+from orbit.actors.realm import Realm
+from orbit.actors.runtime.actor import tell
+from orbit.domain.base import Ended, Refused
+from orbit.domain.tasks import Hold, PastAttempt, Task, Ticket, attempt_id, probe_of, ticket_of
+from orbit.store.tables import ATTEMPTS, HOLDS, TASKS
+
+P = ParamSpec("P")
+
+
+class Book:
+    """Call `send` before a handler returns or awaits."""
+
+    def __init__(self, realm: Realm, queue: str) -> None:
+        self._realm, self._queue = realm, queue
+        self._shelf = realm.records.shelf(TASKS)
+        self.started: dict[str, Task] = {}  # RUNNING or RECONCILING
+        self.uncertain: set[str] = set()
+        self.holds: dict[str, Hold] = {}
+        self.lingering: set[str] = set()  # Tokens of attempts that timed out, whose handlers have not stopped
+        self.finished: Counter[str] = Counter()
+        self.waiting: list[Ticket] = []
+        self.released: list[tuple[Ticket, str]] = []
+        self.unlocked: list[tuple[str, str]] = []
+        self._locked: list[tuple[str, str]] = []
+        self._withdrawn: list[str] = []
+        self._news: list[Ended] = []
+        self._changed: list[Task] = []
+
+    def add(self, task: Task, value: bytes) -> None:
+        self._shelf.put(task)
+        if type(task.spec.input) is int:
+            self._realm.records.keep_input(task.id, task.spec.input, value)
+        self.waiting.append(ticket_of(task))
+        if self._realm.subscriber is not None:
+            self._changed.append(task)
+
+    def apply(self, rule: Callable[Concatenate[Task, P], Task], task: Task, *args: P.args, **kwargs: P.kwargs) -> Task:
+        """A rule that raises puts its task in quarantine, and harms no other."""
+        try:
+            after = rule(task, *args, **kwargs)
+            if after is task:
+                return task
+            if after.completed_at is not None and task.id in self._realm.progress:
+                after = replace(after, progress=self._realm.progress.pop(task.id))
+            self._shelf.put(after)
+        except Refused:
+            raise
+        except Exception as error:
+            self.set_aside(task.id, error, task)
+            return task
+        if after.state == task.state:
+            self.started[task.id] = after
+        else:
+            self._leave(task, after)
+            self.enter(after)
+            if self._realm.subscriber is not None:
+                self._changed.append(after)
+        return after
+
+    def enter(self, task: Task, announce: bool = True) -> None:
+        state = task.state
+        if state == "RUNNING":
+            self.started[task.id] = task
+            return
+        if state == "QUEUED":
+            self.started.pop(task.id, None)
+            self.waiting.append(ticket_of(task))
+            return
+        if state == "RECONCILING":
+            self.started[task.id] = task
+            self.uncertain.add(task.id)
+            if task.spec.mutex_key is not None:
+                self._locked.append((task.spec.mutex_key, task.id))
+            self.probe(task)
+        else:
+            self.started.pop(task.id, None)
+            self.finished[state] += 1
+            self._realm.backlog.sizes[self._queue] -= 1
+        if task.id in self._realm.waiters.watched:
+            self._realm.waiters.wake(task.id)
+        if announce and task.spec.origin.kind in self._realm.refs:
+            self._news.append(Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain))
+
+    def probe(self, task: Task) -> None:
+        """Schedules the reconcile handler, but not while the handler that it would judge may still be running."""
+        if task.attempt is not None and task.attempt.token not in self.lingering:
+            self.waiting.append(probe_of(task, self._realm.dispatcher.now))
+
+    def linger(self, hold: Hold) -> None:
+        self.lingering.add(hold.id)
+        self._realm.records.shelf(HOLDS).put(hold)
+
+    def release(self, token: str) -> Hold | None:
+        """Gives a grant's permits back. Only the first call for a token finds them."""
+        hold = self.holds.pop(token, None)
+        if hold is not None:
+            self.released.append((hold.ticket, hold.holder.id))
+            if token in self.lingering:
+                self.lingering.remove(token)
+                self._realm.records.shelf(HOLDS).delete(token)
+                task = self.started.get(hold.ticket.id)
+                if task is not None and task.state == "RECONCILING":
+                    self.probe(task)
+        return hold
+
+    def interrupt(self, token: str) -> None:
+        hold = self.holds.get(token)
+        if hold is not None and (session := self._realm.sessions.get(hold.holder.id)):
+            tell(session, Interrupt(token))
+
+    def set_aside(self, task_id: str, error: Exception, task: Task | None) -> None:
+        mutex_key = task.spec.mutex_key if task is not None and task.state != "QUEUED" else None
+        if task is not None and task.state == "RUNNING" and mutex_key is not None:
+            self._locked.append((mutex_key, task_id))
+        self.started.pop(task_id, None)
+        self.uncertain.discard(task_id)
+        self._withdrawn.append(task_id)
+        self._realm.backlog.adjust(self._queue, -1)
+        self._realm.set_aside("task", task_id, error, mutex_key)
+
+    def send(self) -> None:
+        realm = self._realm
+        parts = (self._withdrawn, self._locked, self.unlocked, self.released, self.waiting)
+        if any(parts):
+            realm.refs["permits"].tell(Changed(*map(tuple, parts)))  # type: ignore[arg-type]
+            for part in parts:
+                part.clear()
+        if self._news:
+            realm.announce(self._news)
+            self._news.clear()
+        if self._changed:
+            if realm.subscriber is not None:
+                realm.subscriber.tell(TasksChanged(tuple(self._changed)))
+            self._changed.clear()
+
+    def _leave(self, before: Task, after: Task) -> None:
+        if before.state == "RUNNING":
+            return
+        if before.state == "RECONCILING":
+            self.uncertain.remove(before.id)
+            if before.spec.mutex_key is not None:
+                self.unlocked.append((before.spec.mutex_key, before.id))
+            if after.state == "QUEUED" and before.spec.origin.kind == "workflow":
+                self._news.append(Ended(after.id, after.spec.origin, after.state, after.result, None, False))
+        elif after.state == "RUNNING":
+            if before.attempt is not None:
+                past = PastAttempt(attempt_id(before.id, before.attempt.generation), before.attempt)
+                self._realm.records.shelf(ATTEMPTS).put(past)
+            return
+        if self.waiting and self.waiting[-1].id == before.id:  # Its probe, scheduled a moment ago by `release`.
+            self.waiting.pop()
+        self._withdrawn.append(before.id)

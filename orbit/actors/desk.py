@@ -1,0 +1,66 @@
+"""The actor that answers reads and carries out an operator's namespace-wide commands."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from orbit.actors.messages import ListNeeds, Reinstate, Revoked
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.runtime.actor import ask
+from orbit.actors.runtime.messages import Ask
+from orbit.domain.access import Operator, Quarantined, Token
+from orbit.domain.base import Refused
+from orbit.store import tokens
+from orbit.store.table import Corrupt
+from orbit.store.tables import QUARANTINE
+from orbit_sdk.wire.queues import NeededHandler
+
+T = TypeVar("T")
+
+
+class Read(Ask[T], Generic[T], frozen=True):
+    """The reply waits for the commit of all that `look` saw, so it shows committed state only."""
+
+    look: Callable[[Realm], Awaitable[T]]
+
+
+class SaveToken(Ask[None], frozen=True):
+    token: Token
+    by: Operator
+
+
+class ReleaseFromQuarantine(Ask[Quarantined], frozen=True):
+    id: str
+    by: Operator
+
+
+class DeskActor(RealmActor):
+    async def on_read(self, message: Read[T]) -> T:
+        return await message.look(self.realm)
+
+    def on_save_token(self, message: SaveToken) -> None:
+        realm, token = self.realm, message.token
+        realm.records.ledger.write_directly(partial(tokens.save, token=token))
+        realm.audit(message.by, "token.create" if token.revoked_at is None else "token.revoke", token.id, token.name)
+        if token.revoked_at is not None:
+            realm.revoked.add(token.id)
+            realm.refs["workers"].tell(Revoked(token.id))
+
+    async def on_release_from_quarantine(self, message: ReleaseFromQuarantine) -> Quarantined:
+        realm = self.realm
+        entry = realm.quarantined.get(message.id)
+        if entry is None:
+            raise Refused("NOT_FOUND", f"{message.id} is not in quarantine")
+        try:
+            await ask(realm.refs["queues" if entry.kind == "task" else "workflow"], Reinstate(entry.id))
+        except Corrupt as corrupt:
+            raise Refused("CONFLICT", f"{corrupt}: put the row back from a backup, then release it") from None
+        if entry.id not in realm.quarantined:
+            realm.records.shelf(QUARANTINE).delete(entry.id)
+        realm.audit(message.by, "quarantine.release", entry.id)
+        return entry
+
+    async def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
+        others = [ref for ref in self.realm.refs.values() if ref is not self.actor_ref]
+        knowing = [ref for ref in others if hasattr(ref.actor_class, "on_list_needs")]
+        return [need for ref in knowing for need in await ask(ref, message)]

@@ -1,0 +1,174 @@
+"""Messages between the actors of a namespace. Those that only routes send stand beside their actor."""
+
+from typing import Literal
+
+from orbit.actors.runtime.messages import Ask, Message
+from orbit.actors.runtime.promise import Promise
+from orbit.domain.admission import Admitted
+from orbit.domain.base import Ended
+from orbit.domain.settings import QueueSettings
+from orbit.domain.tasks import Hold, Holder, Task, Ticket
+from orbit_sdk.wire.common import Explanation
+from orbit_sdk.wire.queues import LevelView, NeededHandler
+from orbit_sdk.wire.tasks import Level
+from orbit_sdk.wire.worker import Grant, Report
+
+# To every fixed actor
+
+
+class Restore(Ask[None], frozen=True):
+    pass
+
+
+class Begin(Message, frozen=True):
+    pass
+
+
+class Ring(Message, frozen=True):
+    """From the actor's own alarm."""
+
+
+# To whatever makes tasks
+
+
+class Tidings(Message, frozen=True):
+    endings: tuple[Ended, ...]
+
+
+class TasksChanged(Message, frozen=True):
+    """To the subscriber: each of these has just entered its state."""
+
+    tasks: tuple[Task, ...]
+
+
+class ListNeeds(Ask[list[NeededHandler]], frozen=True):
+    """Which handlers will your work call? Asked of every fixed actor that has `on_list_needs`."""
+
+
+class Reinstate(Ask[None], frozen=True):
+    """Takes a task or instance back from quarantine, or refuses."""
+
+    id: str
+
+
+# To a queue
+
+
+class Enqueue(Message, frozen=True):
+    """New tasks, for which the sender has taken places in the backlog."""
+
+    tasks: tuple[Admitted, ...]
+
+
+class Adopt(Message, frozen=True):
+    """Started tasks, and the permits of timed-out attempts, as an earlier owner left them."""
+
+    tasks: tuple[Task, ...]
+    holds: tuple[Hold, ...]
+
+
+class Launch(Message, frozen=True):
+    """These tickets have their permits, and a seat on this worker."""
+
+    tickets: tuple[Ticket, ...]
+    holder: Holder
+
+
+class Expire(Message, frozen=True):
+    task_ids: tuple[str, ...]
+
+
+class Reported(Message, frozen=True):
+    reports: tuple[Report, ...]
+
+
+class Lost(Message, frozen=True):
+    tokens: tuple[str, ...]
+
+
+class Withdraw(Message, frozen=True):
+    """Cancels for a workflow. With "safe", a RECONCILE_ONLY handler that is running is left to finish."""
+
+    task_ids: tuple[str, ...]
+    interrupt: Literal["safe", "all"]
+
+
+# To the permits
+
+
+class Changed(Message, frozen=True):
+    """Applied in the order of the fields. Locks are (mutex key, task id); releases are (ticket, worker id)."""
+
+    withdrawn: tuple[str, ...] = ()
+    locked: tuple[tuple[str, str], ...] = ()
+    unlocked: tuple[tuple[str, str], ...] = ()
+    released: tuple[tuple[Ticket, str], ...] = ()
+    waiting: tuple[Ticket, ...] = ()
+
+
+class Decided(Message, frozen=True):
+    queue: str
+    count: int
+
+
+class Retake(Message, frozen=True):
+    holds: tuple[Hold, ...]
+
+
+class Configure(Message, frozen=True):
+    """A queue's settings, or with None the namespace's, have changed."""
+
+    settings: QueueSettings | None
+
+
+class Seat(Message, frozen=True):
+    holder: Holder
+    capacity: int
+    queues: frozenset[str]
+    skills: frozenset[str]
+
+
+class Unseat(Message, frozen=True):
+    worker_id: str
+
+
+class CountWaiting(Ask[tuple[dict[Level, LevelView], int]], frozen=True):
+    """Gives the ready tasks by level, and the number delayed."""
+
+    queue: str
+
+
+class Diagnose(Ask[Explanation], frozen=True):
+    queue: str
+    task: Task | None
+    holding: tuple[str, ...]
+    uncertain: frozenset[str]
+
+
+# To a worker session
+
+
+class MakeOffer(Message, frozen=True):
+    holder: Holder
+    count: int
+    accepted: Promise[bool]
+
+
+class Deliver(Message, frozen=True):
+    holds: tuple[Hold, ...]
+    grants: tuple[Grant, ...]
+
+
+class Interrupt(Message, frozen=True):
+    token: str
+
+
+class Inherit(Message, frozen=True):
+    """To the sessions' parent: grants made by an earlier owner, and the tokens of those that must stop."""
+
+    holds: tuple[Hold, ...]
+    stopping: frozenset[str]
+
+
+class Revoked(Message, frozen=True):
+    token_id: str

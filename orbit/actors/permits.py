@@ -1,0 +1,128 @@
+"""The actor that owns a namespace's waiting tickets and permits, and so decides what starts next."""
+
+from orbit.actors.messages import (
+    Begin,
+    Changed,
+    Configure,
+    CountWaiting,
+    Decided,
+    Diagnose,
+    Expire,
+    Launch,
+    ListNeeds,
+    Retake,
+    Ring,
+    Seat,
+    Unseat,
+)
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.runtime.actor import Alarm
+from orbit.actors.runtime.messages import Message
+from orbit.domain.base import MILLISECOND
+from orbit.domain.explain import Scene
+from orbit.domain.permits import Permits
+from orbit.domain.tasks import RECONCILE, handler_of
+from orbit_sdk.wire.common import Explanation
+from orbit_sdk.wire.queues import LevelView, NeededHandler
+from orbit_sdk.wire.tasks import LEVELS, Level
+
+
+class Match(Message, frozen=True):
+    pass
+
+
+class PermitsActor(RealmActor):
+    def __init__(self, realm: Realm) -> None:
+        super().__init__(realm)
+        self._permits = Permits()
+        self._alarm = Alarm(self, Ring())
+        self._begun = False
+        self._matching = False
+
+    def on_begin(self, message: Begin) -> None:
+        self._begun = True
+        self._match_soon()
+
+    def on_stop(self) -> None:
+        self._alarm.cancel()
+
+    def on_changed(self, message: Changed) -> None:
+        permits, waiting, now = self._permits, self._permits.waiting, self.dispatcher.now
+        for task_id in message.withdrawn:
+            waiting.withdraw(task_id)
+        for key, task_id in message.locked:
+            waiting.mutexes.lock(key, task_id)
+        for key, task_id in message.unlocked:
+            permits.unlock(key, task_id)
+        for ticket, worker_id in message.released:
+            permits.release(ticket, worker_id)
+        for ticket in message.waiting:
+            waiting.add(ticket, now)
+        self._match_soon()
+
+    def on_decided(self, message: Decided) -> None:
+        self._permits.decided(message.queue, message.count, self.dispatcher.now)
+        if self._permits.waiting.lines[message.queue].rate is not None:
+            self._match_soon()
+
+    def on_retake(self, message: Retake) -> None:
+        for hold in message.holds:
+            self._permits.restore(hold.ticket, hold.holder.id)
+
+    def on_configure(self, message: Configure) -> None:
+        self._permits.max_concurrency = self.realm.settings.max_concurrency
+        if message.settings is not None:
+            self._permits.configure(message.settings, None if self._begun else self.dispatcher.now)
+        self._match_soon()
+
+    def on_seat(self, message: Seat) -> None:
+        self._permits.seat(message.holder, message.capacity, message.queues, message.skills)
+        self._match_soon()
+
+    def on_unseat(self, message: Unseat) -> None:
+        self._permits.unseat(message.worker_id)
+
+    def on_ring(self, message: Ring) -> None:
+        self._match_soon()
+
+    def on_match(self, message: Match) -> None:
+        self._matching = False
+        queues, now = self.realm.queues, self.dispatcher.now
+        expired: dict[str, list[str]] = {}
+        for ticket in self._permits.waiting.advance(now):
+            expired.setdefault(ticket.queue, []).append(ticket.id)
+        for queue, task_ids in expired.items():
+            queues[queue].tell(Expire(tuple(task_ids)))
+        for (queue, seat), tickets in self._permits.match(now).items():
+            assert seat.holder is not None
+            queues[queue].tell(Launch(tuple(tickets), seat.holder))
+        self._alarm.ring_by(self._permits.wake_at)
+
+    def on_count_waiting(self, message: CountWaiting) -> tuple[dict[Level, LevelView], int]:
+        line, now = self._permits.waiting.lines[message.queue], self.dispatcher.now
+        levels = {
+            name: LevelView(
+                line.ready[level],
+                (now - (line.oldest(level) or now)) // MILLISECOND,
+                line.started[level],
+                line.waited[level] // MILLISECOND,
+            )
+            for level, name in enumerate(LEVELS)
+        }
+        return levels, line.delayed
+
+    def on_diagnose(self, message: Diagnose) -> Explanation:
+        scene = Scene(self._permits, message.queue, message.holding, message.uncertain, self.dispatcher.now)
+        return scene.of_queue() if message.task is None else scene.of_task(message.task)
+
+    def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
+        return [
+            NeededHandler(*handler_of(skill), queue, "waiting tasks", False)
+            for queue, skill in self._permits.waiting.needs()
+            if skill[0] != RECONCILE
+        ]
+
+    def _match_soon(self) -> None:
+        if self._begun and not self._matching:
+            self._matching = True
+            self.dispatcher.post_last(self, Match())

@@ -1,0 +1,280 @@
+"""The actor that owns one queue's tasks from admission to outcome."""
+
+from collections.abc import Sequence
+
+from orbit.actors.book import Book
+from orbit.actors.messages import (
+    Adopt,
+    Configure,
+    CountWaiting,
+    Decided,
+    Deliver,
+    Diagnose,
+    Enqueue,
+    Expire,
+    Inherit,
+    Launch,
+    ListNeeds,
+    Lost,
+    MakeOffer,
+    Reported,
+    Retake,
+    Ring,
+    Withdraw,
+)
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.records import Reading
+from orbit.actors.runtime.actor import Alarm, ask
+from orbit.actors.runtime.messages import Ask
+from orbit.actors.runtime.promise import Promise
+from orbit.domain import lifecycle
+from orbit.domain.access import Operator
+from orbit.domain.base import MILLISECOND, Refused
+from orbit.domain.settings import QueueSettings
+from orbit.domain.tasks import FINISHED, Hold, Holder, Task, Ticket, is_probe
+from orbit.domain.values import NULL
+from orbit.store.table import Corrupt
+from orbit.store.tables import BLOBS, TASKS
+from orbit_sdk.wire.common import Explanation
+from orbit_sdk.wire.queues import NeededHandler, QueueCounts, QueueView
+from orbit_sdk.wire.tasks import Resolution
+from orbit_sdk.wire.worker import Grant
+
+# Deadlines are found by looking at every running attempt, so looks are spaced out.
+DEADLINE_GRAIN = 50 * MILLISECOND
+
+
+class ControlTasks(Ask[list[Task]], frozen=True):
+    """Resolves with `outcome`, or without one cancels. In `bulk`, gives only the tasks that it changed."""
+
+    task_ids: tuple[str, ...]
+    by: Operator
+    outcome: Resolution | None = None
+    result: bytes = NULL
+    bulk: bool = False
+
+
+class Describe(Ask[QueueView], frozen=True):
+    pass
+
+
+class Explain(Ask[Explanation], frozen=True):
+    task: Task | None = None
+
+
+class QueueActor(RealmActor):
+    def __init__(self, realm: Realm, settings: QueueSettings) -> None:
+        super().__init__(realm)
+        self._settings = settings
+        self._book = Book(realm, settings.id)
+        self._alarm = Alarm(self, Ring())
+        self._permits = realm.refs["permits"]
+
+    def on_stop(self) -> None:
+        self._alarm.cancel()
+
+    def on_configure(self, message: Configure) -> None:
+        self._settings = message.settings or self._settings
+
+    def on_enqueue(self, message: Enqueue) -> None:
+        for task, value in message.tasks:
+            self._book.add(task, value)
+        self._book.send()
+
+    def on_adopt(self, message: Adopt) -> None:
+        book = self._book
+        book.lingering.update(hold.id for hold in message.holds)
+        holds, stopping = list(message.holds), set(book.lingering)
+        for task in message.tasks:
+            book.enter(task, announce=False)
+            if task.state == "RUNNING" and (hold := lifecycle.hold_of(task)).id not in book.holds:
+                holds.append(hold)
+                if task.interrupt:
+                    stopping.add(hold.id)
+        self.realm.backlog.adjust(self._settings.id, len(message.tasks))
+        book.holds.update((hold.id, hold) for hold in holds)
+        self._permits.tell(Retake(tuple(holds)))
+        self.realm.refs["workers"].tell(Inherit(tuple(holds), frozenset(stopping)))
+        self._alarm.ring_by(min((hold.deadline for hold in holds), default=None))
+        book.send()
+
+    async def on_launch(self, message: Launch) -> None:
+        claimed_at, holder = self.dispatcher.now, message.holder
+        with self.realm.records.reading() as reading:
+            await reading.fetch(TASKS, [ticket.id for ticket in message.tickets])
+            at_once, on_acceptance, large = list[Ticket](), list[Ticket](), list[str]()
+            for ticket in message.tickets:
+                task = reading.get(TASKS, ticket.id)
+                spec = task.spec if isinstance(task, Task) else None
+                (at_once if spec is None or spec.policy.idempotent else on_acceptance).append(ticket)
+                if spec is not None and type(spec.input) is int:
+                    large.append(ticket.id)
+            if large:
+                await reading.fetch(BLOBS, large)
+            if at_once:
+                self._authorize(at_once, reading, holder, claimed_at, True)
+            if on_acceptance:
+                accepted = await self._offer(holder, len(on_acceptance))
+                self._authorize(on_acceptance, reading, holder, claimed_at, accepted)
+
+    def on_reported(self, message: Reported) -> None:
+        book, now, jitter = self._book, self.dispatcher.now, self.realm.mint.random
+        for report in message.reports:
+            hold = book.release(report.token)
+            task = book.started.get(report.task_id if hold is None else hold.ticket.id)
+            if task is None:
+                continue
+            if hold is None or not is_probe(hold.ticket):
+                book.apply(lifecycle.report, task, report, now, jitter)
+            elif lifecycle.is_current(hold.ticket, task) and book.apply(lifecycle.reconcile, task, report, now) is task:
+                book.probe(task)
+        book.send()
+
+    def on_lost(self, message: Lost) -> None:
+        book = self._book
+        for token in message.tokens:
+            if (hold := book.release(token)) and (task := book.started.get(hold.ticket.id)):
+                if lifecycle.runs_under(task, token):
+                    book.apply(lifecycle.lose, task, lifecycle.WORKER_LOST, self.dispatcher.now, self.realm.mint.random)
+                elif is_probe(hold.ticket) and lifecycle.is_current(hold.ticket, task):
+                    book.probe(task)
+        book.send()
+
+    def on_ring(self, message: Ring) -> None:
+        book, now = self._book, self.dispatcher.now
+        for hold in [hold for hold in book.holds.values() if hold.deadline <= now and hold.id not in book.lingering]:
+            book.interrupt(hold.id)
+            if (task := book.started.get(hold.ticket.id)) and lifecycle.runs_under(task, hold.id):
+                book.linger(hold)
+                book.apply(lifecycle.lose, task, lifecycle.ATTEMPT_TIMEOUT, now, self.realm.mint.random)
+        if later := [hold.deadline for hold in book.holds.values() if hold.deadline > now]:
+            self._alarm.ring_by(max(min(later), now + DEADLINE_GRAIN))
+        book.send()
+
+    async def on_expire(self, message: Expire) -> None:
+        for task in await self._load(message.task_ids):
+            self._book.apply(lifecycle.expire, task, self.dispatcher.now)
+        self._book.send()
+
+    async def on_withdraw(self, message: Withdraw) -> None:
+        for task in await self._load(message.task_ids):
+            self._cancel(task, message.interrupt == "all" or task.spec.policy.idempotent)
+        self._book.send()
+
+    async def on_control_tasks(self, message: ControlTasks) -> list[Task]:
+        outcome, by, results = message.outcome, message.by, list[Task]()
+        for task in await self._load(message.task_ids):
+            if outcome is None:
+                after = self._cancel(task, True)
+            else:
+                try:
+                    now = self.dispatcher.now
+                    after = self._book.apply(lifecycle.resolve, task, outcome, message.result, by.reason, now)
+                except Refused:
+                    if not message.bulk:
+                        raise
+                    continue
+            if after is not task:
+                self.realm.audit(by, "task.resolve" if outcome else "task.cancel", task.id, outcome)
+            if after is not task or not message.bulk:
+                results.append(after)
+        self._book.send()
+        return results
+
+    async def on_describe(self, message: Describe) -> QueueView:
+        levels, delayed = await ask(self._permits, CountWaiting(self._settings.id))
+        book, settings = self._book, self._settings
+        counts = QueueCounts(
+            sum(level.ready for level in levels.values()),
+            delayed,
+            len(book.started) - len(book.uncertain),
+            len(book.uncertain),
+            *(book.finished[state] for state in FINISHED),
+        )
+        return QueueView(
+            settings.id,
+            settings.max_concurrency,
+            settings.max_starts_per_second,
+            settings.max_backlog,
+            settings.paused,
+            settings.ageing_ms,
+            counts,
+            levels,
+        )
+
+    async def on_explain(self, message: Explain) -> Explanation:
+        holding = tuple(hold.ticket.id for hold in self._book.holds.values())
+        return await ask(
+            self._permits, Diagnose(self._settings.id, message.task, holding, frozenset(self._book.uncertain))
+        )
+
+    def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
+        needs = {(task.spec.handler, task.spec.version) for task in self._book.started.values()}
+        return [NeededHandler(*need, self._settings.id, "started tasks", False) for need in sorted(needs)]
+
+    async def _load(self, task_ids: Sequence[str]) -> list[Task]:
+        """Leaves out tasks that are gone, corrupt or in quarantine."""
+        with self.realm.records.reading() as reading:
+            await reading.fetch(TASKS, task_ids)
+            found = (reading.get(TASKS, task_id) for task_id in task_ids)
+            return [task for task in found if isinstance(task, Task) and task.id not in self.realm.quarantined]
+
+    def _cancel(self, task: Task, interrupt: bool) -> Task:
+        after = self._book.apply(lifecycle.cancel, task, self.dispatcher.now, interrupt)
+        if after.interrupt and after.state == "RUNNING" and after.attempt is not None:
+            self._book.interrupt(after.attempt.token)
+        return after
+
+    async def _offer(self, holder: Holder, count: int) -> bool:
+        session = self.realm.sessions.get(holder.id)
+        if session is None:
+            return False
+        accepted: Promise[bool] = Promise()
+        session.tell(MakeOffer(holder, count, accepted))
+        return await accepted
+
+    def _authorize(self, tickets: list[Ticket], reading: Reading, holder: Holder, claimed_at: int, go: bool) -> None:
+        realm, book, now = self.realm, self._book, self.dispatcher.now
+        session = realm.sessions.get(holder.id) if go and not self._settings.paused else None
+        holds, grants = list[Hold](), list[Grant]()
+        for ticket, token in zip(tickets, realm.mint.tokens(len(tickets)), strict=True):
+            startable = self._startable(ticket, reading)
+            if startable is None or session is None:
+                book.released.append((ticket, holder.id))
+                if startable is not None:
+                    book.waiting.append(ticket)
+                continue
+            task, value = startable
+            fencing_number = realm.mint.next_fencing_number(now)
+            if task.state == "QUEUED":
+                task = book.apply(lifecycle.authorize, task, token, holder, fencing_number, claimed_at, now)
+                if task.state == "QUEUED":
+                    book.released.append((ticket, holder.id))
+                    continue
+            hold = book.holds[token] = Hold(token, ticket, holder, lifecycle.attempt_deadline(task, now))
+            holds.append(hold)
+            grants.append(lifecycle.grant(task, value, hold, fencing_number, now))
+        self._permits.tell(Decided(self._settings.id, len(tickets)))
+        book.send()
+        if session is not None and holds:
+            session.tell(Deliver(tuple(holds), tuple(grants)))
+            self._alarm.ring_by(min(hold.deadline for hold in holds))
+
+    def _startable(self, ticket: Ticket, reading: Reading) -> tuple[Task, bytes] | None:
+        """The task and its input, unless it has changed since its ticket was picked."""
+        task = reading.get(TASKS, ticket.id)
+        if ticket.id in self.realm.quarantined:
+            return None
+        if not isinstance(task, Task):
+            if task is not None:
+                self._book.set_aside(ticket.id, task, self._book.started.get(ticket.id))
+            return None
+        if not lifecycle.is_current(ticket, task):
+            return None
+        if ticket.expires_at is not None and self._book.apply(lifecycle.expire, task, self.dispatcher.now) is not task:
+            return None
+        try:
+            return task, reading.input_of(task.id, task.spec.input)
+        except Corrupt as corrupt:
+            self._book.set_aside(task.id, corrupt, task)
+            return None

@@ -1,0 +1,156 @@
+"""The parent of a namespace's queues. It keeps their settings, and rebuilds their tasks from the database."""
+
+import sys
+from collections import Counter, defaultdict
+from functools import partial
+
+from msgspec import json
+
+from orbit.actors.messages import Adopt, Changed, Configure, ListNeeds, Reinstate, Restore
+from orbit.actors.queue import QueueActor
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.runtime.actor import Child, ask
+from orbit.actors.runtime.messages import Ask
+from orbit.domain import values
+from orbit.domain.access import Operator
+from orbit.domain.base import Refused
+from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
+from orbit.domain.tasks import FINISHED, Hold, Task, Ticket, ticket_of
+from orbit.store import queries
+from orbit.store.queries import Selection, Slice
+from orbit.store.tables import HOLDS, QUARANTINE, QUEUES, SETTINGS, TASKS
+from orbit_sdk.wire.queues import NeededHandler, UpdateNamespace, UpdateQueue
+
+
+class SetQueue(Ask[None], frozen=True):
+    queue: str
+    update: UpdateQueue
+    by: Operator
+
+
+class SetNamespace(Ask[NamespaceSettings], frozen=True):
+    update: UpdateNamespace
+    by: Operator
+
+
+class QueuesActor(RealmActor):
+    def __init__(self, realm: Realm) -> None:
+        super().__init__(realm)
+        self._queues: dict[str, QueueActor] = {}
+        self._settings: dict[str, QueueSettings] = {}
+
+    def children(self) -> list[tuple[str, Child]]:
+        return list(self._queues.items())
+
+    async def on_restore(self, message: Restore) -> None:
+        realm, records = self.realm, self.realm.records
+        realm.settings = await records.get(SETTINGS, realm.settings.id) or realm.settings
+        for settings in await records.all_sound(QUEUES):
+            self._configure(settings)
+        if DEFAULT_QUEUE not in self._settings:
+            self._save(QueueSettings(DEFAULT_QUEUE))
+        realm.quarantined.update((entry.id, entry) for entry in await records.all_sound(QUARANTINE))
+        locked = tuple((entry.mutex_key, entry.id) for entry in realm.quarantined.values() if entry.mutex_key)
+        realm.refs["permits"].tell(Changed(locked=locked))
+        await self._restore_waiting()
+        await self._restore_started()
+
+    def on_set_queue(self, message: SetQueue) -> None:
+        values.check_key(message.queue, "queue_id")
+        if message.queue not in self._settings and len(self._settings) >= MAX_QUEUES:
+            raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_QUEUES} queues")
+        self._save(updated(self._settings.get(message.queue) or QueueSettings(message.queue), message.update))
+        self.realm.audit(message.by, "queue.update", message.queue, json.encode(message.update).decode())
+
+    def on_set_namespace(self, message: SetNamespace) -> NamespaceSettings:
+        realm = self.realm
+        realm.settings = updated(realm.settings, message.update)
+        realm.records.shelf(SETTINGS).put(realm.settings)
+        realm.refs["permits"].tell(Configure(None))
+        realm.audit(message.by, "namespace.update", realm.name, json.encode(message.update).decode())
+        return realm.settings
+
+    async def on_reinstate(self, message: Reinstate) -> None:
+        task = await self.realm.records.get(TASKS, message.id)
+        if task is not None:
+            await self.realm.records.input_of(task.id, task.spec.input)
+        if entry := self.realm.quarantined.pop(message.id, None):
+            if task is not None and task.state not in FINISHED:
+                self.realm.queues[task.spec.queue].tell(Adopt((task,), ()))
+            if entry.mutex_key is not None:
+                self.realm.refs["permits"].tell(Changed(unlocked=((entry.mutex_key, entry.id),)))
+
+    async def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
+        return [need for queue in list(self.realm.queues.values()) for need in await ask(queue, message)]
+
+    def _save(self, settings: QueueSettings) -> None:
+        self.realm.records.shelf(QUEUES).put(settings)
+        self._configure(settings)
+
+    def _configure(self, settings: QueueSettings) -> None:
+        realm = self.realm
+        self._settings[settings.id] = settings
+        if settings.id not in self._queues:
+            self._queues[settings.id] = QueueActor(realm, settings)
+            realm.queues[settings.id] = self._queues[settings.id].actor_ref
+        realm.backlog.set_limit(settings.id, settings.max_backlog)
+        realm.queues[settings.id].tell(Configure(settings))
+        realm.refs["permits"].tell(Configure(settings))
+
+    async def _restore_waiting(self) -> None:
+        realm = self.realm
+        read = partial(queries.headers, table=TASKS, state="QUEUED", kind=Ticket)
+        above, reading = None, realm.records.query(partial(read, above=None))
+        while True:
+            headers, last = await reading
+            if last is None:
+                return
+            reading = realm.records.query(partial(read, above=last))  # The database works while this turn does.
+            if headers is None or not {header.queue for header in headers} <= self._settings.keys():
+                headers = await self._tickets_from_rows(above, last)
+            tickets = tuple(_shared(header) for header in headers if header.id not in realm.quarantined)
+            for queue, size in Counter([ticket.queue for ticket in tickets]).items():
+                realm.backlog.adjust(queue, size)
+            realm.refs["permits"].tell(Changed(waiting=tickets))
+            above = last
+
+    async def _tickets_from_rows(self, above: str | None, last: str) -> list[Ticket]:
+        tickets: list[Ticket] = []
+        while True:
+            found = await self.realm.records.select(Selection(TASKS, 1000, {"state": "QUEUED"}, above, last + "00"))
+            tickets += map(ticket_of, self._sound(found))
+            if (above := found.resume_at) is None:
+                return tickets
+
+    async def _restore_started(self) -> None:
+        records = self.realm.records
+        tasks: defaultdict[str, list[Task]] = defaultdict(list)
+        holds: defaultdict[str, list[Hold]] = defaultdict(list)
+        for state in ("RUNNING", "RECONCILING"):
+            for task in self._sound(await records.everything(TASKS, state=state)):
+                tasks[task.spec.queue].append(task)
+        for hold in (await records.everything(HOLDS)).records:
+            holds[hold.ticket.queue].append(hold)
+        for queue in sorted({*tasks, *holds}):
+            self.realm.queues[queue].tell(Adopt(tuple(tasks[queue]), tuple(holds[queue])))
+
+    def _sound(self, found: Slice[Task]) -> list[Task]:
+        for corrupt in found.corrupt:
+            if corrupt.key not in self.realm.quarantined:
+                self.realm.set_aside("task", corrupt.key, corrupt)
+        return [task for task in found.records if task.id not in self.realm.quarantined]
+
+
+def _shared(ticket: Ticket) -> Ticket:
+    """A million tickets should not each have their own copy of the same names."""
+    intern, fairness_key = sys.intern, ticket.fairness_key
+    return Ticket(
+        ticket.due_at,
+        ticket.id,
+        intern(ticket.queue),
+        intern(ticket.skill),
+        ticket.level,
+        fairness_key and intern(fairness_key),
+        ticket.mutex_key,
+        ticket.expires_at,
+    )

@@ -1,0 +1,85 @@
+"""What the actors of one owned namespace share: the open batch, the clock, and each other's addresses."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from orbit.actors.messages import Begin, Restore, Tidings
+from orbit.actors.records import Records
+from orbit.actors.runtime.actor import Link, LoopActor, Ref, tell
+from orbit.actors.runtime.dispatcher import Dispatcher
+from orbit.actors.waiters import Waiters
+from orbit.domain.access import AuditEntry, Operator, Quarantined
+from orbit.domain.base import Ended, Mint, cut
+from orbit.domain.settings import Backlog, NamespaceSettings
+from orbit.store.tables import AUDIT, QUARANTINE
+
+log = logging.getLogger(__name__)
+
+
+class Realm:
+    """It lasts for one claim. A failed batch or a crash discards it whole, and a new one is built from the database."""
+
+    def __init__(
+        self,
+        name: str,
+        dispatcher: Dispatcher,
+        records: Records,
+        mint: Mint,
+        lease: int,
+        owned: Callable[[], bool],
+        link: Link,
+    ) -> None:
+        self.name, self.dispatcher, self.records, self.mint = name, dispatcher, records, mint
+        self.owned, self.link = owned, link
+        self.lease = lease  # The workers'
+        self.overlap = 0  # How much longer the last owner may go on renewing workers' leases
+        self.opened_at = dispatcher.scheduler.now()
+        self.after_commit = records.ledger.hold
+        self.settings = NamespaceSettings()
+        self.backlog = Backlog()
+        self.waiters = Waiters(dispatcher.scheduler)
+        self.progress: dict[str, bytes] = {}
+        self.quarantined: dict[str, Quarantined] = {}
+        self.revoked: set[str] = set()
+        # The fixed actors by name. One named like a kind of `Origin` hears when what it made ends.
+        self.refs: dict[str, Ref] = {}
+        self.queues: dict[str, Ref] = {}
+        self.sessions: dict[str, Ref] = {}
+        # Set only while there are subscriptions. It hears of every change of state.
+        self.subscriber: Ref | None = None
+
+    def new_id(self) -> str:
+        return self.mint.id(self.dispatcher.now)
+
+    def audit(self, by: Operator, action: str, target: str, detail: str | None = None) -> None:
+        self.records.shelf(AUDIT).put(AuditEntry(self.new_id(), self.dispatcher.now, by, action, target, detail))
+
+    def set_aside(
+        self, kind: Literal["task", "workflow"], item_id: str, error: Exception, mutex_key: str | None = None
+    ) -> None:
+        log.error("%s is quarantined", kind, exc_info=error, extra={f"{kind}_id": item_id})
+        reason = cut(f"{type(error).__name__}: {error}", 1024)
+        entry = self.quarantined[item_id] = Quarantined(item_id, kind, reason, self.dispatcher.now, mutex_key)
+        self.records.shelf(QUARANTINE).put(entry)
+
+    def announce(self, news: Iterable[Ended]) -> None:
+        by_maker: dict[str, list[Ended]] = {}
+        for ended in news:
+            by_maker.setdefault(ended.origin.kind, []).append(ended)
+        for kind, endings in by_maker.items():
+            tell(self.refs[kind], Tidings(tuple(endings)))
+
+
+class RealmActor(LoopActor):
+    """A crash leaves a turn half done, so it restarts every actor of the namespace."""
+
+    def __init__(self, realm: Realm) -> None:
+        super().__init__(realm.dispatcher, realm.link)
+        self.realm = realm
+
+    async def on_restore(self, message: Restore) -> None:
+        """Loads state. Fixed actors restore one at a time, in order, and set no alarm until `Begin`."""
+
+    def on_begin(self, message: Begin) -> None:
+        """The whole namespace is restored."""

@@ -1,0 +1,105 @@
+"""The actor that purges finished work once its retention has passed, a little at a time."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from orbit.actors.messages import Begin, Ring
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.records import Records
+from orbit.actors.runtime.actor import Alarm
+from orbit.actors.runtime.messages import Overloaded
+from orbit.actors.runtime.promise import Promise
+from orbit.domain.base import MILLISECOND, SECOND, first_id_at
+from orbit.domain.tasks import FINISHED, Task, attempt_id, purgeable_from
+from orbit.store import queries
+from orbit.store.queries import Selection
+from orbit.store.sql import Transient
+from orbit.store.table import Table
+from orbit.store.tables import ATTEMPTS, AUDIT, BLOBS, TASK_KEYS, TASKS
+
+log = logging.getLogger(__name__)
+
+PURGE_ROWS = 1000
+SHORTEST_PAUSE = SECOND
+LONGEST_PAUSE = 10 * SECOND
+
+# Purges what it may of these ids, given the time before which work must have finished.
+Purge = Callable[[Realm, list[str], int], Awaitable[None]]
+
+
+def committed(realm: Realm) -> Promise[None]:
+    done: Promise[None] = Promise()
+    realm.after_commit(done.set)
+    return done
+
+
+def forget_task(records: Records, task: Task) -> None:
+    records.shelf(TASKS).delete(task.id)
+    if isinstance(task.spec.input, int):
+        records.shelf(BLOBS).delete(task.id)
+    for generation in range(1, task.attempt_count + (task.attempt is None)):
+        records.shelf(ATTEMPTS).delete(attempt_id(task.id, generation))
+
+
+async def purge_tasks(realm: Realm, ids: list[str], cutoff: int) -> None:
+    with realm.records.reading() as reading:
+        await reading.fetch(TASKS, ids)
+        for task in reading.present(TASKS, ids):
+            if isinstance(task, Task) and (purgeable_from(task) or cutoff) < cutoff:
+                forget_task(realm.records, task)
+                if task.spec.idempotency_key is not None:
+                    realm.records.shelf(TASK_KEYS).delete(task.spec.idempotency_key)
+
+
+def purge_rows(table: Table[Any]) -> Purge:
+    async def purge(realm: Realm, ids: list[str], cutoff: int) -> None:
+        for row_id in ids:
+            realm.records.shelf(table).delete(row_id)
+
+    return purge
+
+
+# Ids begin with a time, and nothing finishes before it is made, so only old ids need a look.
+PURGES: list[tuple[Table[Any], Purge]] = [(TASKS, purge_tasks), (AUDIT, purge_rows(AUDIT))]
+
+
+class RetentionActor(RealmActor):
+    def __init__(self, realm: Realm) -> None:
+        super().__init__(realm)
+        self._alarm = Alarm(self, Ring())
+
+    def on_begin(self, message: Begin) -> None:
+        self._alarm.ring_by(self.dispatcher.now + SHORTEST_PAUSE)
+
+    def on_stop(self) -> None:
+        self._alarm.cancel()
+
+    async def on_ring(self, message: Ring) -> None:
+        retention = self.realm.settings.retention_ms * MILLISECOND
+        try:
+            for table, purge in PURGES:
+                await self._sweep(table, purge, self.dispatcher.now - retention)
+        except (Transient, Overloaded) as error:
+            log.warning("retention will try again: %r", error)
+        self._alarm.ring_by(self.dispatcher.now + max(SHORTEST_PAUSE, min(retention // 10, LONGEST_PAUSE)))
+
+    async def _sweep(self, table: Table[Any], purge: Purge, cutoff: int) -> None:
+        for state in FINISHED if table.states else (None,):
+            above = None
+            while True:
+                old = Selection(
+                    table,
+                    PURGE_ROWS,
+                    {"state": state} if state else {},
+                    above,
+                    first_id_at(cutoff),
+                    completed_before=cutoff if state else None,
+                )
+                ids = await self.realm.records.query(partial(queries.ids, selection=old))
+                await purge(self.realm, ids, cutoff)
+                if len(ids) < PURGE_ROWS:
+                    break
+                above = ids[-1]
+                await committed(self.realm)

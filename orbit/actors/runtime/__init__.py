@@ -1,0 +1,1 @@
+"""Mailboxes, the dispatcher, timers and supervisors. Nothing here knows about tasks."""

@@ -1,0 +1,160 @@
+"""The one thread on which loop actors run: callbacks now, and callbacks later. Times are in microseconds."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from heapq import heapify, heappop, heappush
+from itertools import count
+from typing import NoReturn
+
+import trio
+
+Callback = Callable[[], object]
+
+MILLISECOND = 1000
+SECOND = 1_000_000
+
+
+class Timer:
+    __slots__ = ("callback", "scheduler")
+
+    def __init__(self, scheduler: "Scheduler", callback: Callback) -> None:
+        self.scheduler = scheduler
+        self.callback: Callback | None = callback
+
+    def cancel(self) -> None:
+        if self.callback is not None:
+            self.callback = None
+            self.scheduler.note_cancelled()
+
+
+class Scheduler(ABC):
+    def __init__(self) -> None:
+        self._ready: deque[Callback] = deque()
+        self._timers: list[tuple[int, int, Timer]] = []
+        self._order = count()
+        self._cancelled = 0
+
+    @abstractmethod
+    def now(self) -> int:
+        """Monotonic time."""
+
+    def call_soon(self, callback: Callback) -> None:
+        self._ready.append(callback)
+
+    def call_from_thread(self, callback: Callback) -> None:
+        self.call_soon(callback)
+
+    def call_later(self, delay: int, callback: Callback) -> Timer:
+        timer = Timer(self, callback)
+        heappush(self._timers, (self.now() + delay, next(self._order), timer))
+        return timer
+
+    def note_cancelled(self) -> None:
+        self._cancelled += 1
+        if self._cancelled > 1000 and self._cancelled * 2 > len(self._timers):
+            self._timers = [entry for entry in self._timers if entry[2].callback is not None]
+            heapify(self._timers)
+            self._cancelled = 0
+
+    def _run_once(self) -> None:
+        """Runs what is due. What that schedules waits for the next pass, so nothing can starve the sockets."""
+        now = self.now()
+        while self._timers and self._timers[0][0] <= now:
+            timer = heappop(self._timers)[2]
+            callback, timer.callback = timer.callback, None
+            if callback is None:
+                self._cancelled -= 1
+            else:
+                callback()
+        for _ in range(len(self._ready)):
+            self._ready.popleft()()
+
+
+class TrioScheduler(Scheduler):
+    """Real time, as one Trio task."""
+
+    _SLICE = 2 * MILLISECOND
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._token = trio.lowlevel.current_trio_token()
+        self._sleeper: trio.lowlevel.Task | None = None
+        self._alarm = trio.CancelScope()
+        self._alarm_at: int | None = None
+
+    def now(self) -> int:
+        return time.monotonic_ns() // 1000
+
+    def call_soon(self, callback: Callback) -> None:
+        self._ready.append(callback)
+        if self._sleeper is not None:
+            sleeper, self._sleeper = self._sleeper, None
+            trio.lowlevel.reschedule(sleeper)
+
+    def call_from_thread(self, callback: Callback) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self.call_soon, callback)
+
+    def call_later(self, delay: int, callback: Callback) -> Timer:
+        timer = super().call_later(delay, callback)
+        self._set_alarm()
+        return timer
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._alarm_at = None
+            with trio.CancelScope() as self._alarm:
+                self._set_alarm()
+                await self._run_until_alarm()
+            self._run_once()
+
+    async def _run_until_alarm(self) -> None:
+        while True:
+            if self._ready:
+                await trio.lowlevel.checkpoint()
+            else:
+                self._sleeper = trio.lowlevel.current_task()
+                await trio.lowlevel.wait_task_rescheduled(self._abort_sleep)
+            yield_at = self.now() + self._SLICE
+            while self._ready and self.now() < yield_at:
+                self._run_once()
+
+    def _set_alarm(self) -> None:
+        if self._timers and (self._alarm_at is None or self._timers[0][0] < self._alarm_at):
+            self._alarm_at = self._timers[0][0]
+            self._alarm.deadline = trio.current_time() + (self._alarm_at - self.now()) / SECOND
+
+    def _abort_sleep(self, _raise_cancel: object) -> trio.lowlevel.Abort:
+        self._sleeper = None
+        return trio.lowlevel.Abort.SUCCEEDED
+
+
+class VirtualScheduler(Scheduler):
+    """Time moves only when told to, so a run can be repeated exactly."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._now = 0
+
+    def now(self) -> int:
+        return self._now
+
+    def run_until(self, done: Callable[[], bool], within: int) -> bool:
+        """Runs callbacks, skipping from timer to timer, until `done` or until `within` has passed."""
+        end = self._now + within
+        while True:
+            self._run_once()
+            while self._ready:
+                self._run_once()
+            if done():
+                return True
+            if not self._timers or self._timers[0][0] > end:
+                self._now = end
+                return False
+            self._now = max(self._now, self._timers[0][0])
+
+    def advance(self, duration: int) -> None:
+        self.run_until(lambda: False, duration)

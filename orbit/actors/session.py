@@ -1,0 +1,246 @@
+"""The actor for one worker process: its lease, its grants, and its connection while it has one."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from typing import Protocol
+
+from orbit.actors.messages import Deliver, Inherit, Interrupt, Lost, MakeOffer, Reported, Revoked, Ring, Seat, Unseat
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.runtime.actor import Alarm
+from orbit.actors.runtime.messages import Ask, Message
+from orbit.actors.runtime.promise import Promise
+from orbit.domain import values
+from orbit.domain.access import Token
+from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest
+from orbit.domain.tasks import Hold, Holder, Task, skill
+from orbit.store.tables import TASKS
+from orbit_sdk.wire import worker as wire
+from orbit_sdk.wire.worker import Grant, Hello, NodeFrame, Refusal, Report, WorkerFrame
+
+FRAME_BYTES = 2 << 20
+LONGEST_RENEWAL_GAP = 2 * SECOND
+LONGEST_OFFER = 3 * SECOND
+RESTARTING = Refusal("UNAVAILABLE", "the namespace is moving or restarting: reconnect")
+EXPIRED = Refusal("UNAVAILABLE", "the lease ran out: reconnect")
+UNAUTHENTICATED = Refusal("UNAUTHENTICATED", "the token was revoked or has expired: use another")
+
+
+class Socket(Protocol):
+    def send(self, frame: NodeFrame) -> None:
+        """Never blocks, and does nothing once the socket is closed."""
+
+    def close(self, refusal: Refusal) -> None: ...
+
+
+class Attach(Ask[None], frozen=True):
+    hello: Hello
+    socket: Socket
+    token: Token
+
+
+class ReceiveFrame(Ask[None], frozen=True):
+    socket: Socket
+    frame: WorkerFrame
+
+
+class Detach(Message, frozen=True):
+    socket: Socket
+
+
+class SessionActor(RealmActor):
+    def __init__(self, realm: Realm, worker_id: str, ended: Callable[[str], None]) -> None:
+        super().__init__(realm)
+        self.holds: dict[str, Hold] = {}
+        self.attached: Attach | None = None
+        self.attached_at = 0
+        self.draining = False
+        self._id, self._ended = worker_id, ended
+        self._connection = 0
+        self._seated = False
+        self._expires_at = 0
+        self._stopping: set[str] = set()
+        self._offers: dict[int, tuple[int, Promise[bool]]] = {}
+        self._offer_numbers = count(1)
+        self._alarm = Alarm(self, Ring())
+
+    def on_stop(self) -> None:
+        self._alarm.cancel()
+        if self.attached is not None:
+            self.attached.socket.close(RESTARTING)
+
+    def on_inherit(self, message: Inherit) -> None:
+        """The worker gets a whole lease to come back, counted from the last moment that it could have been renewed."""
+        self.holds.update((hold.id, hold) for hold in message.holds)
+        self._stopping.update(hold.id for hold in message.holds if hold.id in message.stopping)
+        self._extend(max(hold.holder.lease_ms for hold in message.holds) * MILLISECOND + self.realm.overlap)
+
+    def on_attach(self, message: Attach) -> None:
+        hello, lease = message.hello, self.realm.lease
+        if hello.connection <= self._connection:
+            raise Refused("UNAVAILABLE", "a later connection of this worker has replaced this one")
+        self._drop(Refusal("UNAVAILABLE", "a later connection of this worker has replaced this one"))
+        self.attached, self.attached_at, self._connection = message, self.dispatcher.now, hello.connection
+        self.draining = hello.draining
+        self._extend(lease)
+        held = set(hello.held)
+        self._give_back(
+            [hold for hold in self.holds.values() if hold.id not in held and hold.holder.connection < hello.connection]
+        )
+        # An offer must not overtake the welcome, so this does not wait for a commit. It promises only the lease.
+        if not self.realm.owned():
+            self._drop(RESTARTING)
+            return
+        message.socket.send(wire.Welcome(lease // MILLISECOND, min(lease // 6, LONGEST_RENEWAL_GAP) // MILLISECOND))
+        if unwanted := [token for token in hello.held if token in self._stopping or token not in self.holds]:
+            self._send(wire.Cancel(unwanted))
+        if self.draining:
+            self._send(wire.Drained())
+        self._seat()
+
+    async def on_receive_frame(self, message: ReceiveFrame) -> None:
+        if self.attached is None or message.socket is not self.attached.socket:
+            return
+        match message.frame:
+            case wire.Reports(reports):
+                if late := self._forward(reports):
+                    await self._forward_late(late)
+                self.realm.after_commit(partial(message.socket.send, wire.Ack([report.token for report in reports])))
+            case wire.Accept(offer):
+                if offer in self._offers:
+                    self._offers.pop(offer)[1].set(True)
+            case wire.Renew() as renew:
+                self._renew(renew, self.attached)
+            case wire.Drain():
+                self.draining = True
+                self._unseat()
+                self._send(wire.Drained())
+            case Hello():
+                raise Refused("INVALID_ARGUMENT", "`hello` is sent once, as the first frame")
+
+    def on_detach(self, message: Detach) -> None:
+        if self.attached is not None and message.socket is self.attached.socket:
+            self._drop(RESTARTING)
+            if not self.holds:
+                self._ended(self._id)
+
+    def on_revoked(self, message: Revoked) -> None:
+        if self.attached is not None and self.attached.token.id == message.token_id:
+            self._drop(UNAUTHENTICATED)
+
+    def on_make_offer(self, message: MakeOffer) -> None:
+        if self.attached is None or not self._wants_work(message.holder):
+            message.accepted.set(False)
+            return
+        number, deadline = next(self._offer_numbers), self.dispatcher.now + min(self.realm.lease // 3, LONGEST_OFFER)
+        self._offers[number] = (deadline, message.accepted)
+        self._alarm.ring_by(deadline)
+        self.attached.socket.send(wire.Offer(number, message.count))
+
+    def on_deliver(self, message: Deliver) -> None:
+        self.holds.update({hold.id: hold for hold in message.holds})
+        if self._wants_work(message.holds[0].holder):
+            for grants in _frames(message.grants):
+                self._send(wire.Grants(grants))
+        else:
+            self._give_back(message.holds)
+
+    def on_interrupt(self, message: Interrupt) -> None:
+        if message.token in self.holds and message.token not in self._stopping:
+            self._stopping.add(message.token)
+            self._send(wire.Cancel([message.token]))
+
+    def on_ring(self, message: Ring) -> None:
+        now = self.dispatcher.now
+        if self._expires_at <= now:
+            self._drop(EXPIRED)
+            by_queue: dict[str, list[str]] = {}
+            for hold in self.holds.values():
+                by_queue.setdefault(hold.ticket.queue, []).append(hold.id)
+            for queue, tokens in by_queue.items():
+                self.realm.queues[queue].tell(Lost(tuple(tokens)))
+            self._ended(self._id)
+            return
+        if any(deadline <= now for deadline, _ in self._offers.values()):
+            self._unseat()  # It is frozen or cut off. Its next renewal seats it again.
+        self._alarm.ring_by(earliest(self._expires_at, *(deadline for deadline, _ in self._offers.values())))
+
+    def _renew(self, renew: wire.Renew, attached: Attach) -> None:
+        if not attached.token.is_valid(self.dispatcher.now):
+            self._drop(UNAUTHENTICATED)
+            return
+        self._extend(self.realm.lease)
+        self._seat()
+        if self.realm.owned():
+            attached.socket.send(wire.Renewed(renew.sequence))
+        for progress in renew.progress:
+            hold, fits = self.holds.get(progress.token), len(progress.value) <= wire.MAX_PROGRESS_BYTES
+            if hold and fits and hold.id not in self._stopping and values.is_valid(progress.value):
+                self.realm.progress[hold.ticket.id] = bytes(progress.value)
+
+    def _extend(self, lease: int) -> None:
+        self._expires_at = max(self._expires_at, self.dispatcher.now + lease)
+        self._alarm.ring_by(self._expires_at)
+
+    def _wants_work(self, holder: Holder) -> bool:
+        return self._seated and holder.connection == self._connection
+
+    def _seat(self) -> None:
+        if self.attached is not None and not self._seated and not self.draining:
+            self._seated = True
+            hello = self.attached.hello
+            holder = Holder(self._id, hello.name, hello.connection, self.realm.lease // MILLISECOND)
+            skills = {skill(offer.name, offer.version) for offer in hello.handlers}
+            skills |= {skill(offer.name, offer.version, True) for offer in hello.handlers if offer.reconciles}
+            self.realm.refs["permits"].tell(Seat(holder, hello.capacity, frozenset(hello.queues), frozenset(skills)))
+
+    def _unseat(self) -> None:
+        if self._seated:
+            self._seated = False
+            self.realm.refs["permits"].tell(Unseat(self._id))
+        while self._offers:
+            self._offers.popitem()[1][1].set(False)
+
+    def _drop(self, refusal: Refusal) -> None:
+        self._unseat()
+        if self.attached is not None:
+            self.attached.socket.close(refusal)
+            self.attached = None
+
+    def _send(self, frame: NodeFrame) -> None:
+        if self.attached is not None:
+            self.realm.after_commit(partial(self.attached.socket.send, frame))
+
+    def _give_back(self, holds: Iterable[Hold]) -> None:
+        self._forward([Report(hold.ticket.id, hold.id, "NOT_STARTED") for hold in holds])
+
+    def _forward(self, reports: Sequence[Report]) -> list[Report]:
+        """Passes on reports about what this worker holds, and gives back the others."""
+        by_queue, late = dict[str, list[Report]](), list[Report]()
+        for report in reports:
+            hold = self.holds.pop(report.token, None)
+            (late if hold is None else by_queue.setdefault(hold.ticket.queue, [])).append(report)
+        self._stopping.intersection_update(self.holds if self._stopping else ())
+        for queue, batch in by_queue.items():
+            self.realm.queues[queue].tell(Reported(tuple(batch)))
+        return late
+
+    async def _forward_late(self, reports: list[Report]) -> None:
+        reports = [report for report in reports if values.is_id(report.task_id)]
+        with self.realm.records.reading() as reading:
+            await reading.fetch(TASKS, [report.task_id for report in reports])
+            for report in reports:
+                task = reading.get(TASKS, report.task_id)
+                if isinstance(task, Task) and task.state == "RECONCILING":
+                    self.realm.queues[task.spec.queue].tell(Reported((report,)))
+
+
+def _frames(grants: Sequence[Grant]) -> Iterator[list[Grant]]:
+    frame, size = list[Grant](), 0
+    for grant in grants:
+        if size > FRAME_BYTES:
+            yield frame
+            frame, size = [], 0
+        frame.append(grant)
+        size += len(grant.input) + 2048
+    yield frame

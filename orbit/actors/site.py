@@ -1,0 +1,101 @@
+"""What one node knows about itself and about who serves each namespace."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from orbit.actors.ledger import Commit
+from orbit.actors.persistence import Storage
+from orbit.actors.realm import Realm
+from orbit.actors.runtime.clock import Clock
+from orbit.actors.runtime.promise import Promise, within
+from orbit.actors.runtime.scheduler import SECOND, Scheduler
+from orbit.domain.base import Refused
+from orbit.store.cluster import Fence, Member
+
+LOCATE_WITHIN = 2 * SECOND
+
+
+@dataclass(eq=False)
+class Tenure:
+    """A namespace, as this node sees it. It outlives restarts of the namespace's actors."""
+
+    id: int
+    name: str
+    seen: int = 0  # The highest batch number known to have been committed
+    mine: bool = False
+    wanted: bool = False  # A request is waiting for it
+    fence: Fence | None = None
+    overlap_until: int = 0
+    realm: Realm | None = None
+    address: str | None = None  # Of the node to forward to
+    halted: str | None = None
+    commits: deque[Commit] = field(default_factory=lambda: deque(maxlen=1000))
+
+
+def ownership_lease(worker_lease: int) -> int:
+    """Short enough that a takeover fits well inside a worker's lease, and long enough to outlast a hiccup."""
+    return max(SECOND, min(worker_lease // 5, 6 * SECOND))
+
+
+class Site:
+    def __init__(self, scheduler: Scheduler, entropy: Callable[[int], bytes], address: str, worker_lease: int) -> None:
+        self.scheduler, self.entropy, self.worker_lease = scheduler, entropy, worker_lease
+        self.member = Member(entropy(16).hex(), address, ownership_lease(worker_lease))
+        self.storage = Storage()
+        self.clock = Clock(scheduler.now, 0)  # Anchored by the first heartbeat
+        self.clock_alarm = False
+        self.lease_until: int | None = None
+        self.tenures: dict[int, Tenure] = {}
+        self.nodes: dict[str, str] = {}
+        self.poke: Callable[[], None] = lambda: None  # Asks for a heartbeat now
+        self.commit_observers: list[Callable[[Tenure, Commit], None]] = []
+        self._watchers: dict[Promise[None], None] = {}
+
+    def holds_lease(self) -> bool:
+        return self.lease_until is not None and self.scheduler.now() < self.lease_until
+
+    def is_ready(self) -> bool:
+        """Every namespace that is this node's to serve is being served."""
+        unserved = (t for t in self.tenures.values() if t.realm is None and (t.mine or not (t.address or t.halted)))
+        return self.holds_lease() and next(unserved, None) is None
+
+    def set_realm(self, tenure: Tenure, realm: Realm | None) -> None:
+        tenure.realm = realm
+        self.notify()
+
+    def committed(self, tenure: Tenure, commit: Commit) -> None:
+        tenure.seen = max(tenure.seen, commit.number)
+        tenure.commits.append(commit)
+        for observe in self.commit_observers:
+            observe(tenure, commit)
+
+    def notify(self) -> None:
+        watchers, self._watchers = self._watchers, {}
+        for watcher in watchers:
+            watcher.set()
+
+    async def changed(self, timeout: int) -> None:
+        """Waits for the next heartbeat, or for a namespace to open or close."""
+        watcher: Promise[None] = Promise()
+        self._watchers[watcher] = None
+        await within(self.scheduler, timeout, watcher)
+        self._watchers.pop(watcher, None)
+
+    async def locate(self, namespace: int, may_forward: bool, avoid: str | None = None) -> Realm | str:
+        """The namespace itself, or its owner's address. One that nobody serves is claimed on the spot."""
+        deadline = self.scheduler.now() + LOCATE_WITHIN
+        while True:
+            tenure = self.tenures.get(namespace)
+            if tenure is not None:
+                if tenure.realm is not None and tenure.realm.owned():
+                    return tenure.realm
+                if tenure.halted:
+                    raise Refused("UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {tenure.halted}")
+                if may_forward and tenure.address not in (None, avoid) and self.holds_lease():
+                    return str(tenure.address)
+                tenure.wanted = True
+            if self.scheduler.now() >= deadline:
+                raise Refused("UNAVAILABLE", "the namespace is moving, loading or cut off from its database: try again")
+            self.poke()
+            await self.changed(deadline - self.scheduler.now())

@@ -1,0 +1,80 @@
+"""The parent of a namespace's worker sessions."""
+
+from orbit.actors.messages import Begin, Inherit, Revoked
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.runtime.actor import Child, Ref, ask
+from orbit.actors.runtime.messages import Ask
+from orbit.actors.session import UNAUTHENTICATED, Attach, SessionActor
+from orbit.domain import values
+from orbit.domain.base import Refused
+from orbit.domain.tasks import Hold
+from orbit_sdk.wire.worker import Hello
+
+MAX_SESSIONS = 10_000
+
+
+class Connect(Ask[Ref], frozen=True):
+    attach: Attach
+
+
+class Connected(Ask[list[tuple[Hello, int, bool, int]]], frozen=True):
+    """Gives each connected worker's hello, number of grants, whether it is draining, and when it connected."""
+
+
+class WorkersActor(RealmActor):
+    def __init__(self, realm: Realm) -> None:
+        super().__init__(realm)
+        self._sessions: dict[str, SessionActor] = {}
+        # Kept until the namespace serves, so that the rebuild uses up none of a worker's time to come back.
+        self._inherited: list[Inherit] | None = []
+
+    def children(self) -> list[tuple[str, Child]]:
+        return list(self._sessions.items())
+
+    def on_begin(self, message: Begin) -> None:
+        inherited, self._inherited = self._inherited or [], None
+        for inherit in inherited:
+            self.on_inherit(inherit)
+
+    def on_inherit(self, message: Inherit) -> None:
+        if self._inherited is not None:
+            self._inherited.append(message)
+            return
+        by_worker: dict[str, list[Hold]] = {}
+        for hold in message.holds:
+            by_worker.setdefault(hold.holder.id, []).append(hold)
+        for worker_id, holds in by_worker.items():
+            self._session(worker_id).tell(Inherit(tuple(holds), message.stopping))
+
+    async def on_connect(self, message: Connect) -> Ref:
+        hello, token = message.attach.hello, message.attach.token
+        if token.id in self.realm.revoked:
+            raise Refused(UNAUTHENTICATED.code, UNAUTHENTICATED.message)
+        token.require_queues(*hello.queues)
+        values.check_key(hello.name, "name")
+        if hello.worker_id not in self._sessions and len(self._sessions) >= MAX_SESSIONS:
+            raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_SESSIONS} workers")
+        session = self._session(hello.worker_id)
+        await ask(session, message.attach)
+        return session
+
+    def on_revoked(self, message: Revoked) -> None:
+        for session in self.realm.sessions.values():
+            session.tell(message)
+
+    def on_connected(self, message: Connected) -> list[tuple[Hello, int, bool, int]]:
+        return [
+            (session.attached.hello, len(session.holds), session.draining, session.attached_at)
+            for session in self._sessions.values()
+            if session.attached is not None
+        ]
+
+    def _session(self, worker_id: str) -> Ref:
+        if worker_id not in self._sessions:
+            session = self._sessions[worker_id] = SessionActor(self.realm, worker_id, self._end)
+            self.realm.sessions[worker_id] = session.actor_ref
+        return self.realm.sessions[worker_id]
+
+    def _end(self, worker_id: str) -> None:
+        del self.realm.sessions[worker_id]
+        self._sessions.pop(worker_id).kill()

@@ -1,0 +1,98 @@
+"""Tokens and what they allow; the audit of what was done with them; quarantine."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Literal
+
+from orbit.domain import values
+from orbit.domain.base import Record, Refused, Stored, first_id_at, to_micros
+from orbit_sdk.wire.access import CreateToken, Scope
+
+TOKEN_PREFIX = "orb_"
+
+
+class Token(Record, frozen=True):
+    """`digest` is all that is kept of the secret."""
+
+    namespace: int
+    digest: str
+    name: str
+    scopes: tuple[str, ...]
+    queues: tuple[str, ...] | None
+    created_at: int
+    expires_at: int | None = None
+    revoked_at: int | None = None
+
+    def is_valid(self, now: int) -> bool:
+        return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
+
+    def require(self, scope: Scope) -> None:
+        if scope not in self.scopes:
+            raise Refused("PERMISSION_DENIED", f"the token lacks scope `{scope}`: use or create a token that has it")
+
+    def allows(self, *queues: str) -> bool:
+        return self.queues is None or all(queue in self.queues for queue in queues)
+
+    def require_queues(self, *queues: str) -> None:
+        if self.queues is not None:
+            for queue in queues:
+                if queue not in self.queues:
+                    raise Refused(
+                        "PERMISSION_DENIED", f"the token has no access to queue {queue[:255]!r}: use one that has"
+                    )
+
+    def require_all_queues(self) -> None:
+        if self.queues is not None:
+            raise Refused("PERMISSION_DENIED", "this concerns every queue: use a token that is not limited to some")
+
+
+def digest_of(secret: str) -> str:
+    return sha256(secret.encode()).hexdigest()
+
+
+def new_identity(now: int, entropy: Callable[[int], bytes]) -> tuple[str, str]:
+    """A token's public id, and its secret."""
+    return first_id_at(now)[:14] + entropy(9).hex(), TOKEN_PREFIX + entropy(24).hex()
+
+
+def delegate(maker: Token, request: CreateToken, token_id: str, secret: str, now: int) -> Token:
+    """A new token never allows more than the one that made it."""
+    values.check_key(request.name, "name")
+    for scope in request.scopes:
+        maker.require(scope)
+    for queue in request.queues or ():
+        values.check_key(queue, "queues")
+        maker.require_queues(queue)
+    expires_at = maker.expires_at if request.expires_at is None else to_micros(request.expires_at, "expires_at")
+    if expires_at is not None and expires_at <= now:
+        raise Refused("INVALID_ARGUMENT", "`expires_at` has passed: give a later time")
+    if maker.expires_at is not None and expires_at is not None and expires_at > maker.expires_at:
+        raise Refused("PERMISSION_DENIED", "`expires_at` is later than this token's own expiry: give an earlier time")
+    scopes, queues = tuple(dict.fromkeys(request.scopes)), request.queues or maker.queues
+    return Token(token_id, maker.namespace, digest_of(secret), request.name, scopes, queues, now, expires_at)
+
+
+class Operator(Stored, frozen=True):
+    """Who asked for an audited change, and why."""
+
+    token_id: str
+    token_name: str
+    request_id: str
+    reason: str | None = None
+
+
+class AuditEntry(Record, frozen=True):
+    at: int
+    by: Operator
+    action: str
+    target: str
+    detail: str | None = None
+
+
+class Quarantined(Record, frozen=True):
+    """`mutex_key` stays held, since the task may be running or uncertain."""
+
+    kind: Literal["task", "workflow"]
+    reason: str
+    at: int
+    mutex_key: str | None = None

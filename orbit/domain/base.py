@@ -1,0 +1,120 @@
+"""What every rule shares: records, refusals, times and ids."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from random import Random
+from typing import Literal
+
+from msgspec import Struct
+
+from orbit_sdk.wire.common import MAX_ERROR_BYTES, ErrorCode, Failure
+
+MILLISECOND = 1000
+SECOND = 1_000_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+_LATEST = (datetime(4000, 1, 1, tzinfo=UTC) - _EPOCH) // _TICK
+_CUT = "\n[cut]"
+
+
+class Refused(Exception):
+    """A request that the rules do not allow. It is raised before anything has changed."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.code: ErrorCode = code
+        self.message = message
+
+
+class Stored(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """Stored by position: add a field only at the end, with a default, and never change a default."""
+
+
+class Record(Stored, frozen=True):
+    """One row. `id` is its key within the namespace."""
+
+    id: str
+
+
+class Origin(Stored, frozen=True):
+    """What made a task or instance. `step` and `index` tell a workflow which part of it waits for this."""
+
+    kind: Literal["caller", "workflow", "schedule", "subscription", "retry"]
+    id: str
+    step: str = ""
+    index: int = 0
+
+
+class Ended(Struct, frozen=True, array_like=True, gc=False):
+    """News for whatever made a task or instance: it has finished, or is RECONCILING."""
+
+    id: str
+    origin: Origin
+    state: str
+    output: bytes
+    error: Failure | None
+    uncertain: bool
+
+
+def to_micros(time: datetime, field: str) -> int:
+    micros = (time - _EPOCH) // _TICK
+    if not 0 <= micros < _LATEST:
+        raise Refused("INVALID_ARGUMENT", f"`{field}` must lie between the years 1970 and 3999")
+    return micros
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + _TICK * micros
+
+
+def to_text(micros: int) -> str:
+    """RFC 3339 in UTC, always with microseconds."""
+    return to_datetime(micros).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def earliest(*times: int | None) -> int | None:
+    return min((time for time in times if time is not None), default=None)
+
+
+def cut(text: str, limit: int = MAX_ERROR_BYTES) -> str:
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= limit:
+        return encoded.decode()
+    return encoded[: limit - len(_CUT)].decode(errors="ignore") + _CUT
+
+
+def bounded(error: Failure) -> Failure:
+    return Failure(
+        cut(error.code, 255),
+        cut(error.message),
+        error.type and cut(error.type, 255),
+        error.traceback and cut(error.traceback),
+    )
+
+
+def first_id_at(time: int) -> str:
+    """No id made at `time` or later is below this one."""
+    return f"{max(time, 0):014x}".ljust(32, "0")
+
+
+class Mint:
+    """Makes ids that rise with time, fencing numbers that rise across owners, secret tokens and jitter."""
+
+    def __init__(self, entropy: Callable[[int], bytes]) -> None:
+        self.random = Random(entropy(16)).random
+        self.fencing_number = 0
+        self._entropy = entropy
+        self._suffix = entropy(4).hex()
+        self._count = 0
+
+    def id(self, now: int) -> str:
+        self._count += 1
+        return (now << 40 | self._count).to_bytes(12).hex() + self._suffix
+
+    def next_fencing_number(self, now: int) -> int:
+        number = self.fencing_number = now if now > self.fencing_number else self.fencing_number + 1
+        return number
+
+    def tokens(self, count: int) -> list[str]:
+        return self._entropy(16 * count).hex(" ", 16).split()

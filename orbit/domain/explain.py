@@ -1,0 +1,101 @@
+"""Says why a task or a queue is not moving, and what would fix it."""
+
+from collections.abc import Iterator, Sequence
+
+from orbit.domain.base import to_text
+from orbit.domain.lanes import Line
+from orbit.domain.permits import Permits
+from orbit.domain.tasks import FINISHED, RECONCILE, Task, handler_of, skill
+from orbit_sdk.wire.common import Cause, Explanation
+
+SHOWN = 20
+RESOLVE = "find out whether the effect happened, then run `orbit tasks resolve` with SUCCEEDED, FAILED or RETRY"
+QUARANTINED = Cause(
+    "QUARANTINED", "it was set aside as corrupt or faulty", "see `orbit quarantine list`, then release it"
+)
+
+
+class Scene:
+    """The permits, with the tasks of one queue that hold them and that are uncertain."""
+
+    def __init__(
+        self, permits: Permits, queue: str, holding: Sequence[str], uncertain: frozenset[str], now: int
+    ) -> None:
+        self._permits, self._queue, self._holding, self._uncertain, self._now = permits, queue, holding, uncertain, now
+        self._line: Line = permits.waiting.lines[queue]
+
+    def of_task(self, task: Task) -> Explanation:
+        if task.state in FINISHED:
+            return Explanation(f"The task is {task.state}.", [])
+        if task.state == "RUNNING" and task.attempt:
+            return Explanation(f"Attempt {task.attempt_count} is running on {task.attempt.holder.name!r}.", [])
+        if task.state == "RECONCILING":
+            reason = task.error.message if task.error else ""
+            return summed_up([Cause("RECONCILING", f"its outcome is unknown: {reason}", RESOLVE, (task.id,))])
+        spec = task.spec
+        causes = [*self._limits(), *self._workers(skill(spec.handler, spec.version))]
+        if spec.mutex_key in self._permits.waiting.mutexes.holders:
+            causes.insert(0, self._mutex(spec.mutex_key))
+        if task.due_at > self._now:
+            code, what = ("BACKOFF", "its next attempt") if task.attempt_count else ("DELAYED", "it")
+            causes.insert(0, Cause(code, f"{what} is not due until {to_text(task.due_at)}", "wait, or cancel it"))
+        return summed_up(causes or [Cause("IN_LINE", "it is waiting for its turn", "wait, or use a higher priority")])
+
+    def of_queue(self) -> Explanation:
+        causes = list(self._limits())
+        for needed in [needed for needed in self._line.lanes if needed[0] != RECONCILE][:SHOWN]:
+            causes += self._workers(needed)
+        causes += map(self._mutex, self._permits.waiting.mutexes.contended(self._queue)[:SHOWN])
+        if uncertain := self._uncertain:
+            message = f"{len(uncertain)} task(s) have an unknown outcome"
+            causes.append(Cause("RECONCILING", message, RESOLVE, tuple(sorted(uncertain)[:SHOWN])))
+        return summed_up(causes)
+
+    def _limits(self) -> Iterator[Cause]:
+        line, permits, holding = self._line, self._permits, tuple(self._holding[:SHOWN])
+        settings = line.settings
+        if settings.paused:
+            yield Cause("PAUSED", f"queue {self._queue!r} is paused", "run `orbit queues resume`")
+        if settings.max_concurrency is not None and line.running >= settings.max_concurrency:
+            message = f"all {settings.max_concurrency} of the queue's `max_concurrency` slots are held"
+            yield Cause("QUEUE_CONCURRENCY", message, "raise the queue's limit, or cancel what holds them", holding)
+        if permits.max_concurrency is not None and permits.running >= permits.max_concurrency:
+            message = f"the namespace's quota of {permits.max_concurrency} running tasks is used up"
+            yield Cause("NAMESPACE_QUOTA", message, "raise the namespace's `max_concurrency`", holding)
+        if line.rate is not None:
+            opens_at = line.rate.opens_at(line.pending, self._now)
+            if opens_at is None or opens_at > self._now:
+                message = f"the queue is at its rate limit of {line.rate.per_second:g} starts a second"
+                yield Cause("RATE_LIMIT", message, "raise the queue's `max_starts_per_second`")
+
+    def _workers(self, needed: str) -> Iterator[Cause]:
+        handler, version = handler_of(needed)
+        seats = [seat for seat in self._permits.seats.values() if seat.holder and self._queue in seat.queues]
+        able = [seat for seat in seats if needed in seat.skills]
+        others = {number for seat in seats for name, number in map(handler_of, seat.skills) if name == handler}
+        if able:
+            if all(seat.free <= 0 for seat in able):
+                message = f"every worker with handler {handler!r} is at capacity"
+                yield Cause("WORKERS_BUSY", message, "add workers, or raise --capacity", tuple(self._holding[:SHOWN]))
+        elif others:
+            message = f"no worker has version {version} of handler {handler!r}, only version(s) {sorted(others)}"
+            yield Cause(
+                "WRONG_VERSION", message, f"start a worker with version {version}, or give the handler an alias"
+            )
+        else:
+            message = f"no worker on queue {self._queue!r} has handler {handler!r}"
+            yield Cause("NO_WORKER", message, "start one with `orbit worker MODULE:APP`")
+
+    def _mutex(self, key: str) -> Cause:
+        holders = tuple(dict.fromkeys(self._permits.waiting.mutexes.holders[key]))
+        if self._uncertain.intersection(holders):
+            return Cause("MUTEX_HELD", f"mutex key {key!r} is held by RECONCILING task {holders[0]}", RESOLVE, holders)
+        fix = "wait for that task; if it is RECONCILING, resolve it"
+        return Cause("MUTEX_HELD", f"mutex key {key!r} is held by task {holders[0]}", fix, holders)
+
+
+def summed_up(causes: list[Cause]) -> Explanation:
+    if not causes:
+        return Explanation("Nothing is blocked.", [])
+    message = causes[0].message
+    return Explanation(f"{message[0].upper()}{message[1:]}.", causes)

@@ -1,0 +1,202 @@
+"""Every transition of a task. Each takes a task and gives the next; giving the same one back means no change."""
+
+from collections.abc import Callable
+from math import log
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from orbit.domain import values
+from orbit.domain.base import MILLISECOND, Refused, bounded
+from orbit.domain.tasks import FINISHED, Attempt, FrozenPolicy, Hold, Holder, Task, Ticket, is_probe, ticket_of
+from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.tasks import AttemptState, Resolution, TaskState
+from orbit_sdk.wire.worker import Grant, Report
+
+Jitter = Callable[[], float]
+
+WORKER_LOST = Failure("WORKER_LOST", "the worker's lease ran out before it reported")
+ATTEMPT_TIMEOUT = Failure("ATTEMPT_TIMEOUT", "the attempt ran past its deadline")
+DEADLINE_EXCEEDED = Failure("DEADLINE_EXCEEDED", "`total_timeout_ms` passed before the task could finish")
+START_BY_PASSED = Failure("START_BY_PASSED", "the task had not started by `start_by`")
+CANCELLED = Failure("CANCELLED", "the task was cancelled")
+NOT_APPLIED = Failure("NOT_APPLIED", "the reconcile handler found that the effect was not applied")
+
+
+def authorize(task: Task, token: str, holder: Holder, fencing_number: int, claimed_at: int, now: int) -> Task:
+    generation = task.attempt_count + 1
+    attempt = Attempt(generation, token, holder, fencing_number, claimed_at, now)
+    return replace(task, state="RUNNING", attempt_count=generation, attempt=attempt)
+
+
+def attempt_deadline(task: Task, authorized_at: int) -> int:
+    deadline = authorized_at + task.spec.policy.attempt_timeout_ms * MILLISECOND
+    total = None if task.state == "RECONCILING" else task.spec.deadline  # Reconciling outlasts the total deadline.
+    return deadline if total is None or deadline < total else total
+
+
+def hold_of(task: Task) -> Hold:
+    """The permits of a RUNNING task."""
+    attempt = task.attempt
+    assert attempt is not None
+    return Hold(attempt.token, ticket_of(task), attempt.holder, attempt_deadline(task, attempt.authorized_at))
+
+
+def is_current(ticket: Ticket, task: Task) -> bool:
+    """Whether the task still waits for what the ticket stands for."""
+    if not is_probe(ticket):
+        return task.state == "QUEUED" and task.due_at == ticket.due_at
+    attempt = task.attempt
+    return task.state == "RECONCILING" and attempt is not None and (attempt.ended_at or 0) < ticket.due_at
+
+
+def runs_under(task: Task, token: str) -> bool:
+    return task.state == "RUNNING" and task.attempt is not None and task.attempt.token == token
+
+
+def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -> Grant:
+    spec = task.spec
+    return Grant(
+        task.id,
+        hold.id,
+        spec.handler,
+        Raw(value),
+        fencing_number,
+        (hold.deadline - now) // MILLISECOND,
+        task.attempt_count,
+        spec.version,
+        spec.queue,
+        task.state == "RECONCILING",
+        spec.idempotency_key,
+        spec.business_key,
+        spec.origin.id if spec.origin.kind == "workflow" else None,
+        spec.traceparent,
+    )
+
+
+def report(task: Task, told: Report, now: int, jitter: Jitter) -> Task:
+    """Applies a worker's report. It counts while its attempt runs, or is what a RECONCILING task waits to hear of."""
+    attempt = task.attempt
+    if attempt is None or attempt.token != told.token or task.state not in ("RUNNING", "RECONCILING"):
+        return task
+    ending, error = told.ending, told.error
+    if ending == "SUCCEEDED":
+        try:
+            result = values.checked(told.result, "result")
+        except Refused as refusal:
+            ending, error = "UNSTORABLE", Failure("UNSTORABLE", refusal.message)
+        else:
+            attempt = replace(attempt, state="SUCCEEDED", ended_at=now, error=None)
+            return replace(
+                task, state="SUCCEEDED", attempt=attempt, completed_at=now, result=result, error=None, uncertain=False
+            )
+    error = bounded(error) if error else Failure(ending, f"the worker reported {ending}")
+    late = task.state == "RECONCILING"
+    if ending in ("NOT_STARTED", "PERMANENT", "RETRY"):
+        if late:
+            task = replace(task, uncertain=False, error=None)
+        if ending == "NOT_STARTED":
+            return _uncharge(task, now)
+        task = _end_attempt(task, "FAILED", error, now)
+        if ending == "PERMANENT":
+            return _finish(task, "FAILED", error, now)
+        return _retry(task, error, now, _delay(task, jitter) if told.retry_after_ms is None else told.retry_after_ms)
+    if late:
+        return task
+    if task.spec.policy.idempotent:
+        if ending == "RAISED":
+            return _retry(_end_attempt(task, "FAILED", error, now), error, now, _delay(task, jitter))
+        if ending == "UNSTORABLE":
+            return _finish(replace(_end_attempt(task, "UNKNOWN", error, now), uncertain=True), "FAILED", error, now)
+        if ending == "INTERRUPTED" and task.cancel_requested:
+            task = replace(_end_attempt(task, "CANCELLED", error, now), uncertain=True)
+            return _finish(task, "CANCELLED", CANCELLED, now)
+    return lose(task, error, now, jitter)
+
+
+def lose(task: Task, error: Failure, now: int, jitter: Jitter) -> Task:
+    """Ends the running attempt with its outcome unknown."""
+    task = replace(_end_attempt(task, "UNKNOWN", error, now), uncertain=True)
+    if task.spec.policy.idempotent:
+        return _retry(task, error, now, _delay(task, jitter))
+    # The effect may have happened, so only evidence may settle it.
+    return replace(task, state="RECONCILING", error=error)
+
+
+def expire(task: Task, now: int) -> Task:
+    """Fails a waiting task whose `start_by` or total deadline has passed."""
+    spec = task.spec
+    if task.state == "QUEUED":
+        if spec.deadline is not None and spec.deadline <= now:
+            return _finish(task, "FAILED", DEADLINE_EXCEEDED, now)
+        if spec.start_by is not None and spec.start_by <= now and not task.attempt_count:
+            return _finish(task, "FAILED", START_BY_PASSED, now)
+    return task
+
+
+def cancel(task: Task, now: int, interrupt: bool = False) -> Task:
+    """A task that has started is only marked: its real outcome still decides how it ends, but it is not run again."""
+    if task.state == "QUEUED":
+        return _finish(replace(task, cancel_requested=True), "CANCELLED", CANCELLED, now)
+    if task.state in FINISHED or (task.cancel_requested and (task.interrupt or not interrupt)):
+        return task
+    return replace(task, cancel_requested=True, interrupt=interrupt)
+
+
+def resolve(task: Task, outcome: Resolution, result: bytes, reason: str | None, now: int) -> Task:
+    if task.state != "RECONCILING":
+        raise Refused("CONFLICT", f"task {task.id} is {task.state}: only a RECONCILING task can be resolved")
+    task = replace(task, uncertain=False)
+    if outcome == "SUCCEEDED":
+        return replace(_finish(task, "SUCCEEDED", None, now), result=result)
+    if outcome == "FAILED":
+        return _finish(task, "FAILED", Failure("RESOLVED_FAILED", reason or "an operator resolved it as failed"), now)
+    if task.spec.deadline is not None and task.spec.deadline <= now:
+        raise Refused("CONFLICT", f"task {task.id} is past `total_timeout_ms`: resolve it as FAILED, then retry it")
+    task = replace(task, cancel_requested=False, interrupt=False)
+    return replace(task, state="QUEUED", due_at=now, extra_attempts=task.extra_attempts + 1)
+
+
+def reconcile(task: Task, told: Report, now: int) -> Task:
+    """Applies what the task's reconcile handler found."""
+    if told.ending == "RETRY":
+        return _retry(replace(task, uncertain=False), NOT_APPLIED, now, 0)
+    if told.ending != "SUCCEEDED":
+        return task
+    try:
+        return resolve(task, "SUCCEEDED", values.checked(told.result, "result"), None, now)
+    except Refused:
+        return task
+
+
+def backoff_ms(policy: FrozenPolicy, attempts: int) -> float:
+    """The longest wait after this many attempts."""
+    steps = min(attempts - 1, 100 / log(policy.factor)) if policy.factor > 1 else 0  # A float must not overflow.
+    return float(min(policy.max_ms, policy.initial_ms * policy.factor**steps))
+
+
+def _delay(task: Task, jitter: Jitter) -> float:
+    return backoff_ms(task.spec.policy, task.attempt_count) * (1 - jitter() / 4)
+
+
+def _end_attempt(task: Task, state: AttemptState, error: Failure, now: int) -> Task:
+    assert task.attempt is not None
+    return replace(task, attempt=replace(task.attempt, state=state, ended_at=now, error=error))
+
+
+def _finish(task: Task, state: TaskState, error: Failure | None, now: int) -> Task:
+    return replace(task, state=state, error=error, completed_at=now)
+
+
+def _retry(task: Task, error: Failure, now: int, delay_ms: float) -> Task:
+    if task.cancel_requested:
+        return _finish(task, "CANCELLED", CANCELLED, now)
+    if task.attempt_count >= task.spec.policy.max_attempts + task.extra_attempts:
+        return _finish(task, "FAILED", error, now)
+    return expire(replace(task, state="QUEUED", due_at=now + int(delay_ms * MILLISECOND), error=error), now)
+
+
+def _uncharge(task: Task, now: int) -> Task:
+    """The handler was never called, so the attempt is struck out and the task keeps its place."""
+    task = replace(task, state="QUEUED", attempt=None, attempt_count=task.attempt_count - 1)
+    return cancel(task, now) if task.cancel_requested else expire(task, now)

@@ -1,0 +1,49 @@
+"""Mutex keys: who holds each, and the tickets parked behind it, which cost nothing while they wait."""
+
+from heapq import heappop, heappush
+
+from orbit.domain.tasks import Ticket
+
+
+class Mutexes:
+    def __init__(self, ready: dict[str, Ticket]) -> None:
+        self.holders: dict[str, list[str]] = {}
+        self._ready = ready
+        self._parked: dict[str, dict[tuple[str, str], list[tuple[int, Ticket]]]] = {}
+
+    def lock(self, key: str, task_id: str) -> None:
+        """A task may hold a key twice: for a handler that has not stopped, and for being RECONCILING."""
+        self.holders.setdefault(key, []).append(task_id)
+
+    def unlock(self, key: str, task_id: str) -> list[Ticket]:
+        holders = self.holders[key]
+        holders.remove(task_id)
+        if not holders:
+            del self.holders[key]
+        return self.wake(key)
+
+    def park(self, key: str, ticket: Ticket) -> None:
+        lanes = self._parked.setdefault(key, {})
+        heappush(lanes.setdefault((ticket.queue, ticket.skill), []), (-ticket.level, ticket))
+
+    def wake(self, key: str) -> list[Ticket]:
+        """If the key is free, unparks the best ticket of every lane: one that cannot run must not block the others."""
+        if key in self.holders or key not in self._parked:
+            return []
+        woken = []
+        lanes = self._parked[key]
+        for lane, parked in list(lanes.items()):
+            while parked:
+                ticket = heappop(parked)[1]
+                if self._ready.get(ticket.id) is ticket:
+                    woken.append(ticket)
+                    break
+            if not parked:
+                del lanes[lane]
+        if not lanes:
+            del self._parked[key]
+        return woken
+
+    def contended(self, queue: str) -> list[str]:
+        """The held keys behind which this queue has tickets."""
+        return [key for key, lanes in self._parked.items() if key in self.holders and any(q == queue for q, _ in lanes)]

@@ -1,0 +1,94 @@
+"""Users' JSON and keys. Values stay the bytes that were sent; they are checked once, on the way in."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from orbit.domain.base import Record, Refused
+from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_NESTING, MAX_VALUE_BYTES
+
+NULL = b"null"
+INLINE_BYTES = 1024
+
+_ID = re.compile("[0-9a-f]{32}")
+
+decode = msgspec.json.Decoder().decode
+
+
+class Blob(Record, frozen=True):
+    """An input above INLINE_BYTES, stored once under its owner's id while the owner's record is rewritten."""
+
+    value: bytes
+
+
+def inline(value: bytes) -> bytes | int:
+    """The value, or its size if it belongs in a `Blob`."""
+    return value if len(value) <= INLINE_BYTES else len(value)
+
+
+def checked(raw: msgspec.Raw | bytes, field: str) -> bytes:
+    value = bytes(raw)
+    if len(value) > MAX_VALUE_BYTES:
+        raise too_large(field, len(value))
+    try:
+        decoded = decode(value)
+        too_deep = len(value) > 2 * MAX_NESTING and value.count(b"[") + value.count(b"{") > MAX_NESTING
+        too_deep = too_deep and _exceeds_nesting(decoded)
+    except RecursionError:
+        too_deep = True
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refused("INVALID_ARGUMENT", f"`{field}` is not valid JSON: {error}") from None
+    if too_deep:
+        raise Refused("INVALID_ARGUMENT", f"`{field}` exceeds the nesting limit of {MAX_NESTING} levels: flatten it")
+    return value
+
+
+def too_large(field: str, size: int) -> Refused:
+    return Refused(
+        "TOO_LARGE",
+        f"`{field}` has {size} bytes, over the limit of 1 MiB ({MAX_VALUE_BYTES} bytes): "
+        "store the data elsewhere and pass a reference",
+    )
+
+
+def check_key(key: str | None, field: str) -> None:
+    if key is not None and len(key) > MAX_KEY_BYTES // 4 and len(key.encode()) > MAX_KEY_BYTES:
+        raise Refused("INVALID_ARGUMENT", f"`{field}` is over the limit of {MAX_KEY_BYTES} bytes: shorten or hash it")
+
+
+def same(left: bytes, right: bytes) -> bool:
+    """Equal as JSON, whatever the spacing and key order."""
+    return left == right or canonical(left) == canonical(right)
+
+
+def canonical(value: bytes) -> bytes:
+    return msgspec.json.encode(decode(value), order="sorted")
+
+
+def _exceeds_nesting(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if type(parent) in (dict, list)
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def is_valid(raw: msgspec.Raw) -> bool:
+    try:
+        checked(raw, "value")
+    except Refused:
+        return False
+    return True
+
+
+def is_id(text: str) -> bool:
+    """Ids go into SQL as they are, so one from outside must pass this first."""
+    return _ID.fullmatch(text) is not None

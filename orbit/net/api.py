@@ -1,0 +1,62 @@
+"""Turns a request into a response. It touches no socket, so tests and simulations drive it directly."""
+
+import logging
+from random import Random
+
+import orbit.net.routes  # noqa: F401 (fills the route table)
+from orbit.actors.runtime.messages import Overloaded, Stopped
+from orbit.actors.runtime.supervisor import Supervisor
+from orbit.actors.site import Site
+from orbit.domain.base import Refused
+from orbit.net import routing
+from orbit.net.auth import Doorman
+from orbit.net.call import Call, OpenCall
+from orbit.net.http import Forward, Request, Response, error_response, json_response
+from orbit.store.sql import StoreError
+
+log = logging.getLogger(__name__)
+
+UNKNOWN = "the outcome may be unknown: repeat the request, with the same idempotency key if it has one"
+
+
+class Api:
+    def __init__(self, site: Site, root: Supervisor) -> None:
+        self.site, self.doorman = site, Doorman(site)
+        self._root = root
+        self._random = Random(site.entropy(16))
+
+    def request_id(self) -> str:
+        return self._random.randbytes(16).hex()
+
+    async def handle(self, request: Request, request_id: str, avoid: str | None = None) -> Response | Forward:
+        """`avoid` is an owner's address that has just failed to answer."""
+        try:
+            path, _, query = request.target.decode(errors="replace").partition("?")
+            route, parameters = routing.find(request.method, path)
+            status = 201 if route.creates else 200
+            if route.scope is None:
+                call = OpenCall(self.site, self._root, request, request_id, status)
+            else:
+                admitted = await self.doorman.admit(request, avoid)
+                if isinstance(admitted, Forward):
+                    return admitted
+                call = Call(self.site, self._root, request, request_id, status)
+                call.token, call.realm = admitted
+                call.token.require(route.scope)
+            reply = await route.handler(call, **route.arguments(parameters, query, request.body))
+            return reply if isinstance(reply, Response) else json_response(reply, call.status)
+        except Exception as error:
+            return error_response(as_refusal(error, request_id), request_id)
+
+
+def as_refusal(error: Exception, request_id: str) -> Refused:
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, Overloaded):
+        return Refused("RESOURCE_EXHAUSTED", "the node is overloaded, and did nothing: retry after a pause")
+    if isinstance(error, Stopped):
+        return Refused("UNAVAILABLE", f"the namespace restarted, so {UNKNOWN}")
+    if isinstance(error, StoreError):
+        return Refused("UNAVAILABLE", f"the database failed ({error}), so {UNKNOWN}")
+    log.error("a request failed", exc_info=error, extra={"request_id": request_id})
+    return Refused("UNAVAILABLE", f"the node failed and logged why, so {UNKNOWN}")

@@ -1,0 +1,59 @@
+"""What a route's handler works with."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from orbit.actors.desk import Read
+from orbit.actors.realm import Realm
+from orbit.actors.runtime.actor import Ref, ask
+from orbit.actors.runtime.messages import Ask
+from orbit.actors.runtime.promise import Promise
+from orbit.actors.runtime.supervisor import Supervisor
+from orbit.actors.site import Site
+from orbit.domain.access import Operator, Token
+from orbit.domain.base import Origin
+from orbit.domain.settings import no_such_queue
+from orbit.net.http import Request
+
+T = TypeVar("T")
+
+
+class OpenCall:
+    """A request that needs no token."""
+
+    __slots__ = ("id", "request", "root", "site", "status")
+
+    def __init__(self, site: Site, root: Supervisor, request: Request, request_id: str, status: int) -> None:
+        self.site, self.root, self.request, self.id, self.status = site, root, request, request_id, status
+
+
+class Call(OpenCall):
+    """A request with a valid token, on the node that owns its namespace."""
+
+    __slots__ = ("realm", "token")
+
+    realm: Realm
+    token: Token
+
+    @property
+    def origin(self) -> Origin:
+        return Origin("caller", self.token.id)
+
+    @property
+    def traceparent(self) -> str | None:
+        return self.request.headers.get(b"traceparent", b"")[:255].decode("ascii", "ignore") or None
+
+    def operator(self, reason: str | None = None) -> Operator:
+        return Operator(self.token.id, self.token.name, self.id, reason)
+
+    def ask(self, actor: str, message: Ask[T]) -> Promise[T]:
+        return ask(self.realm.refs[actor], message)
+
+    def read(self, look: Callable[[Realm], Awaitable[T]]) -> Promise[T]:
+        return self.ask("desk", Read(look))
+
+    def queue(self, name: str) -> Ref:
+        self.token.require_queues(name)
+        if name not in self.realm.queues:
+            raise no_such_queue(name)
+        return self.realm.queues[name]

@@ -1,0 +1,141 @@
+"""Passes requests and worker connections, one hop, to the node that owns their namespace."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import httptools
+import trio
+
+from orbit.actors.site import Site
+from orbit.net.bridge import BROKEN
+from orbit.net.http import FORWARDED, Forward, Request
+from orbit.net.parser import render_request
+
+CONNECT_SECONDS = 2
+EXCHANGE_SECONDS = 90
+REUSE_SECONDS = 30
+WATCH_SECONDS = 0.2
+MOST_IDLE = 256
+RECEIVE_BYTES = 256 << 10
+
+
+class Unreached(Exception):
+    def __init__(self, sent: bool) -> None:
+        self.sent = sent
+
+
+class _Reply:
+    done = False
+    reusable = False
+
+    def __init__(self) -> None:
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_message_complete(self) -> None:
+        self.done, self.reusable = True, self.parser.should_keep_alive()
+
+
+class Forwarder:
+    def __init__(self, site: Site, tls: ssl.SSLContext | None) -> None:
+        self._site, self._tls = site, tls
+        self._idle: dict[str, list[tuple[trio.abc.Stream, float]]] = {}
+        self._active: dict[trio.CancelScope, Forward] = {}
+
+    async def watch(self) -> None:
+        """Ends what was sent to a node that no longer owns the namespace: it may be frozen, and never answer."""
+        try:
+            while True:
+                await trio.sleep(WATCH_SECONDS)
+                for scope, forward in self._active.items():
+                    tenure = self._site.tenures.get(forward.namespace)
+                    if tenure is None or tenure.address != forward.address:
+                        scope.deadline = min(scope.deadline, trio.current_time() + WATCH_SECONDS)
+                await self._close_idle(trio.current_time() - REUSE_SECONDS)
+        finally:
+            await self._close_idle(trio.current_time())
+
+    async def exchange(self, forward: Forward, request: Request) -> bytes:
+        """Gives the owner's response as it came."""
+        stream = await self._reuse(forward.address) or await self._connect(forward.address)
+        reply, parts = _Reply(), list[bytes]()
+        async with self._guard(forward, stream, reply) as scope:
+            scope.deadline = trio.current_time() + EXCHANGE_SECONDS
+            await stream.send_all(render_request(request, {FORWARDED: b"1"}))
+            while not reply.done and (data := bytes(await stream.receive_some(RECEIVE_BYTES))):
+                reply.parser.feed_data(data)
+                parts.append(data)
+        if not reply.done:
+            self._site.poke()
+            raise Unreached(sent=True)
+        return b"".join(parts)
+
+    async def splice(self, forward: Forward, request: Request, early: bytes, client: trio.abc.Stream) -> None:
+        owner = await self._connect(forward.address)
+
+        async def copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> None:
+            try:
+                while data := await source.receive_some(RECEIVE_BYTES):
+                    await sink.send_all(data)
+            except BROKEN:
+                pass
+            scope.cancel()
+
+        async with self._guard(forward, owner, _Reply()) as scope:
+            await owner.send_all(render_request(request, {FORWARDED: b"1"}) + early)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(copy, client, owner)
+                nursery.start_soon(copy, owner, client)
+        self._site.poke()
+
+    @asynccontextmanager
+    async def _guard(self, forward: Forward, stream: trio.abc.Stream, reply: _Reply) -> AsyncIterator[trio.CancelScope]:
+        scope = trio.CancelScope()
+        self._active[scope] = forward
+        try:
+            with scope:
+                yield scope
+        except (*BROKEN, httptools.HttpParserError):
+            pass
+        finally:
+            del self._active[scope]
+            idle = self._idle.setdefault(forward.address, [])
+            if reply.reusable and len(idle) < MOST_IDLE:
+                idle.append((stream, trio.current_time()))
+            else:
+                await trio.aclose_forcefully(stream)
+
+    async def _reuse(self, address: str) -> trio.abc.Stream | None:
+        idle = self._idle.get(address, [])
+        while idle:
+            stream = idle.pop()[0]
+            transport = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
+            if isinstance(transport, trio.SocketStream) and not transport.socket.is_readable():
+                return stream
+            await trio.aclose_forcefully(stream)  # The owner has closed it.
+        return None
+
+    async def _connect(self, address: str) -> trio.abc.Stream:
+        url = urlsplit(address)
+        host, secure = url.hostname or "", url.scheme == "https"
+        try:
+            with trio.fail_after(CONNECT_SECONDS):
+                stream = await trio.open_tcp_stream(host, url.port or (443 if secure else 80))
+        except (OSError, trio.TooSlowError):
+            raise Unreached(sent=False) from None
+        if not secure:
+            return stream
+        self._tls = self._tls or ssl.create_default_context()
+        return trio.SSLStream(stream, self._tls, server_hostname=host, https_compatible=True)
+
+    async def _close_idle(self, idle_since: float) -> None:
+        stale = []
+        for address, idle in list(self._idle.items()):
+            stale += [stream for stream, since in idle if since <= idle_since]
+            idle[:] = [entry for entry in idle if entry[1] > idle_since]
+            if not idle:
+                del self._idle[address]
+        for stream in stale:
+            with trio.CancelScope(shield=True):
+                await trio.aclose_forcefully(stream)

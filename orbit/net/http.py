@@ -1,0 +1,51 @@
+"""Requests and responses, apart from any socket."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from orbit.domain.base import Refused
+from orbit_sdk.wire.common import HTTP_STATUS, ApiError, ErrorReply
+
+FORWARDED = b"orbit-forwarded"
+JSON = "application/json"
+
+encode = msgspec.json.Encoder().encode
+
+
+class Request(Struct, frozen=True):
+    """Header names are in lower case."""
+
+    method: str
+    target: bytes
+    headers: dict[bytes, bytes]
+    body: bytes = b""
+
+
+class Response(Struct, frozen=True):
+    status: int
+    body: bytes
+    content_type: str = JSON
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+class Forward(Struct, frozen=True):
+    """Another node owns the namespace."""
+
+    namespace: int
+    address: str
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(status, encode(value))
+
+
+def api_error(refusal: Refused, request_id: str) -> ApiError:
+    return ApiError(refusal.code, refusal.message, request_id)
+
+
+def error_response(refusal: Refused, request_id: str) -> Response:
+    status = HTTP_STATUS[refusal.code]
+    headers = {401: (("WWW-Authenticate", "Bearer"),), 429: (("Retry-After", "1"),), 503: (("Retry-After", "1"),)}
+    return Response(status, encode(ErrorReply(api_error(refusal, request_id))), JSON, headers.get(status, ()))

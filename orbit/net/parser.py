@@ -1,0 +1,109 @@
+"""HTTP/1.1 on the wire, without a socket: httptools, and Orbit's limits."""
+
+from collections import deque
+from http import HTTPStatus
+
+import httptools
+
+from orbit.domain.base import Refused
+from orbit.net.http import Request, Response
+from orbit_sdk.wire.common import MAX_REQUEST_BYTES
+
+MAX_HEAD_BYTES = 32 << 10
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
+
+
+class RequestParser:
+    """Collects each request with whether its connection may be kept. An upgrade is the last one."""
+
+    def __init__(self) -> None:
+        self.requests: deque[tuple[Request, bool]] = deque()
+        self.refusal: Refused | None = None
+        self.in_message = False
+        self.in_body = False
+        self.expects_continue = False
+        self.upgraded: bytes | None = None  # What followed the head of an upgrade
+        self._parser = httptools.HttpRequestParser(self)
+        self._target = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._body: list[bytes] = []
+        self._head_size = self._body_size = self._unparsed = 0
+
+    def feed(self, data: bytes) -> None:
+        self._unparsed += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self.upgraded = data[upgrade.args[0] :]
+        except httptools.HttpParserError as error:
+            self.refusal = self.refusal or Refused("INVALID_ARGUMENT", f"the request is not valid HTTP/1.1: {error}")
+        if self._unparsed > MAX_HEAD_BYTES + len(data):  # httptools buffers a header until it ends.
+            self.refusal = self.refusal or _head_too_large()
+
+    def on_message_begin(self) -> None:
+        self.in_message = True
+        self._target, self._headers, self._body = b"", {}, []
+        self._head_size = self._body_size = 0
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+        self._count_head(len(part))
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.in_body:  # Trailers are not headers.
+            self._headers[name.lower()] = value
+        self._count_head(len(name) + len(value) + 4)
+
+    def on_headers_complete(self) -> None:
+        self.in_body, self._unparsed = True, 0
+        self._check_body(int(self._headers.get(b"content-length", 0)))
+        self.expects_continue = b"expect" in self._headers
+
+    def on_body(self, part: bytes) -> None:
+        self._body.append(part)
+        self._body_size += len(part)
+        self._unparsed = 0
+        self._check_body(self._body_size)
+
+    def on_message_complete(self) -> None:
+        self.in_message = self.in_body = self.expects_continue = False
+        request = Request(self._parser.get_method().decode(), self._target, self._headers, b"".join(self._body))
+        self._body = []
+        self.requests.append((request, self._parser.should_keep_alive()))
+
+    def _count_head(self, size: int) -> None:
+        self._head_size += size
+        if self._head_size > MAX_HEAD_BYTES:
+            self.refusal = _head_too_large()
+            raise self.refusal
+
+    def _check_body(self, size: int) -> None:
+        if size > MAX_REQUEST_BYTES:
+            self.refusal = Refused("TOO_LARGE", "the request is over the limit of 16 MiB: split it")
+            raise self.refusal
+
+
+def _head_too_large() -> Refused:
+    return Refused("TOO_LARGE", "the URL and headers are over the limit of 32 KiB")
+
+
+def render_response(response: Response, request_id: str, keep_alive: bool, with_body: bool = True) -> bytes:
+    head = (
+        f"{_STATUS_LINES[response.status]}Content-Type: {response.content_type}\r\n"
+        f"Content-Length: {len(response.body)}\r\nX-Request-Id: {request_id}\r\n"
+    )
+    for name, value in response.headers:
+        head += f"{name}: {value}\r\n"
+    head += "Connection: keep-alive\r\n\r\n" if keep_alive else "Connection: close\r\n\r\n"
+    return head.encode() + response.body if with_body else head.encode()
+
+
+def render_request(request: Request, extra: dict[bytes, bytes]) -> bytes:
+    dropped = (b"transfer-encoding", b"expect", b"content-length")
+    headers = {name: value for name, value in request.headers.items() if name not in dropped} | extra
+    if request.body or request.method != "GET":
+        headers[b"content-length"] = b"%d" % len(request.body)
+    lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.target), *map(b": ".join, headers.items())]
+    return b"\r\n".join([*lines, b"", request.body])

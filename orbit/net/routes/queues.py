@@ -1,0 +1,94 @@
+"""Queues, the namespace's settings, and the workers that serve them."""
+
+from msgspec.structs import replace
+
+from orbit.actors.messages import ListNeeds
+from orbit.actors.queue import Describe, Explain
+from orbit.actors.queues import SetNamespace, SetQueue
+from orbit.actors.realm import Realm
+from orbit.actors.runtime.actor import ask
+from orbit.actors.workers import Connected
+from orbit.domain.settings import NamespaceSettings
+from orbit.net import views
+from orbit.net.call import Call
+from orbit.net.paging import Pager
+from orbit.net.routing import route
+from orbit_sdk.wire.common import Explanation, Page, PageQuery
+from orbit_sdk.wire.queues import NamespaceView, NeededHandlers, QueueView, UpdateNamespace, UpdateQueue, WorkerView
+
+
+@route("GET", "/v1/queues", "queues:read")
+async def list_queues(call: Call, query: PageQuery) -> Page[QueueView]:
+    """Lists queues by name."""
+    names, cursor = Pager.of(call, query).names(filter(call.token.allows, call.realm.queues), query.limit)
+    return Page([await reply for reply in [ask(call.queue(name), Describe()) for name in names]], cursor)
+
+
+@route("GET", "/v1/queues/{queue_id}", "queues:read")
+async def get_queue(call: Call, queue_id: str) -> QueueView:
+    """Gives a queue's settings, counts and waits."""
+    return await ask(call.queue(queue_id), Describe())
+
+
+@route("PUT", "/v1/queues/{queue_id}", "queues:write")
+async def update_queue(call: Call, queue_id: str, body: UpdateQueue) -> QueueView:
+    """Creates a queue or changes its settings. Omitted settings stay."""
+    call.token.require_queues(queue_id)
+    await call.ask("queues", SetQueue(queue_id, body, call.operator()))
+    return await get_queue(call, queue_id)
+
+
+@route("GET", "/v1/queues/{queue_id}/explain", "queues:read")
+async def explain_queue(call: Call, queue_id: str) -> Explanation:
+    """Names what holds a queue's permits or keeps its tasks waiting, and the fix."""
+    return await ask(call.queue(queue_id), Explain())
+
+
+@route("GET", "/v1/namespace", "queues:read")
+async def get_namespace(call: Call) -> NamespaceView:
+    """Gives the namespace's quota and retention."""
+
+    async def look(realm: Realm) -> NamespaceSettings:
+        return realm.settings
+
+    return _namespace_view(call, await call.read(look))
+
+
+@route("PUT", "/v1/namespace", "queues:write")
+async def update_namespace(call: Call, body: UpdateNamespace) -> NamespaceView:
+    """Changes the namespace's quota or retention. Omitted settings stay."""
+    call.token.require_all_queues()
+    return _namespace_view(call, await call.ask("queues", SetNamespace(body, call.operator())))
+
+
+@route("GET", "/v1/workers", "queues:read")
+async def list_workers(call: Call, query: PageQuery) -> Page[WorkerView]:
+    """Lists the connected workers."""
+    workers = {
+        hello.worker_id: WorkerView(
+            hello.worker_id, hello.name, hello.capacity, running, draining, queues, hello.handlers, views.time(since)
+        )
+        for hello, running, draining, since in await call.ask("workers", Connected())
+        if (queues := tuple(filter(call.token.allows, hello.queues)))
+    }
+    ids, cursor = Pager.of(call, query).names(workers, query.limit)
+    return Page([workers[worker_id] for worker_id in ids], cursor)
+
+
+@route("GET", "/v1/handlers/needed", "queues:read")
+async def list_needed_handlers(call: Call) -> NeededHandlers:
+    """Lists every handler that unfinished or scheduled work will call, and whether a connected worker has it."""
+    needs = await call.ask("desk", ListNeeds())
+    offers = {(hello.queues, hello.handlers) for hello, *_ in await call.ask("workers", Connected())}
+    served = {(each.name, each.version, queue) for queues, handlers in offers for queue in queues for each in handlers}
+    return NeededHandlers(
+        [
+            replace(need, served=(need.handler, need.handler_version, need.queue_id) in served)
+            for need in dict.fromkeys(needs)
+            if call.token.allows(need.queue_id)
+        ]
+    )
+
+
+def _namespace_view(call: Call, settings: NamespaceSettings) -> NamespaceView:
+    return NamespaceView(call.realm.name, settings.max_concurrency, settings.retention_ms)

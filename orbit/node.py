@@ -1,0 +1,105 @@
+"""Puts a node's supervision tree together, and runs one on real sockets until it is told to stop."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import ssl
+import sys
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+
+import trio
+
+from orbit.actors.ownership import HAND_OVER_WITHIN, OwnershipActor
+from orbit.actors.persistence import ROLES, Clerk, Role, ThreadedClerk
+from orbit.actors.runtime.actor import Link
+from orbit.actors.runtime.dispatcher import Dispatcher
+from orbit.actors.runtime.promise import Promise, spawn
+from orbit.actors.runtime.scheduler import SECOND, TrioScheduler
+from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, Strategy, Supervisor
+from orbit.actors.site import Site
+from orbit.net.api import Api
+from orbit.net.bridge import settled
+from orbit.net.listener import Listener
+from orbit.store.database import Database, Session
+
+log = logging.getLogger(__name__)
+
+
+class Node:
+    """Everything but the listener. `failed` settles if the tree runs out of restarts."""
+
+    def __init__(self, site: Site, start_clerk: Callable[[Role, Link], Clerk]) -> None:
+        self.site = site
+        self.failed: Promise[None] = Promise()
+        dispatcher = Dispatcher(site.scheduler, site.scheduler.now)
+
+        def start(role: Role, link: Link) -> Clerk:
+            clerk = site.storage.clerks[role] = start_clerk(role, link)
+            return clerk
+
+        children = [ChildSpec(role, partial(start, role), SECOND // 4) for role in ROLES]
+        children.append(
+            ChildSpec("ownership", partial(OwnershipActor, dispatcher, site=site), HAND_OVER_WITHIN + SECOND)
+        )
+        self.root = Supervisor(dispatcher, self.failed.fail, Strategy.REST_FOR_ONE, Budget(), children)
+        self.api = Api(site, self.root)
+
+
+def session_for(database: Database, site: Site, role: Role) -> Session:
+    if role == "persistence":  # MySQL drops a frozen writer, and its locks, before another node needs them.
+        idle_seconds = max(1, site.member.lease // SECOND - 1)
+        return Session(database, idle_seconds=idle_seconds, monotonic=site.scheduler.now)
+    return Session(database, read_only=True, timeout=5 if role == "lookups" else 20, monotonic=site.scheduler.now)
+
+
+async def serve(
+    database: Database,
+    bound: socket.socket,
+    address: str,
+    worker_lease: int,
+    tls: ssl.SSLContext | None = None,
+    peer_tls: ssl.SSLContext | None = None,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
+    """Returns after SIGTERM or SIGINT, within the sum of the children's deadlines."""
+    _tune_process()
+    scheduler = TrioScheduler()
+    site = Site(scheduler, os.urandom, address, worker_lease)
+    node = Node(site, lambda role, link: ThreadedClerk(scheduler, session_for(database, site, role), link))
+
+    async def announce() -> None:
+        while not site.is_ready():
+            await site.changed(SECOND)
+        on_ready()
+
+    async def stop_on_signal(signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        log.info("stopping")
+        node.root.shut_down().when_done(node.failed.set)
+
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(scheduler.run)
+            nursery.start_soon(stop_on_signal, signals)
+            listener = partial(Listener, nursery, bound, node.api, tls, peer_tls)
+            node.root.actor_ref.tell(StartChild(ChildSpec("listener", listener, SECOND)))
+            spawn(scheduler, announce()).on_error(node.failed.fail)
+            try:
+                await settled(node.failed)
+            finally:
+                node.root.kill()
+                nursery.cancel_scope.cancel()
+
+
+def _tune_process() -> None:
+    # The persistence thread needs the GIL for moments at a time, and every reply waits for it.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most_files != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -1,0 +1,160 @@
+"""The rows through which nodes agree on who owns each namespace."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from orbit.store.sql import Connection, Disconnected, StoreError, literal, row
+
+LOST_COMMITS = "the database lost commits: batch {seen} was committed, and it now has only {found}"
+# Added to the batch number on resuming, which puts it past any number that a node remembers.
+RESUME_LEAP = 1 << 32
+FORGET_NODES_AFTER = 3600_000_000
+
+
+class Member(Struct, frozen=True):
+    """A running node."""
+
+    id: str
+    address: str
+    lease: int
+
+
+class Fence(Struct, frozen=True):
+    """One claim on a namespace. A batch commits only while the namespace's row still shows it."""
+
+    namespace: int
+    epoch: int
+    token: str
+
+    def matches(self) -> str:
+        return f"id={self.namespace} AND epoch={self.epoch} AND owner_token={literal(self.token)}"
+
+
+class Claim(Struct, frozen=True):
+    """`overlap` is for how long the last owner may still believe that it owns the namespace."""
+
+    fence: Fence
+    batch: int
+    clock: int
+    overlap: int
+
+
+class Placement(Struct, frozen=True):
+    id: int
+    name: str
+    node: str | None
+    epoch: int
+    batch: int
+    halted: str | None
+
+
+class Roster(Struct, frozen=True):
+    time: int
+    nodes: dict[str, str]
+    namespaces: list[Placement]
+
+
+class Fenced(StoreError):
+    """Someone else owns the namespace, or it is halted."""
+
+
+async def live_nodes(connection: Connection) -> dict[str, str]:
+    """Addresses by node id. ABS lets a dead node's lease end even if the database's time jumps back."""
+    rows = await connection.query(
+        f"SELECT id, address FROM orbit_nodes WHERE ABS({connection.dialect.now} - beat_at) < lease ORDER BY id"
+    )
+    return {node.decode(): address.decode() for node, address in rows}
+
+
+async def placements(connection: Connection) -> list[Placement]:
+    rows = await connection.query("SELECT id, name, node, epoch, batch, halted FROM orbit_namespaces ORDER BY id")
+    return [
+        Placement(number, name.decode(), node and node.decode(), epoch, batch, halted and halted.decode())
+        for number, name, node, epoch, batch, halted in rows
+    ]
+
+
+async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, int]) -> Roster:
+    """Renews the node's lease. Halts any namespace whose batch number is below the one `seen` earlier."""
+    dialect = connection.dialect
+    await connection.execute(
+        f"INSERT INTO orbit_nodes VALUES ({literal(member.id)}, {literal(member.address)}, {dialect.now},"
+        f" {member.lease}){dialect.overwrite(['beat_at'])}"
+    )
+    found = await placements(connection)
+    if behind := [place for place in found if place.batch < seen.get(place.id, 0) and not place.halted]:
+        for place in behind:
+            await halt(connection, place.id, LOST_COMMITS.format(seen=seen[place.id], found=place.batch))
+        found = await placements(connection)
+    nodes = await live_nodes(connection)
+    [(time, primary)] = await connection.query(f"SELECT {dialect.now}, {dialect.is_primary}")
+    if not primary:
+        raise Disconnected("the database has turned read-only")
+    return Roster(time, nodes, found)
+
+
+async def claim(connection: Connection, member: Member, namespace: int, token: str, seen: int) -> Claim:
+    """Raises the epoch under the row lock, if the last owner is this node, is gone, or has let its lease run out."""
+    dialect = connection.dialect
+    await connection.execute(dialect.begin)
+    rows = await connection.query(
+        f"SELECT node, epoch, batch, clock, halted FROM orbit_namespaces WHERE id={namespace}{dialect.lock_rows}"
+    )
+    node, epoch, batch, clock, halted = rows[0] if rows else (None, 0, 0, 0, b"the namespace does not exist")
+    overlap = 0
+    if node is not None and node.decode() != member.id:
+        # The lock makes the owner's next heartbeat wait, and then see this claim.
+        for address, lease, age in await connection.query(
+            f"SELECT address, lease, ABS({dialect.now} - beat_at) FROM orbit_nodes"
+            f" WHERE id={literal(node)}{dialect.lock_rows}"
+        ):
+            overlap = lease
+            if age < lease and address.decode() != member.address:  # A node at this address has died.
+                halted = b"another node owns the namespace"
+    if halted or batch < seen:
+        await connection.execute("ROLLBACK")
+        if not halted:
+            await halt(connection, namespace, LOST_COMMITS.format(seen=seen, found=batch))
+        raise Fenced(halted.decode() if halted else "the database lost commits")
+    await connection.execute(
+        f"UPDATE orbit_namespaces SET node={literal(member.id)}, epoch={epoch + 1}, owner_token={literal(token)}"
+        f" WHERE id={namespace}",
+        "COMMIT",
+    )
+    return Claim(Fence(namespace, epoch + 1, token), batch, clock, overlap)
+
+
+async def release(connection: Connection, fence: Fence) -> None:
+    await connection.execute(f"UPDATE orbit_namespaces SET node=NULL, owner_token=NULL WHERE {fence.matches()}")
+
+
+async def leave(connection: Connection, member: Member) -> None:
+    await connection.execute(
+        f"DELETE FROM orbit_nodes WHERE id={literal(member.id)}"
+        f" OR beat_at < {connection.dialect.now} - {FORGET_NODES_AFTER}"
+    )
+
+
+async def halt(connection: Connection, namespace: int, reason: str) -> None:
+    await connection.execute(
+        f"UPDATE orbit_namespaces SET halted={literal(reason)}, node=NULL, owner_token=NULL WHERE id={namespace}"
+    )
+
+
+async def resume(connection: Connection, namespace: int) -> None:
+    await connection.execute(
+        f"UPDATE orbit_namespaces SET halted=NULL, batch=batch+{RESUME_LEAP}"
+        f" WHERE id={namespace} AND halted IS NOT NULL"
+    )
+
+
+async def ensure_namespace(connection: Connection, name: str) -> int:
+    """Of two who take the same number at once, one changes nothing and looks again."""
+    while True:
+        found = await placements(connection)
+        for place in found:
+            if place.name == name:
+                return place.id
+        values = row([max((place.id for place in found), default=0) + 1, name, None, 0, None, 0, 0, None])
+        await connection.execute(f"INSERT INTO orbit_namespaces VALUES {values}{connection.dialect.overwrite(['id'])}")

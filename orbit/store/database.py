@@ -1,0 +1,90 @@
+"""A database URL, and sessions on it that reconnect by themselves."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from orbit.store.sql import Connection, Disconnected, Job, StoreError, Transient
+from orbit.store.sqlite import SqliteConnection
+
+T = TypeVar("T")
+
+URL_FORMS = "give mysql://user:password@host:port/name or sqlite:///PATH"
+REST_AFTER_FAILURE = 100_000
+
+
+def system_time() -> int:
+    return time.time_ns() // 1000
+
+
+class Database:
+    def __init__(self, url: str, wall_clock: Callable[[], int] = system_time) -> None:
+        """`wall_clock` is SQLite's idea of the time. MySQL has its own."""
+        self._wall_clock = wall_clock
+        self._path = url.removeprefix("sqlite:///") if url.startswith("sqlite:///") else None
+        # The server that the writer uses. A reader elsewhere is on a demoted primary, whose rows are out of date.
+        self.primary: str | None = None
+        try:
+            self._url = urlsplit(url)
+            complete = self._url.scheme == "mysql" and self._url.hostname and self._url.path[1:] and self._url.port != 0
+        except ValueError:
+            complete = False
+        if not self._path and not complete:
+            raise StoreError(f"the database URL is not valid: {URL_FORMS}, with special characters percent-encoded")
+
+    async def connect(self, read_only: bool, timeout: float, idle_seconds: int) -> Connection:
+        if self._path:
+            return SqliteConnection(self._path, read_only, self._wall_clock)
+        from orbit.store.mysql import MySqlConnection  # Slow to import, and SQLite needs none of it.
+
+        return await MySqlConnection.open(self._url, read_only, timeout, idle_seconds)
+
+
+class Session:
+    """Runs jobs one at a time. Every job must be safe to run twice."""
+
+    def __init__(
+        self,
+        database: Database,
+        read_only: bool = False,
+        timeout: float = 5,
+        idle_seconds: int = 600,
+        monotonic: Callable[[], int] = lambda: time.monotonic_ns() // 1000,
+    ) -> None:
+        self._database, self._read_only, self._monotonic = database, read_only, monotonic
+        self._timeout, self._idle_seconds = timeout, idle_seconds
+        self._connection: Connection | None = None
+        self._outage: tuple[int, str] | None = None
+
+    async def run(self, job: Job[T]) -> T:
+        connection = self._connection
+        if connection is not None and not connection.closed and connection.server == self._database.primary:
+            try:
+                return await job(connection)
+            except Disconnected:
+                pass
+        return await job(await self._reconnect())
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    async def _reconnect(self) -> Connection:
+        self.close()
+        # Jobs that queued up behind a slow failure fail at once, and do not each wait for their own.
+        if self._outage is not None and self._monotonic() < self._outage[0]:
+            raise Transient(self._outage[1])
+        try:
+            connection = self._connection = await self._database.connect(
+                self._read_only, self._timeout, self._idle_seconds
+            )
+        except Transient as error:
+            self._outage = (self._monotonic() + REST_AFTER_FAILURE, str(error))
+            raise
+        if not self._read_only or self._database.primary is None:
+            self._database.primary = connection.server
+        elif connection.server != self._database.primary:
+            raise Transient("the database's primary is changing")
+        return connection

@@ -1,0 +1,74 @@
+"""Commits a batch behind its fence, and reads back the batches that are not in the tables yet."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import Struct
+
+from orbit.store import cluster
+from orbit.store.cluster import Fence, Fenced
+from orbit.store.sql import Connection, Dialect, NullRejected
+from orbit.store.tail import Checkpoint
+
+PART_BYTES = 1 << 20
+KEYS_PER_DELETE = 2000
+
+
+class Batch(Struct, frozen=True):
+    """`direct` builds statements for rows that bypass the journal."""
+
+    fence: Fence
+    number: int
+    clock: int
+    changes: bytes
+    direct: tuple[Callable[[Dialect], str], ...]
+    checkpoint: Checkpoint | None
+
+
+async def commit(connection: Connection, batch: Batch) -> None:
+    """Safe to repeat after a lost reply: the fence admits each number once, and the row tells whether it landed."""
+    dialect, fence = connection.dialect, batch.fence
+    try:
+        await connection.execute(dialect.begin, *_statements(dialect, batch), "COMMIT")
+    except NullRejected:
+        rows = await connection.query(
+            f"SELECT batch, {fence.matches()} FROM orbit_namespaces WHERE id={fence.namespace}{dialect.lock_rows}"
+        )
+        found, ours = rows[0] if rows else (0, False)
+        if found < batch.number - 1:
+            reason = cluster.LOST_COMMITS.format(seen=batch.number - 1, found=found)
+            await cluster.halt(connection, fence.namespace, reason)
+            raise Fenced(reason) from None
+        if not ours:
+            raise Fenced("the namespace has another owner") from None
+        if found != batch.number:
+            raise
+
+
+async def read(connection: Connection, namespace: int) -> list[tuple[int, bytes]]:
+    rows = await connection.query(
+        f"SELECT batch, body FROM orbit_journal WHERE namespace={namespace} ORDER BY batch, part"
+    )
+    return [(number, b"".join(body for _, body in parts)) for number, parts in groupby(rows, itemgetter(0))]
+
+
+def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
+    namespace, number = batch.fence.namespace, batch.number
+    # If the fence does not match, this is NULL and the first INSERT fails.
+    owner = f"(SELECT id FROM orbit_namespaces WHERE {batch.fence.matches()} AND batch={number - 1}{dialect.lock_rows})"
+    for part, start in enumerate(range(0, len(batch.changes), PART_BYTES)):
+        body = batch.changes[start : start + PART_BYTES].hex()
+        yield f"INSERT INTO orbit_journal VALUES ({namespace if part else owner},{number},{part},X'{body}')"
+    yield f"UPDATE orbit_namespaces SET batch={number}, clock={batch.clock} WHERE id={namespace}"
+    for build in batch.direct:
+        yield build(dialect)
+    if checkpoint := batch.checkpoint:
+        for table, entries in checkpoint.saved:
+            yield from table.upserts(dialect, namespace, entries)
+        for table, keys in checkpoint.deleted:
+            for start in range(0, len(keys), KEYS_PER_DELETE):
+                chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_DELETE])
+                yield f"DELETE FROM {table.name} WHERE {chosen}"
+        span = f"batch>{checkpoint.after} AND batch<={checkpoint.through}"
+        yield f"DELETE FROM orbit_journal WHERE namespace={namespace} AND {span}"

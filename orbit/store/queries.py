@@ -1,0 +1,146 @@
+"""Reads of the tables. None scans more rows than it returns, unless filters are combined."""
+
+from collections.abc import Sequence
+from typing import Any, Generic
+
+import msgspec
+from msgspec import Struct
+
+from orbit.store.sql import Cell, Connection, literal, row
+from orbit.store.table import Corrupt, R, Table
+
+KEYS_PER_QUERY = 1000
+HEADERS_PER_QUERY = 20_000
+PAGE_BYTES = 8 << 20
+
+
+class Selection(Struct, Generic[R], frozen=True):
+    """Rows in order of id, strictly between `above` and `below`. A tuple in `where` means any of its values."""
+
+    table: Table[R]
+    limit: int
+    where: dict[str, Cell | tuple[Cell, ...]] = {}
+    above: str | None = None
+    below: str | None = None
+    newest_first: bool = False
+    completed_before: int | None = None
+
+
+class Slice(Struct, Generic[R], frozen=True):
+    """`resume_at` is the last id that was looked at, if there may be more."""
+
+    records: list[R]
+    corrupt: list[Corrupt]
+    resume_at: str | None
+
+
+def under(prefix: str) -> tuple[str, str]:
+    """`above` and `below` for the hex ids that extend `prefix`."""
+    return prefix, prefix + "ff" * 17
+
+
+async def fetch(connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]) -> dict[str, R | Corrupt]:
+    found: dict[str, R | Corrupt] = {}
+    for start in range(0, len(keys), KEYS_PER_QUERY):
+        chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_QUERY])
+        for stored, body in await connection.query(f"SELECT id, body FROM {table.name} WHERE {chosen}"):
+            key = table.key_of(stored)
+            found[key] = table.open(namespace, key, body)
+    return found
+
+
+async def select(connection: Connection, namespace: int, selection: Selection[R]) -> Slice[R]:
+    """Stops early at PAGE_BYTES. An index only proposes rows: each must match by its own content."""
+    table = selection.table
+    rows = await connection.query(_ordered(connection, namespace, selection, "id, LENGTH(body)", selection.limit + 1))
+    keys, size = list[str](), 0
+    for stored, length in rows[: selection.limit]:
+        if size < PAGE_BYTES:
+            keys.append(table.key_of(stored))
+            size += length
+    found = await fetch(connection, namespace, table, keys)
+    ordered = [found[key] for key in keys if key in found]
+    return Slice(
+        [record for record in ordered if not isinstance(record, Corrupt) and _matches(selection, record)],
+        [record for record in ordered if isinstance(record, Corrupt)],
+        keys[-1] if len(keys) < len(rows) else None,
+    )
+
+
+async def ids(connection: Connection, namespace: int, selection: Selection[Any]) -> list[str]:
+    rows = await connection.query(_ordered(connection, namespace, selection, "id", selection.limit))
+    return [selection.table.key_of(stored) for (stored,) in rows]
+
+
+async def under_each(
+    connection: Connection, namespace: int, table: Table[R], prefixes: Sequence[str]
+) -> list[R | Corrupt]:
+    """Every row whose id extends one of `prefixes`, in order."""
+    found: list[R | Corrupt] = []
+    for start in range(0, len(prefixes), 200):
+        spans = " UNION ALL ".join(
+            f"SELECT id, body FROM {table.name} WHERE namespace={namespace} AND id>X'{above}' AND id<X'{below}'"
+            for above, below in map(under, prefixes[start : start + 200])
+        )
+        found += (table.open(namespace, stored.hex(), body) for stored, body in sorted(await connection.query(spans)))
+    return found
+
+
+async def headers(
+    connection: Connection, namespace: int, table: Table[Any], state: str, above: str | None, kind: type[Any]
+) -> tuple[list[Any] | None, str | None]:
+    """The next headers, or None if one is corrupt, and the last id. The database joins them: that is far faster."""
+    chosen = Selection(table, HEADERS_PER_QUERY, {"state": state}, above)
+    inner = _ordered(connection, namespace, chosen, "id, header", chosen.limit)
+    [(last, count, joined)] = await connection.query(f"SELECT MAX(id), COUNT(*), GROUP_CONCAT(header) FROM ({inner}) h")
+    try:
+        decoded = msgspec.json.decode(b"[%b]" % (joined or b""), type=list[kind])  # type: ignore[valid-type]
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        decoded = None
+    return decoded if decoded is not None and len(decoded) == count else None, last and table.key_of(last)
+
+
+async def distinct(
+    connection: Connection, namespace: int, table: Table[Any], columns: str, states: Sequence[str]
+) -> Sequence[tuple[Any, ...]]:
+    index = connection.dialect.use_index(f"{table.name}_state")
+    return await connection.query(
+        f"SELECT DISTINCT {columns} FROM {table.name}{index} WHERE namespace={namespace} AND state IN {row(states)}"
+    )
+
+
+def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:
+    table, where = selection.table, dict(selection.where)
+    index = next((on for on in table.indexes if on[0] in where and (on[0] == "state" or _is_one(where[on[0]]))), ())
+    # An index that leads through `state` is in order of id only within one state, so each state is asked in turn.
+    states = where.pop("state", tuple(table.states)) if "state" in index else None
+    terms = [f"namespace={namespace}"]
+    terms += (f"{name} IN {row(cell if isinstance(cell, tuple) else [cell])}" for name, cell in where.items())
+    if selection.above is not None:
+        terms.append(f"id>{table.key_literal(selection.above)}")
+    if selection.below is not None:
+        terms.append(f"id<{table.key_literal(selection.below)}")
+    if selection.completed_before is not None:
+        terms.append(f"completed_at<{selection.completed_before}")
+    hint = connection.dialect.use_index(f"{table.name}_{index[0]}") if index else ""
+    query = f"SELECT {columns} FROM {table.name}{hint} WHERE {' AND '.join(terms)}"
+    order = f" ORDER BY id{' DESC' * selection.newest_first} LIMIT {limit}"
+    if not isinstance(states, tuple):
+        return query + ("" if states is None else f" AND state={literal(states)}") + order
+    branches = (f"SELECT * FROM ({query} AND state={literal(state)}{order}) s" for state in states)
+    return " UNION ALL ".join(branches) + order
+
+
+def _is_one(cell: Cell | tuple[Cell, ...]) -> bool:
+    return not isinstance(cell, tuple)
+
+
+def _matches(selection: Selection[R], record: R) -> bool:
+    table = selection.table
+    if not selection.where or table.cells is None:
+        return True
+    cells = dict(zip(table.columns, table.cells(record), strict=True))
+    return all(
+        cells[name] in wanted if isinstance(wanted, tuple) else cells[name] == wanted
+        for name, wanted in selection.where.items()
+    )

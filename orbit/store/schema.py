@@ -1,0 +1,101 @@
+"""The schema, as the migrations that build it. A released migration never changes: add another."""
+
+from orbit.store.sql import TableDefinition
+
+Column = tuple[str, str, str]
+
+NAMESPACE = ("namespace", "INT NOT NULL", "The namespace that owns the row")
+ID = "BINARY(16) NOT NULL"
+TWO_IDS = "BINARY(32) NOT NULL"
+NAME = "VARBINARY(255) NOT NULL"
+BODY = ("body", "LONGBLOB NOT NULL", "The record in MessagePack, then a CRC-32 of the namespace, id and record")
+BUSINESS_KEY = ("business_key", "VARBINARY(255)", "The business key, if any")
+COMPLETED = ("completed_at", "BIGINT", "Unix microseconds from which retention counts, or NULL to keep the row")
+
+
+def _records(name: str, id_type: str, id_comment: str, *columns: Column, **indexes: str) -> TableDefinition:
+    """A table of records. Columns besides `body` only repeat parts of it, for look-ups."""
+    return TableDefinition(
+        name,
+        "namespace, id",
+        [NAMESPACE, ("id", id_type, id_comment), *columns, BODY],
+        {f"{name}_{index}": f"namespace, {on}, id" for index, on in indexes.items()},
+    )
+
+
+VERSIONS = TableDefinition(
+    "orbit_versions", "version", [("version", "INT NOT NULL", "A migration that has been applied in full")]
+)
+
+FIRST = [
+    TableDefinition(
+        "orbit_nodes",
+        "id",
+        [
+            ("id", NAME, "Random for each run of a node"),
+            ("address", "VARBINARY(1024) NOT NULL", "The URL at which other nodes reach it"),
+            ("beat_at", "BIGINT NOT NULL", "The database time of its last heartbeat, in Unix microseconds"),
+            ("lease", "BIGINT NOT NULL", "For how many microseconds a heartbeat keeps its namespaces"),
+        ],
+    ),
+    TableDefinition(
+        "orbit_namespaces",
+        "id",
+        [
+            ("id", "INT NOT NULL", "The number that other tables use"),
+            ("name", NAME, "The name given at bootstrap"),
+            ("node", "VARBINARY(255)", "The owning node, if any"),
+            ("epoch", "BIGINT NOT NULL", "Raised by every claim"),
+            ("owner_token", "VARBINARY(32)", "Random for each claim"),
+            ("batch", "BIGINT NOT NULL", "The number of the last committed batch"),
+            ("clock", "BIGINT NOT NULL", "The latest time that an owner has used, in Unix microseconds"),
+            ("halted", "VARBINARY(1024)", "Why the namespace waits for an operator, if it does"),
+        ],
+    ),
+    TableDefinition(
+        "orbit_tokens",
+        "digest",
+        [
+            ("digest", "VARBINARY(64) NOT NULL", "SHA-256 of the secret, in hex"),
+            NAMESPACE,
+            ("id", "VARBINARY(32) NOT NULL", "The public id, in hex"),
+            ("body", "MEDIUMBLOB NOT NULL", "The record in MessagePack"),
+        ],
+        {"orbit_tokens_id": "namespace, id"},
+    ),
+    TableDefinition(
+        "orbit_journal",
+        "namespace, batch, part",
+        [
+            NAMESPACE,
+            ("batch", "BIGINT NOT NULL", "A committed batch that may not be in the other tables yet"),
+            ("part", "INT NOT NULL", "The position of this piece of the batch"),
+            ("body", "MEDIUMBLOB NOT NULL", "Joined, the pieces are MessagePack: table, then id, then record or nil"),
+        ],
+    ),
+    _records("orbit_settings", NAME, "Always the word namespace"),
+    _records("orbit_queues", NAME, "The name of the queue"),
+    _records(
+        "orbit_tasks",
+        ID,
+        "The task id, which begins with its creation time",
+        ("state", "VARBINARY(16) NOT NULL", "The task state"),
+        ("queue", NAME, "The queue"),
+        ("handler", NAME, "The handler"),
+        BUSINESS_KEY,
+        COMPLETED,
+        ("header", "VARBINARY(8192)", "While QUEUED, the JSON ticket that a node loads at start"),
+        state="state",
+        queue="queue, state",
+        handler="handler, state",
+        business_key="business_key",
+    ),
+    _records("orbit_task_keys", NAME, "The idempotency key of a task"),
+    _records("orbit_blobs", ID, "The task or instance whose large input this is"),
+    _records("orbit_attempts", "BINARY(20) NOT NULL", "The task id, then the generation"),
+    _records("orbit_holds", ID, "The token of a timed-out attempt whose handler has not stopped"),
+    _records("orbit_quarantine", ID, "The task or instance that is set aside"),
+    _records("orbit_audit", ID, "The entry id, which begins with its time"),
+]
+
+MIGRATIONS: list[list[TableDefinition]] = [FIRST]

@@ -1,0 +1,90 @@
+"""What the store needs of a database. Everything else in the store is the same for MySQL and SQLite.
+
+Statements carry no parameters. Users' text and bytes go in as hex literals, which need no escaping, mean the same in
+both dialects and compare byte for byte.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Cell = int | str | bytes | None
+Row = tuple[Any, ...]
+
+
+class StoreError(Exception):
+    """The database refused a statement, or is not fit for use."""
+
+
+class Transient(StoreError):
+    """Trying again may work. A write may or may not have landed."""
+
+
+class Disconnected(Transient):
+    """The connection broke, which an idle one does without the database being down."""
+
+
+class NullRejected(StoreError):
+    """A NOT NULL column was given NULL, which is how a failed fence aborts its transaction."""
+
+
+class Dialect(Protocol):
+    begin: str
+    now: str
+    lock_rows: str
+    is_primary: str
+    tables: str
+    foreign_keys: str
+
+    def overwrite(self, columns: Sequence[str]) -> str:
+        """Follows INSERT ... VALUES, and makes it an upsert."""
+
+    def use_index(self, name: str) -> str: ...
+
+    def create_table(self, table: "TableDefinition") -> list[str]: ...
+
+
+class Connection(Protocol):
+    dialect: Dialect
+    server: str
+
+    @property
+    def closed(self) -> bool: ...
+
+    async def query(self, statement: str) -> Sequence[Row]:
+        """Text comes back as bytes."""
+
+    async def execute(self, *statements: str) -> None:
+        """Runs them in order. The first error stops them, and rolls back any open transaction."""
+
+    async def concerns(self) -> list[str]:
+        """Settings of the server that weaken Orbit's promises."""
+
+    def close(self) -> None: ...
+
+
+Job = Callable[[Connection], Awaitable[T]]
+
+
+class TableDefinition:
+    def __init__(
+        self,
+        name: str,
+        primary_key: str,
+        columns: Sequence[tuple[str, str, str]],
+        indexes: dict[str, str] | None = None,
+    ) -> None:
+        """A column is its name, its MySQL type and its comment."""
+        self.name, self.primary_key, self.columns, self.indexes = name, primary_key, columns, indexes or {}
+
+
+def literal(value: Cell) -> str:
+    if type(value) is str:
+        return f"X'{value.encode().hex()}'"
+    if value is None:
+        return "NULL"
+    return f"X'{value.hex()}'" if isinstance(value, bytes) else str(int(value))
+
+
+def row(values: Iterable[Cell]) -> str:
+    return f"({','.join(map(literal, values))})"

@@ -1,0 +1,78 @@
+"""How a kind of record maps to the rows of its table."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
+from zlib import crc32
+
+import msgspec
+
+from orbit.domain.base import Record, Refused
+from orbit.store.sql import Cell, Dialect, literal
+
+R = TypeVar("R", bound=Record)
+
+STATEMENT_BYTES = 2 << 20
+
+encode = msgspec.msgpack.Encoder().encode
+
+
+class Corrupt(Refused):
+    def __init__(self, table: str, key: str) -> None:
+        super().__init__("UNAVAILABLE", f"row {key[:80]!r} of {table} is corrupt")
+        self.key = key
+
+
+class Table(Generic[R]):
+    def __init__(
+        self,
+        name: str,
+        kind: type[R],
+        *,
+        named: bool = False,
+        columns: Sequence[str] = (),
+        cells: Callable[[R], tuple[Cell, ...]] | None = None,
+        indexes: Sequence[tuple[str, ...]] = (),
+        states: Sequence[str] = (),
+    ) -> None:
+        """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first."""
+        self.name, self.named = name, named
+        self.columns, self.cells, self.indexes, self.states = columns, cells, indexes, states
+        self.decode = msgspec.msgpack.Decoder(kind).decode
+
+    def key_literal(self, key: str) -> str:
+        return f"X'{key.encode().hex() if self.named else key}'"
+
+    def key_of(self, stored: bytes) -> str:
+        return stored.decode(errors="replace") if self.named else stored.hex()
+
+    def open(self, namespace: int, key: str, sealed: bytes) -> R | Corrupt:
+        """The checksum covers the namespace and id, so a row that has been moved is as corrupt as a damaged one."""
+        body = sealed[:-4]
+        if crc32(body, crc32(key.encode(), namespace)) == int.from_bytes(sealed[-4:]):
+            try:
+                return self.decode(body)
+            except msgspec.DecodeError:
+                pass
+        return Corrupt(self.name, key)
+
+    def upserts(self, dialect: Dialect, namespace: int, entries: Iterable[tuple[R, bytes]]) -> Iterator[str]:
+        head, tail = f"INSERT INTO {self.name} VALUES ", dialect.overwrite([*self.columns, "body"])
+        named, cells = self.named, self.cells
+        rows: list[str] = []
+        size = 0
+        for record, body in entries:
+            key = record.id.encode()
+            others = ",".join(map(literal, cells(record))) + "," if cells else ""
+            rows.append(
+                f"({namespace},X'{key.hex() if named else record.id}',{others}"
+                f"X'{body.hex()}{crc32(body, crc32(key, namespace)):08x}')"
+            )
+            size += len(rows[-1])
+            if size > STATEMENT_BYTES:
+                yield head + ",".join(rows) + tail
+                rows, size = [], 0
+        if rows:
+            yield head + ",".join(rows) + tail
+
+    def where_keys(self, namespace: int, keys: Iterable[str]) -> str:
+        return f"namespace={namespace} AND id IN ({','.join(map(self.key_literal, keys))})"
