@@ -182,6 +182,14 @@ def sets_a_variable_in_a_branch(w, order):
     w.task("pack", "work", size)
 
 
+def chooses_a_value_by_assigning_in_both_branches(w, order):
+    with w.when(order.cents > 1):
+        volume = Volume(order.id, 1)
+    with w.otherwise():
+        volume = Volume(order.id, 2)
+    w.task("print", print_volume, volume)
+
+
 def puts_a_step_before_otherwise(w, order):
     with w.when(order.cents > 1):
         w.task("a", "work")
@@ -205,6 +213,7 @@ def lends_a_result_to_another_workflow(w, order):
         (relies_on_a_failure_in_a_parallel_branch, "may have ended TIMED_OUT"),
         (returns_from_a_branch, "would end the build"),
         (sets_a_variable_in_a_branch, "would set `size` for the code below"),
+        (chooses_a_value_by_assigning_in_both_branches, "would set `volume` for the code below"),
         (puts_a_step_before_otherwise, "straight after"),
         (lends_a_result_to_another_workflow, "belongs to another workflow"),
     ],
@@ -212,6 +221,14 @@ def lends_a_result_to_another_workflow(w, order):
 def test_a_branch_cannot_leak(function, advice):
     with refused(advice):
         build(function, Order)
+
+
+@pytest.mark.parametrize(
+    "misuse", [lambda w, order: Summary(charge_id=order.id, parcels=[]), lambda w, order: timedelta(days=order.cents)]
+)
+def test_another_librarys_complaint_about_a_reference_gains_the_fix(misuse):
+    with pytest.raises((TypeError, ValueError), match=r"w\.make\(Model, \.\.\.\), a duration with w\.milliseconds"):
+        build(misuse, Order)
 
 
 def test_a_workflow_cannot_call_itself():

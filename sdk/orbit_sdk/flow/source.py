@@ -15,6 +15,7 @@ from types import FrameType
 from orbit_sdk.flow.errors import BuildError
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_STEPS = ("task", "call", "poll", "signal", "map", "map_pages", "loop")
 
 
 @dataclass
@@ -61,7 +62,7 @@ def _find_traps(text: str) -> _Traps:
             traps.identity_tests.add((node.left.end_lineno, node.left.end_col_offset))
         elif isinstance(node, _FUNCTIONS):
             for block in _own_nodes(node):
-                if isinstance(block, ast.With) and (problem := _early_return(block) or _leaked_constant(block, node)):
+                if isinstance(block, ast.With) and (problem := _early_return(block) or _leaked_assignment(block, node)):
                     last_line = block.items[-1].context_expr.end_lineno or block.lineno
                     traps.branches.update(dict.fromkeys(range(block.lineno, last_line + 1), problem))
     return traps
@@ -84,23 +85,24 @@ def _early_return(block: ast.With) -> str | None:
     return None
 
 
-def _leaked_constant(block: ast.With, function: ast.AST) -> str | None:
+def _leaked_assignment(block: ast.With, function: ast.AST) -> str | None:
+    """Finds a variable that is meant to depend on the branch. The builder itself checks a step's result."""
     for node in _own_nodes(block):
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant):
-            for target in node.targets:
-                if isinstance(target, ast.Name) and _is_read_after(target.id, block, function):
-                    return (
-                        f"Line {node.lineno} would set `{target.id}` for the code below, whichever way the branch goes "
-                        "when the workflow runs. Use it only in the branch, or let a task in each branch return it, "
-                        "and pick with w.first(a, b)"
-                    )
+        if not isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) or _is_step(node.value):
+            continue
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        if not isinstance(target, ast.Name):
+            continue
+        uses = [use for use in _own_nodes(function) if isinstance(use, ast.Name) and use.id == target.id]
+        replaces = any(use.lineno < block.lineno and isinstance(use.ctx, ast.Store) for use in uses)
+        later = [(use.lineno, isinstance(use.ctx, ast.Store)) for use in uses if use.lineno > (block.end_lineno or 0)]
+        if (replaces or isinstance(node.value, ast.Constant)) and later and not min(later)[1]:
+            return (
+                f"Line {node.lineno} would set `{target.id}` for the code below, whichever way the branch goes when "
+                "the workflow runs. Let a step in each branch give a value under its own name, and write w.first(a, b)"
+            )
     return None
 
 
-def _is_read_after(name: str, block: ast.With, function: ast.AST) -> bool:
-    later = [
-        node
-        for node in _own_nodes(function)
-        if isinstance(node, ast.Name) and node.id == name and node.lineno > (block.end_lineno or 0)
-    ]
-    return bool(later) and isinstance(min(later, key=lambda node: node.lineno).ctx, ast.Load)
+def _is_step(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _STEPS

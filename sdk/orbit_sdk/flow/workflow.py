@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from orbit_sdk.flow.builder import Flow
 
 _being_built: ContextVar[tuple[Workflow[Any, Any], ...]] = ContextVar("being_built", default=())
+_REFERENCE_ADVICE = (
+    "A reference has no value until the workflow runs. Build a pydantic model with w.make(Model, ...), a duration "
+    "with w.milliseconds(...) and text with w.text(...). Anything else is work for a task"
+)
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -102,7 +106,10 @@ class Workflow(Generic[Input, Output]):
                 for parameter in self._parameters[1:]
             ]
             steps, output = flow._finish(self.function(flow, *inputs))
-        except BuildError as error:
+        except Exception as error:
+            # Some libraries check a value's type without calling on it, so all that shows is their own complaint.
+            if not isinstance(error, BuildError) and "reference" in str(error).lower():
+                error.add_note(_REFERENCE_ADVICE)
             error.add_note(f"While building the workflow {self.name!r}")
             raise
         finally:
