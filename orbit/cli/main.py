@@ -9,6 +9,15 @@ COMMANDS = {
     "dev": "node",
     "serve": "node",
     "worker": "worker",
+    "tasks": "tasks",
+    "workflows": "workflows",
+    "queues": "queues",
+    "workers": "queues",
+    "namespace": "queues",
+    "tokens": "access",
+    "audit": "access",
+    "quarantine": "access",
+    "deploy": "deploy",
 }
 
 

@@ -119,7 +119,7 @@ def _amend(task: SubmitTask, options: Mapping[str, Any]) -> SubmitTask:
         if wire_name in fields:
             raise TypeError(f"Give {name} or {wire_name}, not both")
         fields[wire_name] = to_ms(value, name) if name in _DURATIONS else value
-    policy = fields.pop("policy", task.policy)
+    policy: Any = fields.pop("policy", task.policy)
     changes = {name: fields.pop(name) for name in fields.keys() & Policy.__struct_fields__}
     if not isinstance(policy, Policy):
         policy, changes = task.policy, {**policy, **changes}

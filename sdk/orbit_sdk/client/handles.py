@@ -4,6 +4,8 @@ import math
 from time import monotonic
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
+from msgspec import Raw
+
 from orbit_sdk import codec
 from orbit_sdk.client.base import BaseClient
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
@@ -23,7 +25,7 @@ def deadline_after(timeout: Duration | None) -> float:
 
 
 class Handle(Generic[Result]):
-    """`duplicate` says that the idempotency key was already in use, by an earlier call or an earlier try of this one."""
+    """`duplicate` says that the idempotency key was already in use, by another call or an earlier try of this one."""
 
     __slots__ = ("_cohort", "_result_type", "client", "duplicate", "id")
     kind: ClassVar[Kind]
@@ -46,15 +48,19 @@ class Handle(Generic[Result]):
     def __hash__(self) -> int:
         return hash(self.id)
 
-    async def _result(self, deadline: float) -> Result:
+    async def _raw_result(self, deadline: float) -> Raw:
         cohort = self._cohort = self._cohort or Cohort([self.id])
         outcome = cohort.known.get(self.id)
         if outcome is None:
             outcome = await self.client._session().watchers[self.kind.noun].outcome(self.id, cohort, deadline)
         if outcome.state != "SUCCEEDED":
             raise self.kind.errors.get(outcome.state, OutcomeError)(self.id, outcome.error, outcome.effect_uncertain)
+        return outcome.result
+
+    async def _result(self, deadline: float) -> Result:
+        raw = await self._raw_result(deadline)
         try:
-            return cast(Result, codec.decode(outcome.result, self._result_type))
+            return cast(Result, codec.decode(raw, self._result_type))
         except codec.DecodeError as error:
             raise codec.DecodeError(
                 f"The {self.kind.noun} {self.id} succeeded, but its result does not fit {self._result_type!r}: {error}"
@@ -68,6 +74,10 @@ class BlockingHandle(Handle[Result], Blocking):
         """Waits for the result. Raises an `OutcomeError` if there is none, or `WaitTimeout`."""
         return finish(self._result(deadline_after(timeout)))
 
+    def raw_result(self, timeout: Duration | None = None) -> Raw:
+        """Like `result`, but gives the JSON exactly as it was stored."""
+        return finish(self._raw_result(deadline_after(timeout)))
+
 
 class AwaitingHandle(Handle[Result], Awaiting):
     __slots__ = ()
@@ -75,6 +85,9 @@ class AwaitingHandle(Handle[Result], Awaiting):
     async def result(self, timeout: Duration | None = None) -> Result:
         """Waits for the result. Raises an `OutcomeError` if there is none, or `WaitTimeout`."""
         return await self._result(deadline_after(timeout))
+
+    async def raw_result(self, timeout: Duration | None = None) -> Raw:
+        return await self._raw_result(deadline_after(timeout))
 
 
 class _OfTask:

@@ -44,7 +44,7 @@ class Reply:
         self._chunks: list[bytes] = []
         self._size = 0
         self._framed = False
-        self._parser = HttpResponseParser(self)  # type: ignore[arg-type]  # its callbacks are all optional
+        self._parser = HttpResponseParser(self)
 
     def feed(self, data: bytes) -> bool:
         """Empty `data` is the end of the stream. Raises `ConnectionError`."""
