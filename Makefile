@@ -17,7 +17,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 soak: $(VENV)/.tools
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
