@@ -133,7 +133,12 @@ def _read_tasks(file: TextIO, template: SubmitTask | None, queue_id: str, run_ke
     if faults:
         _note_faults(faults.items())
         form = "one JSON input" if template else 'one task, as {"handler": ..., "input": ...} (or name a HANDLER)'
-        raise click.ClickException(f"{len(faults):,} bad line(s), so nothing was sent. Each line must be {form}.")
+        raise click.ClickException(
+            f"{len(faults):,} bad line(s), so nothing was sent. Each line must be {form}: no comments, NaN or "
+            "trailing commas. `jq -c '.[]'` turns a JSON array into lines."
+        )
+    if not tasks:
+        raise click.ClickException(escape(f"{file.name} is empty, so nothing was sent."))
     return tasks
 
 

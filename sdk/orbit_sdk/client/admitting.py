@@ -9,7 +9,7 @@ from orbit_sdk.client.merging import Merger
 from orbit_sdk.client.pool import read
 from orbit_sdk.client.retries import Retries
 from orbit_sdk.client.runtimes import Promise
-from orbit_sdk.errors import OrbitError, ResourceExhausted, Unavailable, from_api_error
+from orbit_sdk.errors import InvalidArgument, OrbitError, ResourceExhausted, TooLarge, Unavailable, from_api_error
 from orbit_sdk.wire.common import MAX_BATCH, Receipt, Receipts
 
 # Well under the request limit, so that one batch neither hogs a node nor outlasts the timeout on a slow link.
@@ -101,7 +101,14 @@ class Admitter(Merger[Submission]):
 
     async def _post(self, bodies: list[bytes]) -> list[Answer]:
         request = b'{"%bs":[%b]}' % (self.kind.noun.encode(), b",".join(bodies))
-        reply = await self.pool.exchange("POST", f"{self.kind.path}/batch", request)
+        try:
+            reply = await self.pool.exchange("POST", f"{self.kind.path}/batch", request)
+        except (InvalidArgument, TooLarge) as error:
+            # One item has spoilt the whole request, or a proxy has a lower limit than the node.
+            if len(bodies) == 1:
+                return [error]
+            half = len(bodies) // 2
+            return await self._post(bodies[:half]) + await self._post(bodies[half:])
         receipts: list[Receipt] = read(reply, Receipts).items
         if len(receipts) != len(bodies):
             raise OrbitError(f"The node answered {len(receipts)} of {len(bodies)} items.")

@@ -93,11 +93,23 @@ class AsyncioRuntime:
     def promise(self) -> AsyncioPromise:
         return AsyncioPromise(self._loop.create_future())
 
-    def spawn(self, work: Callable[[], Any]) -> None:
+    def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+        started = False
+
+        async def run() -> None:
+            nonlocal started
+            started = True
+            await work()
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not started:  # Someone cancelled every task, and the loop may yet go on.
+                self.spawn(work)
+
         # Not create_task: an eager task factory would start it before other callers could join.
-        task = asyncio.Task(work(), loop=self._loop, context=Context())
+        task = asyncio.Task(run(), loop=self._loop, context=Context())
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(ended)
 
     async def connect(self, address: Address, tls: ssl.SSLContext | None, timeout: float) -> AsyncioConnection:
         connection = AsyncioConnection(self)
