@@ -12,7 +12,7 @@ from orbit.cli.output import Output, escape, note, print_json
 from orbit_sdk import Client, OrbitError, OutcomeError, TaskReconciling, WaitTimeout, codec
 from orbit_sdk.client.handles import BlockingHandle
 from orbit_sdk.durations import parse_ms
-from orbit_sdk.wire.common import Time
+from orbit_sdk.wire.common import MAX_DURATION_MS, Time
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
@@ -45,8 +45,6 @@ def _failure(error: OrbitError) -> click.ClickException:
         note(error.traceback.rstrip())
     if isinstance(error, TaskReconciling):
         message += f". Find out what happened, then run `orbit tasks resolve {error.id} --outcome ...`."
-    if error.code == "UNAVAILABLE" and error.idempotency_key:
-        message += f" It is safe to repeat with --idempotency-key {error.idempotency_key}"
     failure = click.ClickException(escape(message))
     failure.exit_code = EXIT_CODES.get(type(error), 1)  # type: ignore[misc]
     return failure
@@ -80,10 +78,9 @@ def _json(text: str) -> msgspec.Raw:
 
 
 def _duration(text: str) -> timedelta:
-    try:
-        return timedelta(milliseconds=parse_ms(text))
-    except OverflowError:
-        raise ValueError(f"{text} is too long") from None
+    if (milliseconds := parse_ms(text)) > MAX_DURATION_MS:
+        raise ValueError(f"{text} is over the limit of 100 years")
+    return timedelta(milliseconds=milliseconds)
 
 
 def _time(text: str) -> datetime:

@@ -129,7 +129,7 @@ def _read_tasks(file: TextIO, template: SubmitTask | None, queue_id: str, run_ke
                     faults[number] = str(error)
                 advance(1)
     except UnicodeDecodeError:
-        raise click.ClickException(escape(f"{file.name} is not UTF-8: save it as UTF-8. Nothing was sent.")) from None
+        raise click.ClickException("The file is not UTF-8, so nothing was sent: save it as UTF-8.") from None
     if faults:
         _note_faults(faults.items())
         form = "one JSON input" if template else 'one task, as {"handler": ..., "input": ...} (or name a HANDLER)'
@@ -138,7 +138,7 @@ def _read_tasks(file: TextIO, template: SubmitTask | None, queue_id: str, run_ke
             "trailing commas. `jq -c '.[]'` turns a JSON array into lines."
         )
     if not tasks:
-        raise click.ClickException(escape(f"{file.name} is empty, so nothing was sent."))
+        raise click.ClickException("The file is empty, so nothing was sent.")
     return tasks
 
 

@@ -11,7 +11,7 @@ import msgspec
 from orbit_sdk import codec
 from orbit_sdk.client.pool import CLOSED, Cluster, read
 from orbit_sdk.client.runtimes import Runtime
-from orbit_sdk.client.session import Session, attach_key
+from orbit_sdk.client.session import Session
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import ClientClosed, InvalidArgument, OrbitError
@@ -101,11 +101,12 @@ class BaseClient:
         target = f"{path}?{urlencode(given, quote_via=quote)}" if given else path
         data = b"" if body is None else codec.encode(body)
         wait = int(given.get("wait_ms", 0)) / 1000
+        session = self._session()
         try:
-            reply = await self._session().send(method, target, data, repeatable=repeatable, wait=wait)
+            reply = await session.send(method, target, data, repeatable=repeatable, wait=wait)
         except OrbitError as error:
             if key is not None:
-                attach_key(error, key)
+                session.attach_key(error, key)
             raise
         return cast(T, read(reply, reply_type) if reply.body else None)
 

@@ -152,8 +152,8 @@ def read(reply: Reply, reply_type: Any) -> Any:
 def _reason(error: Exception) -> str:
     if isinstance(error, ssl.SSLError):
         return str(getattr(error, "verify_message", None) or getattr(error, "reason", error))
-    if isinstance(error.__cause__, OSError):
-        return _reason(error.__cause__)
+    if isinstance(error.__cause__, ExceptionGroup):  # Trio tries each of a host's addresses.
+        return _reason(error.__cause__.exceptions[0])
     number = getattr(error, "errno", None) or 0
     return os.strerror(number) if number > 0 else str(error) or "timed out"
 

@@ -1,7 +1,5 @@
 """A client's connections and merged calls within one process and one event loop."""
 
-from typing import Any
-
 from orbit_sdk.client.admitting import Admitter, Created
 from orbit_sdk.client.http import Reply
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
@@ -38,11 +36,11 @@ class Session:
             reply = await self.send("POST", kind.path, body, repeatable=True)
             return Receipt(read(reply, Created).id, duplicate=reply.status == 200)
         except OrbitError as error:
-            attach_key(error, key)
+            self.attach_key(error, key)
             raise
 
-
-def attach_key(error: OrbitError, key: Any) -> None:
-    error.idempotency_key = key
-    if isinstance(error, Unavailable):
-        error.add_note(f"To repeat the call without doing the work twice, pass idempotency_key={key!r}.")
+    def attach_key(self, error: OrbitError, key: str | None) -> None:
+        error.idempotency_key = key
+        if isinstance(error, Unavailable) and self.pool.cluster.has_connected:
+            error.message += f" To repeat the call without doing the work twice, give it the idempotency key {key}"
+            error.args = (error.message,)

@@ -17,7 +17,6 @@ from orbit_sdk.client.operations import operation
 from orbit_sdk.client.routes.namespace import NamespaceRoutes
 from orbit_sdk.client.routes.tasks import TaskRoutes
 from orbit_sdk.client.routes.workflows import WorkflowRoutes
-from orbit_sdk.client.session import attach_key
 from orbit_sdk.client.watching import COHORT_SIZE, Cohort
 from orbit_sdk.durations import Duration
 from orbit_sdk.errors import InvalidArgument, OrbitError, OutcomeError
@@ -79,7 +78,7 @@ class Work(TaskRoutes, WorkflowRoutes, NamespaceRoutes):
             answers = await session.admitters[kind.noun].admit_all(bodies)
         for answer, key in zip(answers, keys, strict=True):
             if not isinstance(answer, Receipt):
-                attach_key(answer, key)
+                session.attach_key(answer, key)
         return answers
 
     async def _workflow_opening(self, workflow: object, options: Options) -> bytes:
