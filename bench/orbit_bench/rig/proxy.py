@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -38,10 +39,14 @@ class Link:
 
 
 class Proxy:
-    """Forwards its own `port` to `target_port`. `delay` is the seconds that each chunk waits, in each direction."""
+    """Forwards its own `port` to `target_port`.
+
+    `delay` is the seconds that each chunk waits, in each direction. `rewrite` changes each chunk that the server sends.
+    """
 
     def __init__(self, target_port: int, target_host: str = LOOPBACK) -> None:
         self.delay = 0.0
+        self.rewrite: Callable[[bytes], bytes] = bytes
         self._target = (target_host, target_port)
         self._listener = socket.create_server((LOOPBACK, 0), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
@@ -179,5 +184,5 @@ class Proxy:
         with suppress(OSError):
             while chunk := self._receive(link.server):
                 if not link.doomed_by:
-                    link.client.sendall(chunk)
+                    link.client.sendall(self.rewrite(chunk))
         link.cut()

@@ -1,0 +1,1 @@
+"""What the load tools share: flags, the submit phase, the checks and the statistics."""
