@@ -5,7 +5,7 @@ import time
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
-from orbit_sdk.codec import encode
+from orbit_sdk.codec import encode_storable
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.endings import Interrupted
 from orbit_sdk.wire.worker import MAX_PROGRESS_BYTES, Grant
@@ -91,10 +91,7 @@ class TaskContext:
 
     def report_progress(self, value: object) -> None:
         """Shows a small JSON value as the task's `progress`. It never blocks, and only the newest value is sent."""
-        data = encode(value)
-        if len(data) > MAX_PROGRESS_BYTES:
-            raise ValueError(f"Progress is {len(data):,} bytes of JSON; the limit is {MAX_PROGRESS_BYTES:,}")
-        self.unsent_progress[:] = [data]
+        self.unsent_progress[:] = [encode_storable(value, MAX_PROGRESS_BYTES)]
 
     def cancel(self) -> None:
         """For whatever runs the handler: sets `cancelled` and wakes the handler's waits."""

@@ -81,6 +81,9 @@ class Handler(Generic[Input, Output]):
     def result_type(self) -> Any:
         return self.callee.hints.get("return", Any)
 
+    def callee_for(self, reconcile: bool) -> Callee:
+        return self.reconcile_callee if reconcile and self.reconcile_callee else self.callee
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.callee.function(*args, **kwargs)
 

@@ -1,0 +1,90 @@
+"""One worker process under the supervisor: `python -m orbit_sdk.worker.child SETTINGS LIFELINE_FD FAREWELL_FD`."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from orbit_sdk.errors import CredentialsError
+from orbit_sdk.loading import LoadError, load_app
+from orbit_sdk.worker.process import Farewell, Settings, log_to_stderr
+from orbit_sdk.worker.runtime import HandlerStuck, Worker, WorkerError
+
+log = logging.getLogger("orbit.worker")
+
+_EXIT_HOOKS_TIMEOUT = 2.0
+
+
+def main(settings: Settings, lifeline: int, farewell_file: int) -> None:
+    # Ctrl-C reaches the whole process group. The supervisor decides what it means.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    for descriptor in (lifeline, farewell_file):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_die_with_parent, args=(lifeline,), name="orbit-lifeline", daemon=True).start()
+    worker, mistake, replace, status = None, None, False, 1
+    try:
+        worker = _make_worker(settings)
+        _tune_interpreter()
+        trio.run(_serve, worker)
+        status = 0
+    except (LoadError, CredentialsError, WorkerError) as error:
+        mistake = str(error)
+    except HandlerStuck as error:
+        replace = True
+        log.warning("%s, so this process is ending", error)
+    except BaseException:
+        traceback.print_exc()
+    with open(farewell_file, "wb") as file:
+        file.write(msgspec.json.encode(Farewell(worker and worker.estate(), mistake, replace)))
+    if worker and worker.stats.running:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)
+    # Exit hooks flush traces and the like, but a thread that the application left running must not keep the process.
+    timer = threading.Timer(_EXIT_HOOKS_TIMEOUT, os._exit, (status,))
+    timer.daemon = True
+    timer.start()
+    sys.exit(status)
+
+
+def _make_worker(settings: Settings) -> Worker:
+    app = load_app(settings.target)
+    log_to_stderr()
+    if not app.handlers:
+        raise WorkerError(f"{settings.target} has no handlers: import the modules that use @app.task from its module")
+    worker = Worker(app, capacity=settings.capacity, queues=settings.queues, grace=settings.grace)
+    log.info(
+        "Serving %s: handlers %d, capacity %d, queues %s",
+        *(settings.target, len(app.handlers), settings.capacity, ", ".join(map(repr, worker.queues))),
+    )
+    return worker
+
+
+def _tune_interpreter() -> None:
+    # The connection needs the GIL a dozen times for a renewal, and waits this long for each busy handler thread.
+    sys.setswitchinterval(0.001)
+    # A batch of attempts is freed by reference counts; collecting in the middle of one finds nothing.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+
+
+async def _serve(worker: Worker) -> None:
+    # Trio routes signals through its wake-up socket, so this runs at once whichever thread the signal lands on.
+    signal.signal(signal.SIGTERM, lambda *_: worker.drain())
+    await worker.run()
+
+
+def _die_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)  # Nothing is ever written: this returns when the supervisor's end closes.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(msgspec.json.decode(sys.argv[1], type=Settings), int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,128 @@
+"""Opens the WebSocket to a node, and explains in one line why that failed."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import trio
+from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
+from wsproto.utilities import ProtocolError
+
+from orbit_sdk.wire.common import ErrorReply
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, WORKER_PATH
+
+_FIXES = {
+    "UNAUTHENTICATED": "check ORBIT_TOKEN or the credentials file",
+    "PERMISSION_DENIED": "a worker's token needs workers:connect, workers:consume and each of its queues",
+    "NOT_FOUND": "check the URL and --queue, or create the queue",
+}
+
+
+class LinkDown(Exception):
+    """The connection failed or ended. Another may work."""
+
+
+class Refused(Exception):
+    """The node will not have this worker, however often it asks."""
+
+
+def refusal(code: str, message: str) -> LinkDown | Refused:
+    text = "".join(character if character.isprintable() else " " for character in message)
+    if code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
+        return LinkDown(f"{code}: {text}")
+    fix = f" ({_FIXES[code]})" if code in _FIXES else ""
+    return Refused(f"The node refused this worker with {code}: {text}{fix}")
+
+
+class _Transport(trio.abc.Stream):
+    """trio-websocket waits for ever when the peer hangs up during the handshake, so this raises instead."""
+
+    def __init__(self, stream: trio.abc.Stream) -> None:
+        self.stream = stream
+        self.shaking_hands = True
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        try:
+            await self.stream.send_all(data)
+        except trio.BrokenResourceError as error:
+            raise LinkDown("the connection was lost") from error
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        try:
+            data = await self.stream.receive_some(max_bytes)
+        except trio.BrokenResourceError:
+            data = b""
+        if not data and self.shaking_hands:
+            raise LinkDown("the connection was closed during the handshake; check http:// against https://")
+        return data
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self.stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await trio.aclose_forcefully(self.stream)
+
+
+@asynccontextmanager
+async def dial(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterator[WebSocketConnection]:
+    """Raises `LinkDown` or `Refused`, also for what goes wrong on the socket later. Leaving closes it for good."""
+    parts = urlsplit(url)
+    host, secure = parts.hostname or "", parts.scheme == "https"
+    try:
+        stream: Any = await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))
+        async with _Transport(stream) as transport, trio.open_nursery() as nursery:
+            if secure:
+                assert tls is not None
+                transport.stream = stream = trio.SSLStream(stream, tls, server_hostname=host, https_compatible=True)
+                await stream.do_handshake()
+            socket = await wrap_client_stream(
+                nursery,
+                transport,  # type: ignore[arg-type]
+                parts.netloc,
+                parts.path + WORKER_PATH,
+                subprotocols=[SUBPROTOCOL],
+                extra_headers=[(b"Authorization", b"Bearer " + token.encode())],
+                message_queue_size=16,
+                max_message_size=MAX_FRAME_BYTES,
+                receive_buffer_size=1 << 16,
+            )
+            transport.shaking_hands = False
+            yield socket
+            nursery.cancel_scope.cancel()
+    except Exception as error:
+        explained = [_explain(leaf) for leaf in _leaves(error)]
+        if None in explained:
+            raise
+        raise max(filter(None, explained), key=lambda reason: isinstance(reason, Refused)) from None
+
+
+def _leaves(error: Exception) -> list[Exception]:
+    if isinstance(error, ExceptionGroup):
+        return [leaf for child in error.exceptions for leaf in _leaves(child)]
+    return [error]
+
+
+def _explain(error: Exception) -> LinkDown | Refused | None:
+    match error:
+        case LinkDown() | Refused():
+            return error
+        case ConnectionRejected():
+            try:
+                reply = msgspec.json.decode(error.body or b"", type=ErrorReply).error
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                return LinkDown(f"HTTP {error.status_code} from something that is not an Orbit node; check the URL")
+            return refusal(reply.code, reply.message)
+        case trio.BrokenResourceError(__cause__=ssl.SSLCertVerificationError() as cause):
+            return LinkDown(f"{cause.verify_message}; set ORBIT_CA_FILE to the authority that signed its certificate")
+        case trio.BrokenResourceError():
+            return LinkDown("the TLS handshake failed; check http:// against https://")
+        case OSError():
+            return LinkDown("nothing answers there; start `orbit dev`, or check ORBIT_URL and the credentials file")
+        case ConnectionClosed() | trio.ClosedResourceError():
+            return LinkDown("the connection was closed")
+        case ProtocolError() | msgspec.DecodeError():
+            return LinkDown(f"it does not speak {SUBPROTOCOL}: {str(error)!r}")
+    return None

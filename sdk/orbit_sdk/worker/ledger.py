@@ -1,0 +1,102 @@
+"""What a worker holds: attempts that are running, and reports that the node has not acknowledged."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from orbit_sdk.context import TaskContext
+from orbit_sdk.handlers import Handler
+from orbit_sdk.wire.common import MAX_ERROR_BYTES
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Report
+
+# Well under the limit, so that one more report always fits and a renewal never waits behind much.
+_FRAME_BUDGET = MAX_FRAME_BYTES // 16
+_REPORT_OVERHEAD = 200
+_LARGEST_FAILURE = 2 * 6 * MAX_ERROR_BYTES  # A message and a traceback, with every byte escaped.
+
+
+class Attempt(TaskContext):
+    """`interrupt` cancels an `async def` handler, and may be called only on that handler's loop."""
+
+    __slots__ = ("handler", "interrupt", "started")
+
+    handler: Handler[Any, Any]
+    interrupt: Callable[[], object] | None
+    started: bool
+
+
+class Mailbox:
+    """Carries reports from any thread to the connection's. A batch of them costs one wake-up."""
+
+    def __init__(self) -> None:
+        self.reports: deque[Report] = deque()
+        self._token: trio.lowlevel.TrioToken | None = None
+        self._ringing = False
+        self._rung = trio.Event()
+
+    def attach(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+
+    def ring_from_thread(self) -> None:
+        if not self._ringing and self._token is not None:
+            self._ringing = True
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self.ring)
+
+    def ring(self) -> None:
+        self._ringing = False
+        self._rung.set()
+
+    async def wait(self) -> None:
+        await self._rung.wait()
+        self._rung = trio.Event()
+
+
+class Ledger:
+    """Used on the connection's thread alone. A token is in `running` or `unacknowledged` from grant to ack."""
+
+    def __init__(self) -> None:
+        self.mailbox = Mailbox()
+        self.running: dict[str, Attempt] = {}
+        self.unacknowledged: dict[str, Report] = {}
+        self.unsent: deque[Report] = deque()
+        self.progress: dict[str, bytes] = {}
+
+    def record(self, report: Report) -> None:
+        self.unacknowledged[report.token] = report
+        self.unsent.append(report)
+
+    def collect_reports(self) -> None:
+        reports = self.mailbox.reports
+        while reports:
+            report = reports.popleft()
+            attempt = self.running.pop(report.token)
+            if attempt.unsent_progress:
+                self.progress[report.token] = attempt.unsent_progress.pop()
+            self.record(report)
+
+    def collect_progress(self) -> None:
+        for token, attempt in self.running.items():
+            if attempt.unsent_progress:
+                self.progress[token] = attempt.unsent_progress.pop()
+
+    def next_frame_of_reports(self) -> list[Report]:
+        reports = []
+        size = 0
+        while self.unsent and size < _FRAME_BUDGET:
+            report = self.unsent.popleft()
+            size += _REPORT_OVERHEAD + (len(report.result) if report.error is None else _LARGEST_FAILURE)
+            reports.append(report)
+        return reports
+
+    def acknowledge(self, tokens: list[str]) -> None:
+        for token in tokens:
+            self.unacknowledged.pop(token, None)
+
+    def start_connection(self) -> tuple[str, ...]:
+        """Queues every kept report to be sent again, and returns the tokens for `hello.held`."""
+        self.unsent = deque(self.unacknowledged.values())
+        return (*self.running, *self.unacknowledged)

@@ -1,0 +1,181 @@
+"""The long-lived event loop, on a thread of its own, that holds resources and runs `async def` handlers."""
+
+import asyncio
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import Context, copy_context
+from typing import Any
+
+import trio
+
+from orbit_sdk.resources import OPEN_RESOURCES, Resource
+from orbit_sdk.worker.invoke import Invoke, invoke, not_started
+from orbit_sdk.worker.lease import Lease
+from orbit_sdk.worker.ledger import Attempt, Mailbox
+from orbit_sdk.worker.tracing import traced
+
+
+class HandlerLoop(ABC):
+    """Public methods are called from the connection's thread, and the others run on the loop.
+
+    `opened` is set once the resources are, and `ended` once the loop is gone, with the reason if it failed.
+    """
+
+    def __init__(self, resources: list[Resource[Any]], lease: Lease, mailbox: Mailbox) -> None:
+        self.opened = False
+        self.ended: Future[None] = Future()
+        self.call: Invoke = invoke
+        self.context = Context()
+        self._resources = resources
+        self._lease = lease
+        self._mailbox = mailbox
+        self._closing = False
+        self._announcing = False
+
+    def open(self) -> None:
+        threading.Thread(target=self._thread, name="orbit-handler-loop", daemon=True).start()
+
+    def start(self, attempts: list[Attempt]) -> None:
+        self._from_thread(self._spawn, attempts)
+
+    def interrupt(self, attempts: list[Attempt]) -> None:
+        self._from_thread(self._interrupt, attempts)
+
+    def close(self) -> None:
+        self._closing = True
+        if self.opened:
+            self._from_thread(self._wake_to_close)
+
+    def _from_thread(self, function: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # The loop is gone, which the worker learns from `ended`.
+            self._call_threadsafe(function, *arguments)
+
+    def _thread(self) -> None:
+        try:
+            self._run_loop()
+        except BaseException as error:
+            self.ended.set_exception(error)
+        else:
+            self.ended.set_result(None)
+
+    @asynccontextmanager
+    async def _resources_open(self) -> AsyncIterator[None]:
+        OPEN_RESOURCES.set({})
+        async with AsyncExitStack() as closers:
+            for resource in self._resources:
+                await resource.open(closers)
+            self.call = traced(invoke)
+            self.context = copy_context()
+            yield
+
+    async def _run(self, attempt: Attempt) -> None:
+        attempt.started = True
+        # The lease is read first: a lapsed one is extended only after its attempts have been cancelled.
+        if time.monotonic() >= self._lease.stop_at or attempt.cancelled:
+            report = not_started(attempt.grant)
+        else:
+            report = await self.call(attempt.handler, attempt)
+        attempt.interrupt = None
+        self._mailbox.reports.append(report)
+        if not self._announcing:
+            self._announcing = True
+            self._call_soon(self._announce)
+
+    def _announce(self) -> None:
+        """Runs after the handlers that were ready, so that their reports share one wake-up and one frame."""
+        self._announcing = False
+        if self._mailbox.reports:
+            self._mailbox.ring_from_thread()
+
+    def _interrupt(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if attempt.interrupt is not None:
+                attempt.interrupt()
+
+    @abstractmethod
+    def _run_loop(self) -> None: ...
+    @abstractmethod
+    def _call_threadsafe(self, function: Callable[..., object], *arguments: object) -> None: ...
+    @abstractmethod
+    def _call_soon(self, function: Callable[[], object]) -> None: ...
+    @abstractmethod
+    def _spawn(self, attempts: list[Attempt]) -> None: ...
+    @abstractmethod
+    def _wake_to_close(self) -> None: ...
+
+
+class AsyncioLoop(HandlerLoop):
+    def _run_loop(self) -> None:
+        with asyncio.Runner() as runner:
+            self._loop = runner.get_loop()
+            self._closed = asyncio.Event()
+            host = self._loop.create_task(self._host())
+            host.add_done_callback(lambda _: self._loop.stop())
+            while not host.done():
+                # asyncio lets these two out of the loop itself when a handler's subtask raises them.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self._loop.run_forever()
+            host.result()
+
+    async def _host(self) -> None:
+        async with self._resources_open():
+            self.opened = True
+            if not self._closing:
+                await self._closed.wait()
+
+    def _call_threadsafe(self, function: Callable[..., object], *arguments: object) -> None:
+        self._loop.call_soon_threadsafe(function, *arguments, context=self.context)
+
+    def _call_soon(self, function: Callable[[], object]) -> None:
+        self._loop.call_soon(function)
+
+    def _spawn(self, attempts: list[Attempt]) -> None:
+        create_task, run = self._loop.create_task, self._run
+        for attempt in attempts:
+            attempt.interrupt = create_task(run(attempt)).cancel
+        self._announcing = True
+        self._loop.call_soon(self._after_first_steps, attempts)
+
+    def _after_first_steps(self, attempts: list[Attempt]) -> None:
+        """A task that is cancelled before its first step runs none of its code, so it cannot report for itself."""
+        self._mailbox.reports.extend([not_started(attempt.grant) for attempt in attempts if not attempt.started])
+        self._announce()
+
+    def _wake_to_close(self) -> None:
+        self._closed.set()
+
+
+class TrioLoop(HandlerLoop):
+    def _run_loop(self) -> None:
+        trio.run(self._host)
+
+    async def _host(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        self._closed = trio.Event()
+        async with self._resources_open(), trio.open_nursery() as self._nursery:
+            self.opened = True
+            if not self._closing:
+                await self._closed.wait()
+            self._nursery.cancel_scope.cancel()
+
+    def _call_threadsafe(self, function: Callable[..., object], *arguments: object) -> None:
+        self._token.run_sync_soon(self.context.copy().run, function, *arguments)
+
+    def _call_soon(self, function: Callable[[], object]) -> None:
+        self._token.run_sync_soon(function)
+
+    def _spawn(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            self._nursery.start_soon(self._run_in_scope, attempt)
+
+    async def _run_in_scope(self, attempt: Attempt) -> None:
+        with trio.CancelScope() as scope:
+            attempt.interrupt = scope.cancel
+            await self._run(attempt)
+
+    def _wake_to_close(self) -> None:
+        self._closed.set()
