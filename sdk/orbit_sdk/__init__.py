@@ -2,7 +2,8 @@
 
 from orbit_sdk.app import App
 from orbit_sdk.client import AsyncClient, AsyncTaskHandle, AsyncWorkflowHandle, Client, TaskHandle, WorkflowHandle
-from orbit_sdk.endings import Permanent
+from orbit_sdk.context import TaskContext, current_task
+from orbit_sdk.endings import Applied, Interrupted, NotApplied, Permanent, Retry, StillUnknown, Uncertain, Verdict
 from orbit_sdk.errors import (
     ClientClosed,
     Conflict,
@@ -26,12 +27,16 @@ from orbit_sdk.errors import (
     WorkflowFailed,
 )
 from orbit_sdk.flow import BuildError, Compensation, Done, Flow, ItemPage, MapCounts, PageRequest, Pending, Workflow
+from orbit_sdk.handlers import Handler
+from orbit_sdk.wire.tasks import Backoff
 
 __all__ = [
     "App",
+    "Applied",
     "AsyncClient",
     "AsyncTaskHandle",
     "AsyncWorkflowHandle",
+    "Backoff",
     "BuildError",
     "Client",
     "ClientClosed",
@@ -40,9 +45,12 @@ __all__ = [
     "CredentialsError",
     "Done",
     "Flow",
+    "Handler",
+    "Interrupted",
     "InvalidArgument",
     "ItemPage",
     "MapCounts",
+    "NotApplied",
     "NotFound",
     "OrbitError",
     "OutcomeError",
@@ -52,17 +60,23 @@ __all__ = [
     "PermissionDenied",
     "RequestTimeout",
     "ResourceExhausted",
+    "Retry",
+    "StillUnknown",
     "TaskCancelled",
+    "TaskContext",
     "TaskFailed",
     "TaskHandle",
     "TaskReconciling",
     "TooLarge",
     "Unauthenticated",
     "Unavailable",
+    "Uncertain",
     "Unreachable",
+    "Verdict",
     "WaitTimeout",
     "Workflow",
     "WorkflowCancelled",
     "WorkflowFailed",
     "WorkflowHandle",
+    "current_task",
 ]

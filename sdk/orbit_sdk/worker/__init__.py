@@ -1,4 +1,4 @@
-"""Runs an app's handlers for a node. `orbit worker` supervises it in processes; `Worker` embeds it in a Trio program."""
+"""Runs an app's handlers for a node. `orbit worker` supervises it in processes; `Worker` embeds it under Trio."""
 
 from orbit_sdk.worker.invoke import invoke, invoke_blocking
 from orbit_sdk.worker.runtime import HandlerStuck, Worker, WorkerError, WorkerStats

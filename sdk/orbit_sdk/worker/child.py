@@ -42,7 +42,7 @@ def main(settings: Settings, lifeline: int, farewell_file: int) -> None:
     except BaseException:
         traceback.print_exc()
     with open(farewell_file, "wb") as file:
-        file.write(msgspec.json.encode(Farewell(worker and worker.estate(), mistake, replace)))
+        file.write(msgspec.json.encode(Farewell(worker.estate() if worker else None, mistake, replace)))
     if worker and worker.stats.running:
         with suppress(OSError, ValueError):
             sys.stdout.flush()

@@ -26,7 +26,7 @@ _LONGEST_PAUSE = 2.0
 
 
 class Supervisor:
-    """`changes` yields whenever the code has changed. With it, a process that cannot start waits for the next change."""
+    """`changes` yields whenever the code has changed. With it, a process that cannot start waits for the next."""
 
     def __init__(self, settings: Settings, processes: int, changes: AsyncIterator[object] | None = None) -> None:
         self._settings = settings
