@@ -15,7 +15,7 @@ UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
 PART = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ms|s|m|h)"
 
 
-class Milliseconds(click.ParamType):
+class Milliseconds(click.ParamType[int]):
     """A duration such as 250ms, 1.5s or 1m30s. It is never rounded, since a report repeats it as a fact."""
 
     name = "duration"
@@ -34,7 +34,7 @@ class Milliseconds(click.ParamType):
         return int(total)
 
 
-class MillisecondsList(click.ParamType):
+class MillisecondsList(click.ParamType[tuple[int, ...]]):
     name = "durations"
 
     def __init__(self, each: Milliseconds, most: int) -> None:
@@ -51,7 +51,9 @@ def _exact_ms(text: str) -> Fraction:
     return sum((Fraction(number) * UNIT_MS[unit] for number, unit in re.findall(PART, text)), Fraction())
 
 
-def flag(name: str, kind: click.ParamType, default: object, help: str, **settings: Any) -> Callable[[Command], Command]:
+def flag(
+    name: str, kind: click.ParamType[Any], default: object, help: str, **settings: Any
+) -> Callable[[Command], Command]:
     """A duration's parameter gets the suffix `_ms`."""
     parameter = name.replace("-", "_") + ("_ms" if isinstance(kind, Milliseconds | MillisecondsList) else "")
     return click.option(f"-{name}", f"--{name}", parameter, type=kind, default=default, help=help, **settings)

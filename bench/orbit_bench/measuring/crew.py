@@ -1,0 +1,65 @@
+"""The workers of one run, each on a connection of its own, and the handler that they share."""
+
+import trio
+
+from orbit_bench.measuring.run import Run
+from orbit_bench.measuring.verifier import Verifier
+from orbit_sdk import App, Permanent, current_task
+from orbit_sdk.wire.common import HTTP_STATUS
+from orbit_sdk.worker import HandlerStuck, Worker, WorkerError
+
+GRACE_SECONDS = 5
+
+
+class Crew:
+    def __init__(self, run: Run, verifier: Verifier, workers: int, capacity: int) -> None:
+        self._run = run
+        self._started: list[str] = []
+        app = App(backend="trio")
+
+        @app.task(name=run.plan.handler)
+        async def echo(value: object) -> object:
+            task_id = current_task().id
+            self._started.append(task_id)
+            payload = verifier.record_call(task_id, value)
+            if payload is None:
+                raise Permanent("This run sent no such input")
+            await trio.sleep(payload.duration_ms / 1000)
+            return payload
+
+        self._workers = [
+            Worker(
+                app,
+                capacity=capacity,
+                grace=GRACE_SECONDS,
+                name=f"{run.plan.business_key}-{number}",
+                credentials=run.client.credentials,
+            )
+            for number in range(workers)
+        ]
+
+    async def connect(self, nursery: trio.Nursery) -> None:
+        """Returns once the node has welcomed them all, so that their start-up is no part of any task's wait."""
+        for worker in self._workers:
+            nursery.start_soon(self._serve, worker)
+        while not all(worker.stats.started for worker in self._workers):
+            await trio.sleep(0.01)
+
+    def dismiss(self) -> None:
+        for worker in self._workers:
+            worker.drain()
+
+    def totals(self) -> dict[str, int]:
+        stats = [worker.stats for worker in self._workers]
+        return {
+            "worker_started": len(self._started),
+            "worker_reconnects": sum(each.reconnects for each in stats),
+            "worker_renewals_confirmed": sum(each.renewals_confirmed for each in stats),
+        }
+
+    async def _serve(self, worker: Worker) -> None:
+        try:
+            await worker.run()
+        except (WorkerError, HandlerStuck) as error:
+            refusal = next((code for code in HTTP_STATUS if f"with {code}:" in str(error)), None)
+            self._run.abort(refusal or "WORKER_FAILED", str(error))
