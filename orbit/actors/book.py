@@ -10,7 +10,7 @@ from orbit.actors.messages import Changed, Interrupt, TasksChanged
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import tell
 from orbit.domain.base import Ended, Refused
-from orbit.domain.tasks import Hold, PastAttempt, Task, Ticket, attempt_id, probe_of, ticket_of
+from orbit.domain.tasks import Hold, PastAttempt, Task, Ticket, attempt_id, news_of, probe_of, ticket_of
 from orbit.store.tables import ATTEMPTS, HOLDS, TASKS
 
 P = ParamSpec("P")
@@ -88,7 +88,7 @@ class Book:
         if task.id in self._realm.waiters.watched:
             self._realm.waiters.wake(task.id)
         if announce and task.spec.origin.kind in self._realm.refs:
-            self._news.append(Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain))
+            self._news.append(news_of(task, self._realm.dispatcher.now))
 
     def probe(self, task: Task) -> None:
         """Schedules the reconcile handler, but not while the handler that it would judge may still be running."""
@@ -150,7 +150,7 @@ class Book:
             if before.spec.mutex_key is not None:
                 self.unlocked.append((before.spec.mutex_key, before.id))
             if after.state == "QUEUED" and before.spec.origin.kind == "workflow":
-                self._news.append(Ended(after.id, after.spec.origin, after.state, after.result, None, False))
+                self._news.append(news_of(after, self._realm.dispatcher.now))
         elif after.state == "RUNNING":
             if before.attempt is not None:
                 past = PastAttempt(attempt_id(before.id, before.attempt.generation), before.attempt)

@@ -1,13 +1,13 @@
 """Messages between the actors of a namespace. Those that only routes send stand beside their actor."""
 
-from typing import Literal
-
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.actors.runtime.promise import Promise
 from orbit.domain.admission import Admitted
 from orbit.domain.base import Ended
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import Hold, Holder, Task, Ticket
+from orbit.domain.weave.library import Started
+from orbit.domain.weave.records import Force, Instance, Order
 from orbit_sdk.wire.common import Explanation
 from orbit_sdk.wire.queues import LevelView, NeededHandler
 from orbit_sdk.wire.tasks import Level
@@ -41,6 +41,12 @@ class TasksChanged(Message, frozen=True):
     tasks: tuple[Task, ...]
 
 
+class InstancesChanged(Message, frozen=True):
+    """To the subscriber: each of these has just entered its state."""
+
+    instances: tuple[Instance, ...]
+
+
 class ListNeeds(Ask[list[NeededHandler]], frozen=True):
     """Which handlers will your work call? Asked of every fixed actor that has `on_list_needs`."""
 
@@ -49,6 +55,33 @@ class Reinstate(Ask[None], frozen=True):
     """Takes a task or instance back from quarantine, or refuses."""
 
     id: str
+
+
+# To the instances' parent
+
+
+class Open(Message, frozen=True):
+    """New instances, from `Library.start`."""
+
+    instances: tuple[Started, ...]
+
+
+class Orders(Message, frozen=True):
+    orders: tuple[tuple[str, Order], ...]
+
+
+class Rested(Message, frozen=True):
+    """What an instance now waits for: a time, and room in these queues."""
+
+    id: str
+    wake_at: int | None
+    full_queues: tuple[str, ...]
+    done: bool
+
+
+class PurgeInstances(Ask[None], frozen=True):
+    ids: tuple[str, ...]
+    cutoff: int
 
 
 # To a queue
@@ -87,10 +120,10 @@ class Lost(Message, frozen=True):
 
 
 class Withdraw(Message, frozen=True):
-    """Cancels for a workflow. With "safe", a RECONCILE_ONLY handler that is running is left to finish."""
+    """Cancels for a workflow."""
 
     task_ids: tuple[str, ...]
-    interrupt: Literal["safe", "all"]
+    force: Force
 
 
 # To the permits

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from orbit.actors.admission import AdmissionActor
+from orbit.actors.definitions import DefinitionsActor
 from orbit.actors.desk import DeskActor
 from orbit.actors.ledger import Ledger
 from orbit.actors.messages import Begin, Restore
@@ -21,6 +22,7 @@ from orbit.actors.runtime.messages import Ask, Blameless, Message, Overloaded, S
 from orbit.actors.runtime.promise import Promise
 from orbit.actors.site import Site, Tenure
 from orbit.actors.workers import WorkersActor
+from orbit.actors.workflows import WorkflowsActor
 from orbit.domain.base import Mint, Refused
 from orbit.store import cluster, journal
 from orbit.store.cluster import Claim, Fenced
@@ -34,6 +36,8 @@ CAST: dict[str, Callable[[Realm], RealmActor]] = {
     "workers": WorkersActor,
     "queues": QueuesActor,
     "admission": AdmissionActor,
+    "definitions": DefinitionsActor,
+    "workflow": WorkflowsActor,
     "retention": RetentionActor,
     "desk": DeskActor,
 }

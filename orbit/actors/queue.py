@@ -158,7 +158,7 @@ class QueueActor(RealmActor):
 
     async def on_withdraw(self, message: Withdraw) -> None:
         for task in await self._load(message.task_ids):
-            self._cancel(task, message.interrupt == "all" or task.spec.policy.idempotent)
+            self._cancel(task, message.force == "all" or (message.force == "safe" and task.spec.policy.idempotent))
         self._book.send()
 
     async def on_control_tasks(self, message: ControlTasks) -> list[Task]:

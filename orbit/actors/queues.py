@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter, defaultdict
-from functools import partial
 
 from msgspec import json
 
@@ -16,8 +15,6 @@ from orbit.domain.access import Operator
 from orbit.domain.base import Refused
 from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
 from orbit.domain.tasks import FINISHED, Hold, Task, Ticket, ticket_of
-from orbit.store import queries
-from orbit.store.queries import Selection, Slice
 from orbit.store.tables import HOLDS, QUARANTINE, QUEUES, SETTINGS, TASKS
 from orbit_sdk.wire.queues import NeededHandler, UpdateNamespace, UpdateQueue
 
@@ -99,46 +96,28 @@ class QueuesActor(RealmActor):
 
     async def _restore_waiting(self) -> None:
         realm = self.realm
-        read = partial(queries.headers, table=TASKS, state="QUEUED", kind=Ticket)
-        above, reading = None, realm.records.query(partial(read, above=None))
-        while True:
-            headers, last = await reading
-            if last is None:
-                return
-            reading = realm.records.query(partial(read, above=last))  # The database works while this turn does.
-            if headers is None or not {header.queue for header in headers} <= self._settings.keys():
-                headers = await self._tickets_from_rows(above, last)
+
+        def take(headers: list[Ticket]) -> None:
             tickets = tuple(_shared(header) for header in headers if header.id not in realm.quarantined)
             for queue, size in Counter([ticket.queue for ticket in tickets]).items():
                 realm.backlog.adjust(queue, size)
             realm.refs["permits"].tell(Changed(waiting=tickets))
-            above = last
 
-    async def _tickets_from_rows(self, above: str | None, last: str) -> list[Ticket]:
-        tickets: list[Ticket] = []
-        while True:
-            found = await self.realm.records.select(Selection(TASKS, 1000, {"state": "QUEUED"}, above, last + "00"))
-            tickets += map(ticket_of, self._sound(found))
-            if (above := found.resume_at) is None:
-                return tickets
+        await realm.records.scan_headers(
+            TASKS, "QUEUED", Ticket, take, lambda found: list(map(ticket_of, realm.sound("task", found)))
+        )
 
     async def _restore_started(self) -> None:
         records = self.realm.records
         tasks: defaultdict[str, list[Task]] = defaultdict(list)
         holds: defaultdict[str, list[Hold]] = defaultdict(list)
         for state in ("RUNNING", "RECONCILING"):
-            for task in self._sound(await records.everything(TASKS, state=state)):
+            for task in self.realm.sound("task", await records.everything(TASKS, state=state)):
                 tasks[task.spec.queue].append(task)
         for hold in (await records.everything(HOLDS)).records:
             holds[hold.ticket.queue].append(hold)
         for queue in sorted({*tasks, *holds}):
             self.realm.queues[queue].tell(Adopt(tuple(tasks[queue]), tuple(holds[queue])))
-
-    def _sound(self, found: Slice[Task]) -> list[Task]:
-        for corrupt in found.corrupt:
-            if corrupt.key not in self.realm.quarantined:
-                self.realm.set_aside("task", corrupt.key, corrupt)
-        return [task for task in found.records if task.id not in self.realm.quarantined]
 
 
 def _shared(ticket: Ticket) -> Ticket:

@@ -1,6 +1,7 @@
 """What the actors of one owned namespace share: the open batch, the clock, and each other's addresses."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -12,6 +13,10 @@ from orbit.actors.waiters import Waiters
 from orbit.domain.access import AuditEntry, Operator, Quarantined
 from orbit.domain.base import Ended, Mint, cut
 from orbit.domain.settings import Backlog, NamespaceSettings
+from orbit.domain.weave.library import Library
+from orbit.domain.weave.records import Letter
+from orbit.store.queries import Slice
+from orbit.store.table import R
 from orbit.store.tables import AUDIT, QUARANTINE
 
 log = logging.getLogger(__name__)
@@ -38,6 +43,9 @@ class Realm:
         self.after_commit = records.ledger.hold
         self.settings = NamespaceSettings()
         self.backlog = Backlog()
+        self.library = Library()
+        self.unfinished: Counter[tuple[str, int]] = Counter()  # Instances, by definition and version
+        self.letters: dict[str, list[Letter]] = {}  # The whole inbox, by instance
         self.waiters = Waiters(dispatcher.scheduler)
         self.progress: dict[str, bytes] = {}
         self.quarantined: dict[str, Quarantined] = {}
@@ -62,6 +70,13 @@ class Realm:
         reason = cut(f"{type(error).__name__}: {error}", 1024)
         entry = self.quarantined[item_id] = Quarantined(item_id, kind, reason, self.dispatcher.now, mutex_key)
         self.records.shelf(QUARANTINE).put(entry)
+
+    def sound(self, kind: Literal["task", "workflow"], found: Slice[R]) -> list[R]:
+        """Quarantines the corrupt rows, and gives the records that are not in quarantine."""
+        for corrupt in found.corrupt:
+            if corrupt.key not in self.quarantined:
+                self.set_aside(kind, corrupt.key, corrupt)
+        return [record for record in found.records if record.id not in self.quarantined]
 
     def announce(self, news: Iterable[Ended]) -> None:
         by_maker: dict[str, list[Ended]] = {}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from orbit.actors.ledger import Ledger
@@ -47,14 +48,39 @@ class Records:
         await self.ledger.flushed()
         return await self.query(lambda connection, namespace: queries.select(connection, namespace, selection))
 
-    async def everything(self, table: Table[R], **where: str) -> Slice[R]:
-        records, corrupt, above = list[R](), list[Corrupt](), None
+    async def everything(
+        self, table: Table[R], above: str | None = None, below: str | None = None, **where: str
+    ) -> Slice[R]:
+        records, corrupt = list[R](), list[Corrupt]()
+        await self.ledger.flushed()
         while True:
-            found = await self.select(Selection(table, 1000, dict(where), above))
+            chosen = Selection(table, 1000, dict(where), above, below)
+            found = await self.query(partial(queries.select, selection=chosen))
             records += found.records
             corrupt += found.corrupt
             if (above := found.resume_at) is None:
                 return Slice(records, corrupt, None)
+
+    async def scan_headers(
+        self,
+        table: Table[R],
+        state: str,
+        kind: type[T],
+        take: Callable[[list[T]], None],
+        derive: Callable[[Slice[R]], list[T]],
+    ) -> None:
+        """Gives `take` the header of every row in `state`. Near a damaged one, `derive` makes them from the records."""
+        read = partial(queries.headers, table=table, state=state, kind=kind)
+        above, reading = None, self.query(partial(read, above=None))
+        while True:
+            headers, last = await reading
+            if last is None:
+                return
+            reading = self.query(partial(read, above=last))  # The database works while this turn does.
+            if headers is None:
+                headers = derive(await self.everything(table, above, queries.under(last)[1], state=state))
+            take(headers)
+            above = last
 
     async def all_sound(self, table: Table[R]) -> list[R]:
         found = await self.everything(table)

@@ -5,25 +5,39 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from orbit.actors.messages import Begin, Ring
+from orbit.actors.messages import Begin, PurgeInstances, Ring
 from orbit.actors.realm import Realm, RealmActor
-from orbit.actors.records import Records
-from orbit.actors.runtime.actor import Alarm
+from orbit.actors.records import Reading
+from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Overloaded
 from orbit.actors.runtime.promise import Promise
-from orbit.domain.base import MILLISECOND, SECOND, first_id_at
+from orbit.domain.base import MILLISECOND, SECOND, Origin, first_id_at
 from orbit.domain.tasks import FINISHED, Task, attempt_id, purgeable_from
 from orbit.store import queries
 from orbit.store.queries import Selection
 from orbit.store.sql import Transient
-from orbit.store.table import Table
-from orbit.store.tables import ATTEMPTS, AUDIT, BLOBS, TASK_KEYS, TASKS
+from orbit.store.table import Corrupt, Table
+from orbit.store.tables import (
+    ACTIVATIONS,
+    ATTEMPTS,
+    AUDIT,
+    BLOBS,
+    EVENTS,
+    INSTANCES,
+    ITEMS,
+    REMAINS,
+    SIGNALS,
+    TASK_KEYS,
+    TASKS,
+)
 
 log = logging.getLogger(__name__)
 
 PURGE_ROWS = 1000
 SHORTEST_PAUSE = SECOND
 LONGEST_PAUSE = 10 * SECOND
+
+PARTS: list[Table[Any]] = [ACTIVATIONS, EVENTS, SIGNALS, ITEMS]
 
 # Purges what it may of these ids, given the time before which work must have finished.
 Purge = Callable[[Realm, list[str], int], Awaitable[None]]
@@ -35,22 +49,49 @@ def committed(realm: Realm) -> Promise[None]:
     return done
 
 
-def forget_task(records: Records, task: Task) -> None:
-    records.shelf(TASKS).delete(task.id)
-    if isinstance(task.spec.input, int):
-        records.shelf(BLOBS).delete(task.id)
-    for generation in range(1, task.attempt_count + (task.attempt is None)):
-        records.shelf(ATTEMPTS).delete(attempt_id(task.id, generation))
-
-
 async def purge_tasks(realm: Realm, ids: list[str], cutoff: int) -> None:
+    shelf = realm.records.shelf
     with realm.records.reading() as reading:
         await reading.fetch(TASKS, ids)
-        for task in reading.present(TASKS, ids):
-            if isinstance(task, Task) and (purgeable_from(task) or cutoff) < cutoff:
-                forget_task(realm.records, task)
-                if task.spec.idempotency_key is not None:
-                    realm.records.shelf(TASK_KEYS).delete(task.spec.idempotency_key)
+        old = [task for task in reading.present(TASKS, ids) if isinstance(task, Task)]
+        old = [task for task in old if (purgeable_from(task) or cutoff) < cutoff]
+        needed = await live_makers(reading, [task.spec.origin for task in old])
+    for task in old:
+        spec = task.spec
+        if spec.origin.id not in needed:
+            shelf(TASKS).delete(task.id)
+            if isinstance(spec.input, int):
+                shelf(BLOBS).delete(task.id)
+            for generation in range(1, task.attempt_count + (task.attempt is None)):
+                shelf(ATTEMPTS).delete(attempt_id(task.id, generation))
+            if spec.idempotency_key is not None and spec.origin.kind in ("caller", "retry"):
+                shelf(TASK_KEYS).delete(spec.idempotency_key)
+
+
+async def live_makers(reading: Reading, origins: list[Origin]) -> set[str]:
+    """The unfinished instances among these."""
+    ids = list({origin.id: None for origin in origins if origin.kind == "workflow"})
+    await reading.fetch(INSTANCES, ids)
+    makers = {each: reading.get(INSTANCES, each) for each in ids}
+    return {each for each, maker in makers.items() if maker and (isinstance(maker, Corrupt) or not maker.completed_at)}
+
+
+async def purge_instances(realm: Realm, ids: list[str], cutoff: int) -> None:
+    await ask(realm.refs["workflow"], PurgeInstances(tuple(ids), cutoff))
+
+
+async def purge_remains(realm: Realm, ids: list[str], cutoff: int) -> None:
+    records = realm.records
+    for table in PARTS:
+        while True:
+            read = partial(queries.ids_under_each, table=table, prefixes=ids, limit=5 * PURGE_ROWS)
+            keys = await records.query(read)
+            for key in keys:
+                records.shelf(table).delete(key)
+            if len(keys) < 5 * PURGE_ROWS:
+                break
+            await records.ledger.flushed()
+    await purge_rows(REMAINS)(realm, ids, cutoff)
 
 
 def purge_rows(table: Table[Any]) -> Purge:
@@ -62,7 +103,12 @@ def purge_rows(table: Table[Any]) -> Purge:
 
 
 # Ids begin with a time, and nothing finishes before it is made, so only old ids need a look.
-PURGES: list[tuple[Table[Any], Purge]] = [(TASKS, purge_tasks), (AUDIT, purge_rows(AUDIT))]
+PURGES: list[tuple[Table[Any], Purge]] = [
+    (INSTANCES, purge_instances),
+    (REMAINS, purge_remains),
+    (TASKS, purge_tasks),
+    (AUDIT, purge_rows(AUDIT)),
+]
 
 
 class RetentionActor(RealmActor):
@@ -98,7 +144,8 @@ class RetentionActor(RealmActor):
                     completed_before=cutoff if state else None,
                 )
                 ids = await self.realm.records.query(partial(queries.ids, selection=old))
-                await purge(self.realm, ids, cutoff)
+                if ids:
+                    await purge(self.realm, ids, cutoff)
                 if len(ids) < PURGE_ROWS:
                     break
                 above = ids[-1]

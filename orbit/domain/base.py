@@ -47,7 +47,7 @@ class Origin(Stored, frozen=True):
 
 
 class Ended(Struct, frozen=True, array_like=True, gc=False):
-    """News for whatever made a task or instance: it has finished, or is RECONCILING."""
+    """News for whatever made a task or instance: it has finished, is RECONCILING, or is QUEUED again after that."""
 
     id: str
     origin: Origin
@@ -55,6 +55,7 @@ class Ended(Struct, frozen=True, array_like=True, gc=False):
     output: bytes
     error: Failure | None
     uncertain: bool
+    at: int
 
 
 def to_micros(time: datetime, field: str) -> int:

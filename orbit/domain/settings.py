@@ -50,8 +50,8 @@ class Backlog:
         self.limits[queue] = limit
         self.sizes.setdefault(queue, 0)
 
-    def has_room(self, queue: str) -> bool:
-        return self.sizes[queue] < self.limits[queue]
+    def room(self, queue: str) -> int:
+        return self.limits[queue] - self.sizes[queue]
 
     def take(self, queue: str) -> None:
         size = self.sizes.get(queue)

@@ -5,7 +5,7 @@ from sys import intern
 
 from msgspec import Struct
 
-from orbit.domain.base import MILLISECOND, Origin, Record, Stored
+from orbit.domain.base import MILLISECOND, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import AttemptState, TaskState
@@ -178,5 +178,9 @@ def is_probe(ticket: Ticket) -> bool:
 
 
 def purgeable_from(task: Task) -> int | None:
-    """When retention starts to count. An uncertain task is kept, and a workflow's tasks go with their instance."""
-    return None if task.uncertain or task.spec.origin.kind == "workflow" else task.completed_at
+    """When retention starts to count. An uncertain task is kept."""
+    return None if task.uncertain else task.completed_at
+
+
+def news_of(task: Task, now: int) -> Ended:
+    return Ended(task.id, task.spec.origin, task.state, task.result, task.error, task.uncertain, now)

@@ -52,6 +52,15 @@ async def admit_each(
     )
 
 
+def made(call: Call, result: tuple[T, bytes, bool] | Refused) -> tuple[T, bytes]:
+    """The one thing that a request made, or found that its key had made already."""
+    if isinstance(result, Refused):
+        raise result
+    if not result[2]:
+        call.status = 200
+    return result[:2]
+
+
 def not_found(noun: str, missing_id: str) -> Refused:
     return Refused("NOT_FOUND", f"there is no {noun} {missing_id} in this namespace: it may be past its retention")
 

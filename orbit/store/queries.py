@@ -1,6 +1,6 @@
 """Reads of the tables. None scans more rows than it returns, unless filters are combined."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic
 
 import msgspec
@@ -10,6 +10,7 @@ from orbit.store.sql import Cell, Connection, literal, row
 from orbit.store.table import Corrupt, R, Table
 
 KEYS_PER_QUERY = 1000
+SPANS_PER_QUERY = 100
 HEADERS_PER_QUERY = 20_000
 PAGE_BYTES = 8 << 20
 
@@ -36,7 +37,7 @@ class Slice(Struct, Generic[R], frozen=True):
 
 def under(prefix: str) -> tuple[str, str]:
     """`above` and `below` for the hex ids that extend `prefix`."""
-    return prefix, prefix + "ff" * 17
+    return prefix, f"{int(prefix, 16) + 1:0{len(prefix)}x}"[-len(prefix) :]
 
 
 async def fetch(connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]) -> dict[str, R | Corrupt]:
@@ -76,14 +77,26 @@ async def under_each(
     connection: Connection, namespace: int, table: Table[R], prefixes: Sequence[str]
 ) -> list[R | Corrupt]:
     """Every row whose id extends one of `prefixes`, in order."""
-    found: list[R | Corrupt] = []
-    for start in range(0, len(prefixes), 200):
-        spans = " UNION ALL ".join(
-            f"SELECT id, body FROM {table.name} WHERE namespace={namespace} AND id>X'{above}' AND id<X'{below}'"
-            for above, below in map(under, prefixes[start : start + 200])
-        )
-        found += (table.open(namespace, stored.hex(), body) for stored, body in sorted(await connection.query(spans)))
+    rows = [row for query in _spans(namespace, table, "id, body", prefixes) for row in await connection.query(query)]
+    return [table.open(namespace, stored.hex(), body) for stored, body in sorted(rows)]
+
+
+async def ids_under_each(
+    connection: Connection, namespace: int, table: Table[Any], prefixes: Sequence[str], limit: int
+) -> list[str]:
+    found: list[str] = []
+    for query in _spans(namespace, table, "id", prefixes):
+        if len(found) < limit:
+            found += (stored.hex() for (stored,) in await connection.query(f"{query} LIMIT {limit - len(found)}"))
     return found
+
+
+def _spans(namespace: int, table: Table[Any], columns: str, prefixes: Sequence[str]) -> Iterator[str]:
+    for start in range(0, len(prefixes), SPANS_PER_QUERY):
+        yield " UNION ALL ".join(
+            f"SELECT {columns} FROM {table.name} WHERE namespace={namespace} AND id>X'{above}' AND id<X'{below}'"
+            for above, below in map(under, prefixes[start : start + SPANS_PER_QUERY])
+        )
 
 
 async def headers(
@@ -98,15 +111,6 @@ async def headers(
     except (msgspec.DecodeError, UnicodeDecodeError):
         decoded = None
     return decoded if decoded is not None and len(decoded) == count else None, last and table.key_of(last)
-
-
-async def distinct(
-    connection: Connection, namespace: int, table: Table[Any], columns: str, states: Sequence[str]
-) -> Sequence[tuple[Any, ...]]:
-    index = connection.dialect.use_index(f"{table.name}_state")
-    return await connection.query(
-        f"SELECT DISTINCT {columns} FROM {table.name}{index} WHERE namespace={namespace} AND state IN {row(states)}"
-    )
 
 
 def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:

@@ -8,9 +8,11 @@ from orbit.domain.access import AuditEntry, Quarantined
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.tasks import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
 from orbit.domain.values import Blob
+from orbit.domain.weave import records as weave
 from orbit.store.sql import Cell
 from orbit.store.table import Table
 from orbit_sdk.wire.tasks import TaskState
+from orbit_sdk.wire.workflows import WorkflowState
 
 _json = msgspec.json.Encoder().encode
 
@@ -19,6 +21,12 @@ def _task_cells(task: Task) -> tuple[Cell, ...]:
     spec = task.spec
     header = _json(ticket_of(task)) if task.state == "QUEUED" else None
     return task.state, spec.queue, spec.handler, spec.business_key, purgeable_from(task), header
+
+
+def _instance_cells(instance: weave.Instance) -> tuple[Cell, ...]:
+    header = _json(weave.sleeper_of(instance)) if instance.completed_at is None else None
+    purgeable = weave.purgeable_from(instance)
+    return instance.state, instance.definition, instance.business_key, int(instance.attention), purgeable, header
 
 
 SETTINGS = Table("orbit_settings", NamespaceSettings, named=True)
@@ -35,6 +43,22 @@ TASK_KEYS = Table("orbit_task_keys", Key, named=True)
 BLOBS = Table("orbit_blobs", Blob)
 ATTEMPTS = Table("orbit_attempts", PastAttempt)
 HOLDS = Table("orbit_holds", Hold)
+DEFINITIONS = Table("orbit_definitions", weave.Published, named=True)
+INSTANCES = Table(
+    "orbit_instances",
+    weave.Instance,
+    columns=("state", "definition", "business_key", "attention", "completed_at", "header"),
+    cells=_instance_cells,
+    indexes=[("business_key",), ("attention",), ("definition", "state"), ("state",)],
+    states=get_args(WorkflowState),
+)
+INSTANCE_KEYS = Table("orbit_instance_keys", Key, named=True)
+ACTIVATIONS = Table("orbit_activations", weave.Activation)
+ITEMS = Table("orbit_items", weave.Item, columns=("state",), cells=lambda item: (item.state,), indexes=[("state",)])
+SIGNALS = Table("orbit_signals", weave.Signal)
+EVENTS = Table("orbit_events", weave.EventPage)
+INBOX = Table("orbit_inbox", weave.Letter)
+REMAINS = Table("orbit_remains", weave.Remains)
 QUARANTINE = Table("orbit_quarantine", Quarantined)
 AUDIT = Table("orbit_audit", AuditEntry)
 

@@ -10,9 +10,10 @@ from orbit.actors.runtime.actor import ask
 from orbit.domain import admission, values
 from orbit.domain.base import Refused
 from orbit.domain.tasks import FINISHED, Task
+from orbit.net import batches, views
 from orbit.net.call import Call
 from orbit.net.paging import Pager
-from orbit.net.routes.tasks import admitted_view, find_task, selection, task_views
+from orbit.net.routes.tasks import find_task, selection, task_views
 from orbit.net.routing import route
 from orbit_sdk.wire.common import MAX_BATCH, Control
 from orbit_sdk.wire.tasks import Bulk, BulkResult, Resolution, Resolve, RetryTask, TaskView
@@ -37,7 +38,7 @@ async def retry_task(call: Call, task_id: str, body: RetryTask) -> TaskView:
     values.check_key(body.idempotency_key, "idempotency_key")
     original = await find_task(call, task_id)
     [made] = await call.ask("admission", Retry(((original, body.idempotency_key),), call.operator(body.reason)))
-    return admitted_view(call, made)
+    return views.task(*batches.made(call, made))
 
 
 @route("POST", "/v1/tasks/cancel", "tasks:control")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from orbit.actors.admission import Admission, Submit
+from orbit.actors.admission import Submit
 from orbit.actors.queue import Explain
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import ask
-from orbit.domain.base import Refused
 from orbit.domain.explain import QUARANTINED, summed_up
 from orbit.domain.tasks import Task, attempt_id
 from orbit.net import batches, views
@@ -32,7 +31,7 @@ async def submit_task(call: Call, body: SubmitTask) -> TaskView:
     if body.traceparent is None and (traceparent := call.traceparent):
         body = msgspec.structs.replace(body, traceparent=traceparent)
     [admission] = await call.ask("admission", Submit((body,), call.origin))
-    return admitted_view(call, admission)
+    return views.task(*batches.made(call, admission))
 
 
 @route("POST", "/v1/tasks/batch", "tasks:submit")
@@ -116,15 +115,6 @@ async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
     return [
         views.task(task, value, call.realm.progress.get(task.id)) for task, value in zip(tasks, inputs, strict=False)
     ]
-
-
-def admitted_view(call: Call, admission: Admission) -> TaskView:
-    if isinstance(admission, Refused):
-        raise admission
-    task, value, is_new = admission
-    if not is_new:
-        call.status = 200
-    return views.task(task, value)
 
 
 def selection(call: Call, chosen: TaskQuery | TaskFilter, limit: int) -> Selection[Task]:

@@ -161,3 +161,7 @@ class DefinitionView(DefinitionSummary, frozen=True):
 
     definition: Raw
     needs: dict[str, tuple[str, ...]]
+
+
+class DefinitionQuery(Request, frozen=True):
+    version: Version | None = None

@@ -1,0 +1,232 @@
+"""The actor for one workflow instance: it runs the interpreter, and carries out what that decides."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from orbit.actors.admission import enqueue
+from orbit.actors.messages import InstancesChanged, Open, Orders, Rested, Withdraw
+from orbit.actors.realm import Realm, RealmActor
+from orbit.actors.runtime.messages import Ask, Message
+from orbit.domain.access import Operator
+from orbit.domain.base import Ended, Refused
+from orbit.domain.weave import controls, explain, interpreter, maps, signals
+from orbit.domain.weave.records import Activation, EventPage, Force, Instance, Item, Letter, Order, Signal, item_id
+from orbit.domain.weave.run import Effects, Run, Sweep
+from orbit.store.queries import Selection, under
+from orbit.store.table import Table
+from orbit.store.tables import ACTIVATIONS, EVENTS, INBOX, INSTANCES, ITEMS, SIGNALS
+from orbit_sdk.wire.common import Cause
+from orbit_sdk.wire.workflows import Recover, SendSignal
+
+T = TypeVar("T")
+
+TABLES: dict[type, Table[Any]] = {Activation: ACTIVATIONS, EventPage: EVENTS, Item: ITEMS, Signal: SIGNALS}
+SWEEP_ROWS = 1000
+
+
+class Proceed(Message, frozen=True):
+    """Takes in news, orders and stored letters, then does whatever is due."""
+
+    endings: tuple[Ended, ...] = ()
+    orders: tuple[Order, ...] = ()
+    letters: tuple[Letter, ...] = ()
+
+
+class FetchItems(Message, frozen=True):
+    sweep: Sweep
+
+
+class DeliverSignal(Ask[tuple[Signal, bool]], frozen=True):
+    request: SendSignal
+
+
+class Steer(Ask[Instance], frozen=True):
+    action: Order | Recover
+    by: Operator
+
+
+class ExplainInstance(Ask[list[Cause]], frozen=True):
+    pass
+
+
+class InstanceActor(RealmActor):
+    """The interpreter has no effect until it has finished, so a fault in it quarantines this instance and no more."""
+
+    def __init__(self, realm: Realm, run: Run) -> None:
+        super().__init__(realm)
+        self.run = run
+        self.fetching = 0
+        self._stored = run.instance
+        self._rested = Rested(run.id, None, (), False)
+        self._broken = False
+
+    def on_proceed(self, message: Proceed) -> None:
+        run = self.run
+        endings, orders = message.endings, message.orders
+        if message.letters:
+            endings = tuple(letter.ended for letter in message.letters if letter.ended)
+            orders = tuple(letter.order for letter in message.letters if letter.order)
+
+        def take() -> None:
+            if not run.instance.revision:
+                interpreter.begin(run)
+            if run.blocked:
+                run.stirred.update(dict.fromkeys(run.blocked))
+            interpreter.hear(run, endings)
+            for order in orders:
+                controls.obey(run, order, controls.BY_PARENT)
+
+        if self._turn(take):
+            for letter in message.letters:
+                self.realm.records.shelf(INBOX).delete(letter.id)
+            self.realm.letters.pop(run.id, None)
+        elif not message.letters:
+            for ended in endings:
+                post_letter(self.realm, run.id, ended, None)
+            for order in orders:
+                post_letter(self.realm, run.id, None, order)
+
+    async def on_fetch_items(self, message: FetchItems) -> None:
+        sweep = message.sweep
+        above, below = under(sweep.prefix)
+        if sweep.backwards:
+            below = item_id(sweep.prefix, sweep.start + 1)
+        elif sweep.start >= 0:
+            above = item_id(sweep.prefix, sweep.start - 1)
+        chosen = Selection(ITEMS, SWEEP_ROWS, {"state": sweep.states}, above, below, sweep.backwards)
+        found = await self.realm.records.select(chosen)
+        self.fetching -= 1
+
+        def take() -> None:
+            if found.corrupt:
+                raise LookupError(found.corrupt[0])
+            maps.receive(self.run, sweep, found.records, found.resume_at is not None)
+
+        self._turn(take)
+
+    def on_deliver_signal(self, message: DeliverSignal) -> tuple[Signal, bool]:
+        if original := signals.check(self.run, message.request):
+            return original, False
+        return self.run.signals[self._answer(lambda: signals.receive(self.run, message.request))], True
+
+    def on_steer(self, message: Steer) -> Instance:
+        run, action, by = self.run, message.action, controls.signature(message.by)
+
+        def steer() -> str:
+            if isinstance(action, Recover):
+                controls.recover(run, action, by)
+                return "recover"
+            controls.check_order(run, action)
+            controls.obey(run, action, by)
+            return action.action
+
+        detail = f"{action.action} {action.step or 'every failed step'}" if isinstance(action, Recover) else None
+        self.realm.audit(message.by, f"workflow.{self._answer(steer)}", run.id, detail)
+        return run.instance
+
+    def on_explain_instance(self, message: ExplainInstance) -> list[Cause]:
+        return self._answer(lambda: explain.causes(self.run))
+
+    def _answer(self, act: Callable[[], T]) -> T:
+        """Fires what is due first, so that a signal or command cannot beat a deadline that has passed."""
+        answers: list[T] = []
+        if not self._turn(lambda: None) or not self._turn(lambda: answers.append(act()), Refused):
+            raise in_quarantine(self.run.id)
+        return answers[0]
+
+    def _turn(self, act: Callable[[], None], *passed_on: type[Exception]) -> bool:
+        run = self.run
+        if self._broken:
+            return False
+        run.now = self.dispatcher.now
+        try:
+            act()
+            interpreter.advance(run)
+            wake_at = interpreter.next_wake(run)
+        except passed_on:
+            raise
+        except Exception as error:
+            self._broken = True
+            if not self._stored.revision:
+                self._store(replace(self._stored, wake_at=0))
+            self.realm.set_aside("workflow", run.id, error)
+            self.realm.refs["workflow"].tell(Rested(run.id, None, (), True))
+            return False
+        effects, run.effects = run.effects, Effects()
+        self._record(effects, wake_at)
+        self._send(effects)
+        rested = Rested(
+            run.id, wake_at, tuple(set(run.blocked.values())) if run.blocked else (), bool(run.instance.completed_at)
+        )
+        if rested != self._rested or wake_at == 0 or run.blocked:
+            self._rested = rested
+            self.realm.refs["workflow"].tell(rested)
+        return True
+
+    def _record(self, effects: Effects, wake_at: int | None) -> None:
+        run, shelf = self.run, self.realm.records.shelf
+        for record in effects.records.values():
+            shelf(TABLES[type(record)]).put(record)
+        # After a restart, an instance that was waiting on memory alone must be loaded at once.
+        wake_at = 0 if run.blocked or effects.sweeps or self.fetching else wake_at
+        attention = interpreter.needs_attention(run)
+        stored = self._stored
+        if effects.records or run.instance is not stored or (wake_at, attention) != (stored.wake_at, stored.attention):
+            run.instance = replace(run.instance, wake_at=wake_at, attention=attention, activations=run.activations)
+            self._store(run.instance)
+
+    def _store(self, instance: Instance) -> None:
+        was_live, is_live = self._stored.completed_at is None, instance.completed_at is None
+        if is_live != was_live:
+            self.realm.unfinished[instance.definition, instance.version] += is_live - was_live
+        self._stored = instance
+        self.realm.records.shelf(INSTANCES).put(instance)
+
+    def _send(self, effects: Effects) -> None:
+        realm = self.realm
+        if effects.tasks:
+            for queue, count in effects.places.items():
+                realm.backlog.adjust(queue, count)
+            enqueue(realm, effects.tasks)
+        if effects.children:
+            realm.refs["workflow"].tell(Open(tuple(effects.children)))
+        if effects.withdrawals:
+            grouped: dict[tuple[str, Force], list[str]] = {}
+            for queue, task_id, force in effects.withdrawals:
+                grouped.setdefault((queue, force), []).append(task_id)
+            for (queue, force), task_ids in grouped.items():
+                realm.queues[queue].tell(Withdraw(tuple(dict.fromkeys(task_ids)), force))
+        if effects.orders:
+            realm.refs["workflow"].tell(Orders(tuple(effects.orders)))
+        for sweep in effects.sweeps:
+            self.fetching += 1
+            self.actor_ref.tell(FetchItems(sweep))
+        if effects.states:
+            self._tell_of(effects.states)
+
+    def _tell_of(self, states: list[Instance]) -> None:
+        realm, last = self.realm, states[-1]
+        if realm.subscriber is not None:
+            realm.subscriber.tell(InstancesChanged(tuple(states)))
+        if last.completed_at is not None:
+            realm.waiters.wake(last.id)
+            if last.origin.kind in realm.refs:
+                realm.announce(
+                    [
+                        Ended(
+                            last.id, last.origin, last.state, last.output, last.error, last.uncertain, last.completed_at
+                        )
+                    ]
+                )
+
+
+def post_letter(realm: Realm, instance_id: str, ended: Ended | None, order: Order | None) -> None:
+    letter = Letter(instance_id + realm.new_id(), ended, order)
+    realm.records.shelf(INBOX).put(letter)
+    realm.letters.setdefault(instance_id, []).append(letter)
+
+
+def in_quarantine(instance_id: str) -> Refused:
+    return Refused("UNAVAILABLE", f"workflow {instance_id} is in quarantine: see `orbit quarantine list`")

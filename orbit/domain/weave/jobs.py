@@ -1,0 +1,81 @@
+"""Starts and stops the tasks and child workflows that steps run."""
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from orbit.domain import admission
+from orbit.domain.base import Origin
+from orbit.domain.values import NULL
+from orbit.domain.weave.expressions import Scope, join
+from orbit.domain.weave.plan import Job, Node
+from orbit.domain.weave.records import Activation, Force, Order, own_id
+from orbit.domain.weave.run import Run
+from orbit_sdk.wire.workflows import StartWorkflow
+
+
+def job_of(node: Node, activation: Activation) -> Job:
+    job = node.undo if activation.undo else node.job
+    assert job is not None
+    return job
+
+
+def input_of(job: Job | None, scope: Scope, default: bytes = NULL) -> bytes:
+    return default if job is None or job.input is None else job.input(scope)
+
+
+def undo_input(given: bytes, output: bytes | None) -> bytes:
+    return join(b"{", (b'"input":' + given, b'"output":' + (output or NULL)), b"}")
+
+
+def may_launch(run: Run, activation: Activation, job: Job) -> bool:
+    """If not, the activation is stirred again once its queue has room, or in a later turn."""
+    if run.turn_is_full():
+        run.stirred[activation.id] = None
+        return False
+    if job.request is None:
+        return True
+    queue = job.request.queue_id
+    if run.world.backlog.room(queue) > run.effects.places.get(queue, 0):
+        return True
+    run.blocked[activation.id] = queue
+    return False
+
+
+def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: bytes, index: int = 0) -> str:
+    effects, traceparent = run.effects, run.instance.traceparent
+    options = {name: option(scope) for name, option in job.options.items()}
+    origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.world.new_id()
+    if job.request is not None:
+        request = replace(job.request, input=Raw(value), traceparent=traceparent, **options)
+        effects.tasks.append(admission.admit(request, origin, job_id, run.now))
+        effects.places[request.queue_id] = effects.places.get(request.queue_id, 0) + 1
+    elif job.child is not None:
+        start = StartWorkflow(job.child[0], Raw(value), version=job.child[1], traceparent=traceparent, **options)
+        effects.children.append(run.world.library.start(start, origin, job_id, run.now))
+        effects.work += 4  # A child costs several times what a task does.
+    effects.work += 1
+    effects.size += len(value)
+    return job_id
+
+
+def in_flight(run: Run, activation: Activation) -> list[tuple[Job, str]]:
+    node = run.plan.nodes[activation.name]
+    spread = run.spreads.get(activation.id)
+    flying = [(job_of(node, activation), item.job) for item in spread.flying.values() if item.job] if spread else []
+    if activation.busy and activation.job is not None:
+        flying.append((node.source if spread and node.source else job_of(node, activation), activation.job))
+    return flying
+
+
+def withdraw(run: Run, activation: Activation, force: Force) -> None:
+    """Asks for what is in flight to be cancelled. Each job still reports how it really ended."""
+    for job, job_id in in_flight(run, activation):
+        if job.request is not None:
+            run.effects.withdrawals.append((job.request.queue_id, job_id, force))
+        else:
+            run.effects.orders.append((job_id, Order("cancel", force)))
+
+
+def order_children(run: Run, order: Order) -> None:
+    for activation in run.active.values():
+        run.effects.orders += ((job_id, order) for job, job_id in in_flight(run, activation) if job.child)

@@ -1,0 +1,105 @@
+"""Signals: each is PENDING, and then once CONSUMED, REJECTED or EXPIRED."""
+
+from msgspec.structs import replace
+
+from orbit.domain import values
+from orbit.domain.admission import key_conflict
+from orbit.domain.base import Refused, cut, to_micros
+from orbit.domain.weave import jobs
+from orbit.domain.weave.records import Activation, Signal, own_id
+from orbit.domain.weave.run import Run
+from orbit_sdk.wire.workflows import MAX_SIGNALS, SendSignal, SignalState
+
+
+def check(run: Run, request: SendSignal) -> Signal | None:
+    """Refuses a bad signal, and gives the original of a repeated one."""
+    payload = values.checked(request.payload, "payload")
+    for field in ("name", "correlation_key", "idempotency_key"):
+        values.check_key(getattr(request, field), field)
+    if request.expires_at is not None:
+        to_micros(request.expires_at, "expires_at")
+    for signal in run.signals.values() if request.idempotency_key else ():
+        if signal.idempotency_key == request.idempotency_key:
+            alike = (signal.name, signal.correlation_key) == (request.name, request.correlation_key)
+            if not alike or not values.same(signal.payload, payload):
+                raise key_conflict(f"signal {own_id(signal)}")
+            return signal
+    if len(run.signals) >= MAX_SIGNALS:
+        raise Refused(
+            "RESOURCE_EXHAUSTED", f"the workflow is at its limit of {MAX_SIGNALS} signals: use child workflows"
+        )
+    return None
+
+
+def receive(run: Run, request: SendSignal) -> str:
+    signal = Signal(
+        run.id + run.world.new_id(),
+        request.name,
+        bytes(request.payload),
+        request.correlation_key,
+        request.idempotency_key,
+        run.now,
+        None if request.expires_at is None else to_micros(request.expires_at, "expires_at"),
+    )
+    run.instance = replace(run.instance, signals=run.instance.signals + 1)
+    _save(run, signal, 1)
+    open_waits = [wait for wait_id in run.waits.get(signal.name, ()) if not (wait := run.active[wait_id]).closing]
+    matching = [wait for wait in open_waits if _correlates(wait, signal)]
+    if run.instance.completed_at is not None:
+        settle(run, signal, "REJECTED", f"the workflow is already {run.instance.state}")
+    elif matching:
+        _offer(run, signal, matching)
+    elif open_waits:
+        settle(run, signal, "REJECTED", f"step {open_waits[0].name!r} waits for another `correlation_key`")
+    else:
+        run.set_timer(signal.expires_at, signal.id)
+    return signal.id
+
+
+def take_early(run: Run, wait: Activation, name: str) -> None:
+    """Gives a wait that has just opened the oldest signal that suits it."""
+    for signal in [signal for signal in run.signals.values() if signal.state == "PENDING" and signal.name == name]:
+        if wait.id in run.active and _correlates(wait, signal):
+            _offer(run, signal, [wait])
+
+
+def reject_pending(run: Run) -> None:
+    for signal in [signal for signal in run.signals.values() if signal.state == "PENDING"]:
+        settle(run, signal, "REJECTED", "the workflow ended with nothing waiting for it")
+
+
+def expire(run: Run, signal: Signal) -> None:
+    settle(run, signal, "EXPIRED", "`expires_at` passed before a step waited for it")
+
+
+def settle(run: Run, signal: Signal, state: SignalState, reason: str | None, winner: str | None = None) -> None:
+    _save(run, replace(signal, state=state, reason=reason, consumed_by=winner, settled_at=run.now), 2)
+
+
+def _correlates(wait: Activation, signal: Signal) -> bool:
+    return wait.correlation_key in (None, signal.correlation_key)
+
+
+def _offer(run: Run, signal: Signal, waits: list[Activation]) -> None:
+    if signal.expires_at is not None and signal.expires_at <= run.now:
+        expire(run, signal)
+        return
+    reason = None
+    for wait in waits:
+        schema = run.plan.nodes[wait.name].schema
+        mismatch = None if schema is None else next(schema.iter_errors(values.decode(signal.payload)), None)
+        if mismatch is None:
+            settle(run, signal, "CONSUMED", None, wait.name)
+            jobs.withdraw(run, wait, "safe")  # A poll's query in flight has lost the race.
+            run.end(wait, "SUCCEEDED", output=signal.payload)
+            return
+        where = "/".join(map(str, mismatch.instance_path))
+        reason = cut(f"`payload` does not fit the schema of step {wait.name!r} at /{where}: {mismatch.message}", 1024)
+    settle(run, signal, "REJECTED", reason)
+
+
+def _save(run: Run, signal: Signal, revision: int) -> None:
+    run.signals[signal.id] = run.effects.records[signal.id] = signal
+    details = {"correlation_key": signal.correlation_key, "consumed_by": signal.consumed_by, "reason": signal.reason}
+    detail = {name: text for name, text in details.items() if text is not None}
+    run.event("workflow_signal", own_id(signal), revision, signal.state, signal.name, detail)

@@ -1,0 +1,43 @@
+"""An instance's timeline."""
+
+from orbit.domain import values
+from orbit.domain.base import Refused
+from orbit.domain.weave.records import Event
+from orbit.net import workflow_views
+from orbit.net.call import Call
+from orbit.net.paging import Pager
+from orbit.net.routes.workflows import find_instance
+from orbit.net.routing import route
+from orbit.store.queries import Selection, under
+from orbit.store.tables import EVENTS
+from orbit_sdk.wire.common import Page, PageQuery
+from orbit_sdk.wire.workflows import EventSummary, EventView
+
+
+@route("GET", "/v1/workflows/{workflow_id}/events", "workflows:audit:read")
+async def list_events(call: Call, workflow_id: str, query: PageQuery) -> Page[EventSummary]:
+    """Lists events without their details, newest first by time and then by id."""
+    pager = Pager.of(call, query)
+    before = pager.position if pager.position and values.is_id(pager.position) else None
+    events, more = await _events_before(call, workflow_id, before, query.limit)
+    shown = [workflow_views.event(workflow_id, event) for event in events]
+    return Page(shown, pager.cursor(shown[-1].id if more and shown else None))
+
+
+@route("GET", "/v1/workflows/{workflow_id}/events/{event_id}", "workflows:audit:read")
+async def get_event(call: Call, workflow_id: str, event_id: str) -> EventView:
+    """Gives one event with its detail."""
+    events, _ = await _events_before(call, workflow_id, under(event_id)[1], 1)
+    if not events or events[0].id != event_id:
+        raise Refused("NOT_FOUND", f"workflow {workflow_id} has no event {event_id}")
+    return workflow_views.event_detail(workflow_id, events[0])
+
+
+async def _events_before(call: Call, workflow_id: str, before: str | None, limit: int) -> tuple[list[Event], bool]:
+    instance = await find_instance(call, workflow_id)
+    await call.read(lambda realm: realm.records.input_of(instance.id, instance.input))  # Refuses a corrupt instance.
+    above, below = under(workflow_id)
+    chosen = Selection(EVENTS, limit, {}, above, below if before is None else workflow_id + before, True)
+    pages, cursor = await Pager(call, None).rows(chosen)
+    events = [event for page in pages for event in reversed(page.events) if before is None or event.id < before]
+    return events[:limit], len(events) > limit or cursor is not None

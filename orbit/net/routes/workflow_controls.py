@@ -1,0 +1,67 @@
+"""Signals, and the audited controls: pause, resume, cancel and recover."""
+
+from orbit.actors.instance import DeliverSignal, Steer
+from orbit.actors.workflows import Address
+from orbit.domain.base import Refused
+from orbit.domain.weave.records import Order
+from orbit.net import workflow_views
+from orbit.net.call import Call
+from orbit.net.paging import Pager
+from orbit.net.routes.workflows import find_instance, instance_views
+from orbit.net.routing import route
+from orbit.store.queries import Selection
+from orbit.store.tables import INSTANCES
+from orbit_sdk.wire.common import Control
+from orbit_sdk.wire.workflows import AddressedSignal, CancelWorkflow, Recover, SendSignal, SignalView, WorkflowView
+
+
+@route("POST", "/v1/workflows/{workflow_id}/signals", "workflows:signal", creates=True)
+async def send_signal(call: Call, workflow_id: str, body: SendSignal) -> SignalView:
+    """Sends a signal, and gives what became of it. Repeating an idempotency key gives the original, with status 200."""
+    await find_instance(call, workflow_id)
+    signal, is_new = await call.ask("workflow", Address(workflow_id, DeliverSignal(body)))
+    if not is_new:
+        call.status = 200
+    return workflow_views.signal(signal)
+
+
+@route("POST", "/v1/workflows/signals", "workflows:signal", creates=True)
+async def send_addressed_signal(call: Call, body: AddressedSignal) -> SignalView:
+    """Sends a signal to the newest instance of a definition that has this business key."""
+    newest = Selection(
+        INSTANCES, 1, {"business_key": body.business_key, "definition": body.definition}, newest_first=True
+    )
+    found, _ = await Pager(call, None).rows(newest)
+    if not found:
+        raise Refused("NOT_FOUND", "no workflow has this `definition` and `business_key`: start it first")
+    return await send_signal(call, found[0].id, body)
+
+
+@route("POST", "/v1/workflows/{workflow_id}/pause", "workflows:control")
+async def pause_workflow(call: Call, workflow_id: str, body: Control) -> WorkflowView:
+    """Starts nothing new, here or in its children. Results and signals are still collected, and deadlines run."""
+    return await _steer(call, workflow_id, Order("pause"), body)
+
+
+@route("POST", "/v1/workflows/{workflow_id}/resume", "workflows:control")
+async def resume_workflow(call: Call, workflow_id: str, body: Control) -> WorkflowView:
+    """Lets a paused instance and its children go on."""
+    return await _steer(call, workflow_id, Order("resume"), body)
+
+
+@route("POST", "/v1/workflows/{workflow_id}/cancel", "workflows:control")
+async def cancel_workflow(call: Call, workflow_id: str, body: CancelWorkflow) -> WorkflowView:
+    """Settles an instance, compensates, and ends it as CANCELLED."""
+    return await _steer(call, workflow_id, Order("cancel", "all" if body.force else "safe"), body)
+
+
+@route("POST", "/v1/workflows/{workflow_id}/recover", "workflows:control")
+async def recover_workflow(call: Call, workflow_id: str, body: Recover) -> WorkflowView:
+    """Gives a failed or stuck step, or compensation, a new activation."""
+    return await _steer(call, workflow_id, body, body)
+
+
+async def _steer(call: Call, workflow_id: str, action: Order | Recover, body: Control) -> WorkflowView:
+    await find_instance(call, workflow_id)
+    instance = await call.ask("workflow", Address(workflow_id, Steer(action, call.operator(body.reason))))
+    return (await instance_views(call, [instance]))[0]

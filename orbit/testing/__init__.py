@@ -1,0 +1,1 @@
+"""The real engine in this process, on virtual time."""
