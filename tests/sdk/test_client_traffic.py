@@ -17,7 +17,7 @@ from orbit_sdk import AsyncClient, Client
 from tests.sdk import shop
 from tests.sdk.client_fixtures import client, queue, relay, runtime, shop_node
 from tests.sdk.relay import LOSE_REPLY, refusal
-from tests.support import free_port
+from tests.support import eventually, free_port
 
 BATCH, WAIT = "/v1/tasks/batch", "/v1/tasks/wait"
 
@@ -45,9 +45,10 @@ def test_threads_that_queue_behind_slow_requests_share_one(relay, queue):
     relay.gate.clear()
     with Client(relay.url, relay.node.token, queue_id=queue) as client, ThreadPoolExecutor(32) as threads:
         submits = [threads.submit(client.submit, "x", n) for n in range(32)]
-        time.sleep(0.2)
+        eventually(lambda: all(submit.running() for submit in submits))
         relay.gate.set()
-        assert [bytes(submit.result().get().input) for submit in submits] == [b"%d" % n for n in range(32)]
+        handles = [submit.result() for submit in submits]
+        assert [bytes(handle.get().input) for handle in handles] == [b"%d" % n for n in range(32)]
     assert len(relay.bodies(BATCH)) < 32
     assert relay.connections <= 4
 
