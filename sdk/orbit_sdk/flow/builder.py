@@ -125,7 +125,7 @@ class Flow(Steps):
         input: Callable[[Out], In],
         until: Callable[[Out], bool],
         max_iterations: int,
-        compensate: Handler[Compensation[In, Out], Any] | str | None = None,
+        compensate: Handler[Compensation[Out, Out], Any] | str | None = None,
         **options: Unpack[RepeatOptions[In]],
     ) -> Out: ...
     def loop(self, name: str, work: Any, state: Any, *, until: Any, max_iterations: int, **options: Any) -> Any:

@@ -94,7 +94,9 @@ def _leaked_assignment(block: ast.With, function: ast.AST) -> str | None:
         if not isinstance(target, ast.Name):
             continue
         uses = [use for use in _own_nodes(function) if isinstance(use, ast.Name) and use.id == target.id]
-        replaces = any(use.lineno < block.lineno and isinstance(use.ctx, ast.Store) for use in uses)
+        was_set = any(use.lineno < block.lineno and isinstance(use.ctx, ast.Store) for use in uses)
+        # `results += [...]` gathers references, each of which is checked where it is used.
+        replaces = was_set and not isinstance(node, ast.AugAssign)
         later = [(use.lineno, isinstance(use.ctx, ast.Store)) for use in uses if use.lineno > (block.end_lineno or 0)]
         if (replaces or isinstance(node.value, ast.Constant)) and later and not min(later)[1]:
             return (

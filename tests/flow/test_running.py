@@ -1,0 +1,161 @@
+"""Built workflows do on a real node what their code says."""
+
+import random
+from dataclasses import dataclass, field
+from itertools import count
+
+import pytest
+
+from orbit_sdk import App, Client, WorkflowFailed
+from tests.flow import books
+from tests.flow.books import Order, Payment, Receipt, Review, Volume, print_volume
+from tests.support import eventually
+
+FLAGS = 3
+
+
+@pytest.fixture(scope="module")
+def worker(serve_app):
+    return serve_app("tests.flow.books:app", ".")
+
+
+@pytest.fixture
+def client(flow_node, worker, point_at):
+    point_at(flow_node)
+    with Client() as client:
+        yield client
+
+
+def order(id, cents=100, manuscript="Atlas", **more):
+    return Order(id, cents, Payment(f"card-{id}"), manuscript, **more)
+
+
+def test_a_small_order_needs_no_review(client):
+    assert client.start(books.print_books, order("small")).result(60) == Receipt("card-small/EUR: Atlas 1, Atlas 2")
+
+
+def test_a_review_may_leave_out_its_defaults(client):
+    handle = client.start(books.print_books, order("large", 60_000))
+    handle.signal("review", {}, correlation_key="large")
+
+    assert handle.result(60) == Receipt("card-large/EUR: Atlas 1, Atlas 2")
+
+
+def test_a_rejection_fails_the_order_and_refunds_it(client, worker):
+    handle = client.start(books.print_books, order("odd", 60_000))
+    handle.signal("review", Review(rejected=True, reason="Looks odd"), correlation_key="odd")
+
+    with pytest.raises(WorkflowFailed) as failed:
+        handle.result(60)
+    assert (failed.value.failure.code, failed.value.failure.message) == ("rejected", "Looks odd")
+    eventually(lambda: "Refunded card-odd/EUR to card-odd" in worker.log)
+
+
+def test_maps_loops_and_children(client):
+    assert client.start(books.repeats, order("many", tags=["x", "y"])).result(60) == {
+        "child": "Atlas 1",
+        "children": ["Atlas 1", "extra 2"],
+        "tagged": ["x 0", "y 1"],
+        "patchy": [None, "Atlas 1"],
+        "counts": [3, 1, 3],
+        "loops": [3, "Atlas++"],
+        "others": ["9 to 5", "by name"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("coupon", "expected"), [(None, "SUCCEEDED Atlas"), ("Gift", "SUCCEEDED Gift"), ("endless", "TIMED_OUT 9 to 5")]
+)
+def test_optional_values_and_a_poll_that_runs_out(client, coupon, expected):
+    assert client.start(books.impatient, order("poll", coupon=coupon)).result(60) == expected
+
+
+def test_values_survive_the_trip(client):
+    @App().workflow
+    def values(w, data):
+        with w.when(data["flag"]):
+            hours = w.task("hours", books.opening_hours)
+        return [
+            {"$ref": ["input"], "big": 2**80},
+            w.first(data["missing"], data["none"], "fallback"),
+            w.first({"hours": hours}, {"closed": True}),
+            w.all(w.is_in(data["n"], [1, 2]), w.not_(data["flag"]), w.any(data["n"] < 0, data["n"] >= 2)),
+            w.text(w.instance_id, "/", data["n"]),
+        ]
+
+    handle = client.start(values, {"flag": False, "none": None, "n": 2})
+    assert handle.result(60) == [{"$ref": ["input"], "big": 2**80}, None, {"closed": True}, True, f"{handle.id}/2"]
+
+
+def test_a_wide_join_waits_for_every_branch(client):
+    @App().workflow
+    def wide(w):
+        with w.parallel():
+            first = [w.task(f"first {number}", print_volume, Volume("a", number)) for number in range(20, 40)]
+        with w.parallel():
+            w.task("second", books.opening_hours)
+            w.sleep("nap", 0)
+        return first
+
+    assert client.start(wide, None).result(60) == [f"a {number}" for number in range(20, 40)]
+
+
+@dataclass
+class Program:
+    """Writes a random workflow, and notes for each step when it should run and what must have ended before it."""
+
+    w: object
+    flags: object
+    random: random.Random
+    names: count = field(default_factory=count)
+    steps: dict = field(default_factory=dict)
+
+    def block(self, depth, conditions, earlier, parallel=False):
+        made = set()
+        for _ in range(self.random.randint(0 if conditions else 1, 3)):
+            made |= self.statement(depth, conditions, earlier if parallel else earlier | made)
+        return made
+
+    def statement(self, depth, conditions, earlier):
+        w, flag = self.w, self.random.randrange(FLAGS)
+        kind = self.random.choice(["sleep", "when", "parallel", "catch"]) if depth else "sleep"
+        if kind == "parallel":
+            with w.parallel():
+                return self.block(depth - 1, conditions, earlier, parallel=True)
+        if kind == "when":
+            with w.when(self.flags[flag]["on"]):
+                made = self.block(depth - 1, [*conditions, (flag, True)], earlier)
+            if self.random.random() < 0.5:
+                with w.otherwise():
+                    made |= self.block(depth - 1, [*conditions, (flag, False)], earlier)
+            return made
+        name = f"step {next(self.names)}"
+        self.steps[name] = (conditions, earlier)
+        if kind == "sleep":
+            w.sleep(name, 0.001)
+            return {name}
+        with w.sequence(), w.failed(w.task(name, print_volume, self.flags[flag]["fails_if_on"])):
+            handling = self.block(depth - 1, [*conditions, (flag, True)], earlier | {name})
+        return {name} | handling
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_programs_run_exactly_the_steps_that_python_would_and_in_order(client, flow_node, seed):
+    chance, expected = random.Random(seed), {}
+
+    def function(w, flags):
+        w.sleep("start", 0)
+        Program(w, flags, chance, steps=expected).block(3, [], {"start"})
+
+    workflow = App().workflow(function, name=f"random {seed}")
+    for _ in range(3):
+        flags = [chance.random() < 0.6 for _ in range(FLAGS)]
+        handle = client.start(workflow, [{"on": on, "fails_if_on": Volume("v", 13 if on else 1)} for on in flags])
+        handle.result(60)
+
+        steps = flow_node.api.items(f"/v1/workflows/{handle.id}/steps")
+        ran = {step["name"]: step for step in steps if step["state"] != "SKIPPED"}
+        due = {name for name, (conditions, _) in expected.items() if all(flags[flag] == on for flag, on in conditions)}
+        assert ran.keys() == due | {"start"}
+        for name in due:
+            assert all(ran[before]["ended_at"] <= ran[name]["started_at"] for before in expected[name][1] & ran.keys())
