@@ -7,7 +7,7 @@ from typing import Any, TypedDict, assert_type
 import msgspec
 import pydantic
 
-from orbit_sdk import App, Compensation, Done, Flow, ItemPage, MapCounts, PageRequest, Pending, Permanent
+from orbit_sdk import App, Compensation, Done, Flow, ItemPage, MapCounts, PageRequest, Pending, Permanent, Uncertain
 
 app = App()
 
@@ -191,3 +191,26 @@ def impatient(w: Flow, order: Order) -> str:
     with w.timed_out(proof):
         hours = w.task("hours", opening_hours)
     return w.text(w.status(proof), " ", w.first(proof.volumes[1].title, hours))
+
+
+@app.task
+def unprint(undo: Compensation[Volume, str]) -> None:
+    print("Pulped", undo.input.title, undo.input.number, "from", undo.output, flush=True)
+
+
+@app.task
+def rewind(undo: Compensation[Volume, Volume]) -> None:
+    print("Rewound", undo.input.title, undo.input.number, "from", undo.output and undo.output.number, flush=True)
+
+
+@app.task(safety="IDEMPOTENT", max_attempts=1)
+def print_in_the_dark(volume: Volume) -> str:
+    raise Uncertain("The printer gave no answer")
+
+
+@app.workflow
+def regretted(w: Flow, title: str) -> None:
+    w.loop("loop", next_volume, Volume(title, 1), until=lambda v: v.number == 3, max_iterations=9, compensate=rewind)
+    w.map("map", print_volume, [4, 5], input=lambda number: Volume(title, number), compensate=unprint, concurrency=1)
+    w.call("call", reprint, Volume(title, 6), compensate=unprint)
+    w.task("dark", print_in_the_dark, Volume(title, 7), compensate=unprint)

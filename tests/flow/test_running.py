@@ -70,6 +70,47 @@ def test_optional_values_and_a_poll_that_runs_out(client, coupon, expected):
     assert client.start(books.impatient, order("poll", coupon=coupon)).result(60) == expected
 
 
+def test_each_kind_is_compensated_with_typed_values_in_reverse_order(client, worker):
+    with pytest.raises(WorkflowFailed):
+        client.start(books.regretted, "Folly").result(60)
+
+    assert [line for line in worker.log.splitlines() if line.startswith(("Pulped", "Rewound"))] == [
+        "Pulped Folly 7 from None",
+        *(f"Pulped Folly {number} from Folly {number}" for number in (6, 5, 4)),
+        "Rewound Folly 1 from 3",
+    ]
+
+
+def test_the_failure_of_each_kind_can_be_caught(client):
+    @App().workflow
+    def catches(w, unlucky: Volume):
+        with w.parallel():
+            results = [
+                w.call("call", books.reprint, unlucky),
+                w.map("map", print_volume, [unlucky]),
+                w.loop("loop", books.next_volume, unlucky, until=lambda volume: volume.number < 0, max_iterations=2),
+            ]
+        messages = []
+        for result in results:
+            with w.failed(result) as error:
+                messages.append(error.message)
+        return [w.first(message, "no error") for message in messages]
+
+    call, mapped, loop = client.start(catches, Volume("v", 13)).result(60)
+    assert "Out of paper" in call
+    assert "Out of paper" in mapped
+    assert '"number":15' in loop
+
+
+def test_a_workflow_with_nothing_to_do_succeeds(client):
+    app = App()
+    no_steps = app.workflow(lambda w, input: input, name="no steps")
+    no_items = app.workflow(lambda w, input: w.map("map", print_volume, input), name="no items")
+
+    assert client.start(no_steps, 7).result(60) == 7
+    assert client.start(no_items, []).result(60) == []
+
+
 def test_values_survive_the_trip(client):
     @App().workflow
     def values(w, data):
