@@ -36,7 +36,7 @@ class OwnershipActor(LoopActor):
         super().__init__(dispatcher, link)
         self.namespaces = Supervisor(dispatcher, self.crash, Strategy.ONE_FOR_ONE, Budget(parks=True))
         self._site = site
-        self._alarm = Alarm(self, Ring())
+        self._alarm = Alarm(self, Ring(), routine=True)
         self._asked_at = dispatcher.now - SHORTEST_GAP
         self._beating = self._leaving = self._left = self._failing = False
         self._steady_since = dispatcher.now

@@ -114,7 +114,7 @@ PURGES: list[tuple[Table[Any], Purge]] = [
 class RetentionActor(RealmActor):
     def __init__(self, realm: Realm) -> None:
         super().__init__(realm)
-        self._alarm = Alarm(self, Ring())
+        self._alarm = Alarm(self, Ring(), routine=True)
 
     def on_begin(self, message: Begin) -> None:
         self._alarm.ring_by(self.dispatcher.now + SHORTEST_PAUSE)

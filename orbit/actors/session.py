@@ -62,7 +62,7 @@ class SessionActor(RealmActor):
         self._stopping: set[str] = set()
         self._offers: dict[int, tuple[int, Promise[bool]]] = {}
         self._offer_numbers = count(1)
-        self._alarm = Alarm(self, Ring())
+        self._alarm = Alarm(self, Ring(), routine=True)
 
     def on_stop(self) -> None:
         self._alarm.cancel()

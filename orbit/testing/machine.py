@@ -14,7 +14,8 @@ from orbit.actors.site import Site
 from orbit.node import Node, session_for
 from orbit.store import migrations, provisioning
 from orbit.store.database import Database, Session, system_time
-from orbit.store.sql import Job, Transient
+from orbit.store.sql import Connection, Job, Row, Transient
+from orbit.store.sqlite import SqliteConnection
 from orbit_sdk.wire.access import SCOPES
 
 T = TypeVar("T")
@@ -67,6 +68,25 @@ class InlineClerk:
             promise.set(value)
 
 
+class VirtualDatabase(Database):
+    """Makes MySQL's clock follow virtual time, as SQLite's does."""
+
+    async def connect(self, read_only: bool, timeout: float, idle_seconds: int) -> Connection:
+        connection = await super().connect(read_only, timeout, idle_seconds)
+        if not isinstance(connection, SqliteConnection):
+            query, shown = connection.query, None
+
+            async def on_time(statement: str) -> Sequence[Row]:
+                nonlocal shown
+                if shown != (now := self._wall_clock()):
+                    await query(f"SET timestamp={now // SECOND}.{now % SECOND:06}")
+                    shown = now
+                return await query(statement)
+
+            connection.query = on_time  # type: ignore[method-assign]
+        return connection
+
+
 class Machine:
     def __init__(
         self,
@@ -75,7 +95,7 @@ class Machine:
         entropy: Callable[[int], bytes] = os.urandom,
         runner: Runner = run_inline,
     ) -> None:
-        """`start_time` is in Unix microseconds. SQLite's clock follows virtual time; MySQL's cannot."""
+        """`start_time` is in Unix microseconds. The database's clock follows virtual time."""
         self.scheduler = VirtualScheduler()
         self.url, self.entropy, self._runner = url, entropy, runner
         self._start_time = system_time() if start_time is None else start_time
@@ -86,7 +106,7 @@ class Machine:
         return self._start_time + self.scheduler.now()
 
     def database(self) -> Database:
-        return Database(self.url, self.now)
+        return VirtualDatabase(self.url, self.now)
 
     def run_job(self, job: Job[T]) -> T:
         session = Session(self.database())

@@ -134,8 +134,9 @@ def tell(ref: Ref, message: Message) -> None:
 class Alarm:
     """Sends an actor one message, at the earliest of the times asked for since it last rang. Never early."""
 
-    def __init__(self, actor: LoopActor, message: Message) -> None:
+    def __init__(self, actor: LoopActor, message: Message, routine: bool = False) -> None:
         self._ref, self._dispatcher, self._message = actor.actor_ref, actor.dispatcher, message
+        self._routine = routine
         self._at = 0
         self._timer: Timer | None = None
 
@@ -152,6 +153,7 @@ class Alarm:
 
     def _arm(self) -> None:
         self._timer = self._dispatcher.scheduler.call_later(self._at - self._dispatcher.clock(), self._ring)
+        self._timer.routine = self._routine
 
     def _ring(self) -> None:
         if self._dispatcher.clock() < self._at:  # The clock was steered back meanwhile.

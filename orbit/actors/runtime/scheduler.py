@@ -18,11 +18,12 @@ SECOND = 1_000_000
 
 
 class Timer:
-    __slots__ = ("callback", "scheduler")
+    __slots__ = ("callback", "routine", "scheduler")
 
     def __init__(self, scheduler: "Scheduler", callback: Callback) -> None:
         self.scheduler = scheduler
         self.callback: Callback | None = callback
+        self.routine = False  # It only repeats upkeep, so virtual time may leap over it.
 
     def cancel(self) -> None:
         if self.callback is not None:
@@ -158,3 +159,11 @@ class VirtualScheduler(Scheduler):
 
     def advance(self, duration: int) -> None:
         self.run_until(lambda: False, duration)
+
+    def next_event(self) -> int | None:
+        """When the first timer that is not routine comes due."""
+        return min((at for at, _, timer in self._timers if timer.callback and not timer.routine), default=None)
+
+    def leap(self, to: int) -> None:
+        """Moves time and runs nothing, as if the process had been suspended."""
+        self._now = max(self._now, to)

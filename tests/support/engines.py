@@ -1,0 +1,56 @@
+"""The engine on virtual time. Tests import `Engine` from `orbit.testing.engine`."""
+
+import asyncio
+from contextlib import closing, contextmanager
+
+import pytest
+
+from orbit.store.schema import VERSIONS
+from orbit.testing.engine import Engine
+from orbit_bench.rig.mysql import scratch_database
+from tests.support.databases import ENGINES
+
+
+@pytest.fixture(scope="session")
+def runner():
+    """Runs a coroutine of the store to its end."""
+    with closing(asyncio.new_event_loop()) as loop:
+        yield loop.run_until_complete
+        loop.run_until_complete(asyncio.sleep(0))  # Lets transports close their sockets.
+
+
+@pytest.fixture(scope="session")
+def reused_mysql_url(mysql_server):
+    """Emptying tables is much quicker than making them."""
+    with scratch_database(mysql_server) as url:
+        yield url
+
+
+async def empty_tables(connection):
+    names = [name.decode() for (name,) in await connection.query(connection.dialect.tables)]
+    await connection.execute("BEGIN", *(f"DELETE FROM {name}" for name in names if name != VERSIONS.name), "COMMIT")
+
+
+@contextmanager
+def mysql_engine(url, runner):
+    engine = Engine(url, runner=runner)
+    try:
+        yield engine
+    finally:
+        engine.close()
+        engine.machine.run_job(empty_tables)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, runner):
+    """The test runs once on each database. It must leave the schema as it is."""
+    on_mysql = request.param == "mysql"
+    with mysql_engine(request.getfixturevalue("reused_mysql_url"), runner) if on_mysql else Engine() as engine:
+        yield engine
+
+
+@pytest.fixture
+def fast_engine():
+    """On SQLite in memory."""
+    with Engine() as engine:
+        yield engine
