@@ -41,8 +41,9 @@ def main(settings: Settings, lifeline: int, farewell_file: int) -> None:
         log.warning("%s, so this process is ending", error)
     except BaseException:
         traceback.print_exc()
+    estate = worker.estate() if worker and worker.stats.started else None
     with open(farewell_file, "wb") as file:
-        file.write(msgspec.json.encode(Farewell(worker.estate() if worker else None, mistake, replace)))
+        file.write(msgspec.json.encode(Farewell(estate, mistake, replace)))
     if worker and worker.stats.running:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
