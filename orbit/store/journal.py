@@ -1,14 +1,17 @@
 """Commits a batch behind its fence, and reads back the batches that are not in the tables yet."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
+from threading import get_ident
 
+import zstandard
 from msgspec import Struct
 
 from orbit.store import cluster
 from orbit.store.cluster import Fence, Fenced
-from orbit.store.sql import Connection, Dialect, NullRejected
+from orbit.store.sql import Connection, Dialect, NullRejected, StoreError
 from orbit.store.tail import Checkpoint
 
 PART_BYTES = 1 << 20
@@ -50,15 +53,26 @@ async def read(connection: Connection, namespace: int) -> list[tuple[int, bytes]
     rows = await connection.query(
         f"SELECT batch, body FROM orbit_journal WHERE namespace={namespace} ORDER BY batch, part"
     )
-    return [(number, b"".join(body for _, body in parts)) for number, parts in groupby(rows, itemgetter(0))]
+    batches = [(number, b"".join(body for _, body in parts)) for number, parts in groupby(rows, itemgetter(0))]
+    try:
+        return [(number, zstandard.decompress(packed)) for number, packed in batches]
+    except zstandard.ZstdError as error:
+        raise StoreError(f"the journal is corrupt, so restore the database from a backup: {error}") from None
+
+
+@lru_cache(maxsize=1)
+def _compressor(thread: int) -> zstandard.ZstdCompressor:
+    """The records of a batch are much alike, and each byte costs MySQL more than it costs to squeeze out."""
+    return zstandard.ZstdCompressor(level=1, write_checksum=True)
 
 
 def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
     namespace, number = batch.fence.namespace, batch.number
     # If the fence does not match, this is NULL and the first INSERT fails.
     owner = f"(SELECT id FROM orbit_namespaces WHERE {batch.fence.matches()} AND batch={number - 1}{dialect.lock_rows})"
-    for part, start in enumerate(range(0, len(batch.changes), PART_BYTES)):
-        body = batch.changes[start : start + PART_BYTES].hex()
+    packed = _compressor(get_ident()).compress(batch.changes)
+    for part, start in enumerate(range(0, len(packed), PART_BYTES)):
+        body = packed[start : start + PART_BYTES].hex()
         yield f"INSERT INTO orbit_journal VALUES ({namespace if part else owner},{number},{part},X'{body}')"
     yield f"UPDATE orbit_namespaces SET batch={number}, clock={batch.clock} WHERE id={namespace}"
     for build in batch.direct:

@@ -70,7 +70,11 @@ FIRST = [
             NAMESPACE,
             ("batch", "BIGINT NOT NULL", "A committed batch that may not be in the other tables yet"),
             ("part", "INT NOT NULL", "The position of this piece of the batch"),
-            ("body", "MEDIUMBLOB NOT NULL", "Joined, the pieces are MessagePack: table, then id, then record or nil"),
+            (
+                "body",
+                "MEDIUMBLOB NOT NULL",
+                "Joined, the pieces are MessagePack in a zstd frame: table, id, record or nil",
+            ),
         ],
     ),
     _records("orbit_settings", NAME, "Always the word namespace"),
