@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.support import Proxy, eventually
-from tests.worker.conftest import HANDLERS, LEASE_SECONDS
+from tests.worker.conftest import HANDLERS, LEASE_SECONDS, Desk
 
 
 def alive(pid):
@@ -147,3 +147,23 @@ def test_a_worker_waits_for_its_node(desk):
         eventually(lambda: "Still trying" in worker.log)
         proxy.restore()
         assert desk.run("echo", 1)["result"] == 1
+
+
+def test_a_thawed_workers_late_report_settles_its_task(desk, tmp_path):
+    worker = desk.worker()
+    id, pid = desk.start("ignore_cancellation", str(tmp_path / "go"))
+    worker.freeze()
+    assert desk.rested(id)["state"] == "RECONCILING"
+    (tmp_path / "go").touch()
+    worker.thaw()
+    eventually(lambda: desk.task(id)["result"] == "done")
+    assert desk.run("pid")["result"] == pid
+
+
+def test_tls_needs_a_trusted_certificate(launch, tls, tmp_path):
+    desk = Desk(launch.serve(f"sqlite:///{tmp_path}/orbit.db", tls=tls), launch)
+    doubting = desk.worker(ORBIT_CA_FILE="")
+    desk.worker()
+    assert desk.run("echo", 1)["result"] == 1
+    eventually(lambda: "set ORBIT_CA_FILE" in doubting.log)
+    assert doubting.stop() == 0
