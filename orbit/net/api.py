@@ -4,13 +4,14 @@ import logging
 from random import Random
 
 import orbit.net.routes  # noqa: F401 (fills the route table)
+from orbit.actors.inspection.inspector import InspectorActor
 from orbit.actors.runtime.messages import Overloaded, Stopped
 from orbit.actors.runtime.supervisor import Supervisor
 from orbit.actors.site import Site
 from orbit.domain.base import Refused
 from orbit.net import routing
 from orbit.net.auth import Doorman
-from orbit.net.call import Call, OpenCall
+from orbit.net.call import Call, NodeCall, OpenCall
 from orbit.net.http import Forward, Request, Response, error_response, json_response
 from orbit.store.sql import StoreError
 
@@ -23,6 +24,7 @@ class Api:
     def __init__(self, site: Site, root: Supervisor) -> None:
         self.site, self.doorman = site, Doorman(site)
         self._root = root
+        self._inspector = InspectorActor(site, root, root.crash).actor_ref
         self._random = Random(site.entropy(16))
 
     def request_id(self) -> str:
@@ -36,6 +38,14 @@ class Api:
             status = 201 if route.creates else 200
             if route.scope is None:
                 call = OpenCall(self.site, self._root, request, request_id, status)
+            elif route.reach != "realm":
+                entered = await self.doorman.admit_to_node(request, avoid, route.reach == "holder")
+                if isinstance(entered, Forward):
+                    return entered
+                call = NodeCall(self.site, self._root, request, request_id, status)
+                (call.token, call.tenure), call.inspector = entered, self._inspector
+                call.token.require(route.scope)
+                call.token.require_all_queues()
             else:
                 admitted = await self.doorman.admit(request, avoid)
                 if isinstance(admitted, Forward):

@@ -4,7 +4,7 @@ from functools import partial
 
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.scheduler import SECOND
-from orbit.actors.site import Site
+from orbit.actors.site import LOCATE_WITHIN, Site, Tenure
 from orbit.domain.access import Token, digest_of
 from orbit.domain.base import Refused
 from orbit.net.http import FORWARDED, Forward, Request
@@ -28,8 +28,30 @@ class Doorman:
             return Forward(token.namespace, place)
         token = await self._token(header, place.opened_at)
         if token.id in place.revoked or not token.is_valid(self._site.clock.now()):
-            raise Refused("UNAUTHENTICATED", "the token was revoked or has expired: use another")
+            raise _no_longer_valid()
         return token, place
+
+    async def admit_to_node(self, request: Request, avoid: str | None, follow: bool) -> tuple[Token, Tenure] | Forward:
+        """Needs no serving namespace. With `follow`, one that another node holds is looked at there."""
+        site, header = self._site, request.headers.get(b"authorization", b"")
+        token = await self._token(header, site.scheduler.now() - CACHE_FOR)
+        deadline = site.scheduler.now() + LOCATE_WITHIN
+        while token.namespace not in site.tenures and site.scheduler.now() < deadline:
+            site.poke()
+            await site.changed(deadline - site.scheduler.now())
+        tenure = site.tenures.get(token.namespace)
+        if tenure is None:
+            raise Refused("UNAVAILABLE", "the node has not heard of the namespace yet: try again")
+        if follow and not tenure.mine and not tenure.halted:
+            place = await site.locate(token.namespace, FORWARDED not in request.headers, avoid)
+            if isinstance(place, str):
+                return Forward(token.namespace, place)
+        realm = tenure.realm if tenure.realm is not None and tenure.realm.owned() else None
+        # Only a serving namespace remembers what it revoked. Without one, the database is asked each time.
+        token = await self._token(header, realm.opened_at if realm else site.scheduler.now() + 1)
+        if (realm and token.id in realm.revoked) or not token.is_valid(site.clock.now()):
+            raise _no_longer_valid()
+        return token, tenure
 
     async def _token(self, header: bytes, fresh_since: int) -> Token:
         known = self._known.get(header)
@@ -46,3 +68,7 @@ class Doorman:
             self._known.clear()
         self._known[header] = (token, asked_at)
         return token
+
+
+def _no_longer_valid() -> Refused:
+    return Refused("UNAUTHENTICATED", "the token was revoked or has expired: use another")

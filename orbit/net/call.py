@@ -9,7 +9,7 @@ from orbit.actors.runtime.actor import Ref, ask
 from orbit.actors.runtime.messages import Ask
 from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.supervisor import Supervisor
-from orbit.actors.site import Site
+from orbit.actors.site import Site, Tenure
 from orbit.domain.access import Operator, Token
 from orbit.domain.base import Origin
 from orbit.domain.settings import no_such_queue
@@ -27,13 +27,33 @@ class OpenCall:
         self.site, self.root, self.request, self.id, self.status = site, root, request, request_id, status
 
 
-class Call(OpenCall):
+class TokenCall(OpenCall):
+    __slots__ = ("token",)
+
+    token: Token
+
+    def operator(self, reason: str | None = None) -> Operator:
+        return Operator(self.token.id, self.token.name, self.id, reason)
+
+
+class NodeCall(TokenCall):
+    """A request about the node, with a valid token whose namespace need not be serving."""
+
+    __slots__ = ("inspector", "tenure")
+
+    inspector: Ref
+    tenure: Tenure
+
+    def inspect(self, message: Ask[T]) -> Promise[T]:
+        return ask(self.inspector, message)
+
+
+class Call(TokenCall):
     """A request with a valid token, on the node that owns its namespace."""
 
-    __slots__ = ("realm", "token")
+    __slots__ = ("realm",)
 
     realm: Realm
-    token: Token
 
     @property
     def origin(self) -> Origin:
@@ -42,9 +62,6 @@ class Call(OpenCall):
     @property
     def traceparent(self) -> str | None:
         return self.request.headers.get(b"traceparent", b"")[:255].decode("ascii", "ignore") or None
-
-    def operator(self, reason: str | None = None) -> Operator:
-        return Operator(self.token.id, self.token.name, self.id, reason)
 
     def ask(self, actor: str, message: Ask[T]) -> Promise[T]:
         return ask(self.realm.refs[actor], message)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, Literal, TypeVar, get_type_hints
 from urllib.parse import parse_qsl, unquote
 
 import msgspec
@@ -14,6 +14,9 @@ from orbit_sdk.wire.access import Scope
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
+# Who answers: the namespace's actors; the node that holds the namespace, even if parked; or the node that was asked.
+Reach = Literal["realm", "holder", "here"]
+
 
 class Route:
     """A handler takes the call, then by name its path parameters, `query` and `body`.
@@ -22,8 +25,15 @@ class Route:
     """
 
     def __init__(
-        self, method: str, path: str, scope: Scope | None, handler: Callable[..., Awaitable[Any]], creates: bool
+        self,
+        method: str,
+        path: str,
+        scope: Scope | None,
+        handler: Callable[..., Awaitable[Any]],
+        creates: bool,
+        reach: Reach,
     ) -> None:
+        self.reach = reach
         self.method, self.path, self.scope, self.handler, self.creates = method, path, scope, handler, creates
         hints = get_type_hints(handler)
         self.body_type: type[Any] | None = hints.get("body")
@@ -59,11 +69,13 @@ ROUTES: list[Route] = []
 _FIXED: dict[tuple[str, str], Route] = {}
 
 
-def route(method: str, path: str, scope: Scope | None, creates: bool = False) -> Callable[[Handler], Handler]:
+def route(
+    method: str, path: str, scope: Scope | None, creates: bool = False, reach: Reach = "realm"
+) -> Callable[[Handler], Handler]:
     """With `creates`, the reply is 201 unless the handler sets `call.status`."""
 
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, scope, handler, creates))
+        ROUTES.append(Route(method, path, scope, handler, creates, reach))
         if "{" not in path:
             _FIXED[method, path] = ROUTES[-1]
         return handler

@@ -1,8 +1,9 @@
 """Starts children in order, restarts them within a budget, and stops them in reverse within deadlines."""
 
 import logging
+import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -43,6 +44,8 @@ class Crash(Struct, frozen=True):
     child: str
     at: int
     error: str
+    kind: str
+    place: str | None  # The function and line that raised
 
 
 class StartChild(Message, frozen=True):
@@ -117,7 +120,7 @@ class Supervisor(LoopActor):
         if slot.child is not None:
             slot.child.kill()
         slot.child = slot.incarnation = None
-        self.crashes.append(Crash(message.name, self.dispatcher.now, repr(message.error)))
+        self.crashes.append(_crash(message.name, self.dispatcher.now, message.error))
         if isinstance(message.error, Blameless):
             log.warning("%s restarts: %s", message.name, message.error)
         else:
@@ -142,6 +145,10 @@ class Supervisor(LoopActor):
 
     def shut_down(self) -> Promise[None]:
         return ask(self.actor_ref, ShutDown())
+
+    @property
+    def slots(self) -> Mapping[str, Slot]:
+        return self._slots
 
     def children(self) -> list[tuple[str, Child]]:
         running = [(name, slot.child) for name, slot in self._slots.items() if slot.child is not None]
@@ -204,3 +211,9 @@ class Supervisor(LoopActor):
                 child.kill()
                 del self._leaving[child]
         return plan
+
+
+def _crash(child: str, at: int, error: Exception) -> Crash:
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}:{line}" for frame, line in frames]
+    return Crash(child, at, repr(error), type(error).__name__, places[-1] if places else None)
