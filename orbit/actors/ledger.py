@@ -20,10 +20,11 @@ from orbit.store.tail import Checkpoint, Tail
 Effect = Callable[[], object]
 
 BATCH_BYTES = 2 << 20
-TAIL_AGE = 2 * SECOND
+TAIL_AGE = SECOND // 2
 TAIL_ROWS = 100_000
 TAIL_BYTES = 32 << 20
-CHECKPOINT_ROWS = 3000
+CHECKPOINT_ROWS = 300
+FLUSH_ROWS = 5000
 CHECKPOINT_BYTES = 4 << 20
 RETRY_FOR = 4 * SECOND
 
@@ -54,7 +55,7 @@ class Ledger(Gate):
         self._direct: list[Callable[[Dialect], str]] = []
         self._held: list[Effect] = []
         self._in_flight: list[Effect] | None = None
-        self._closed = False
+        self._busy = self._closed = False
         self._timer: Timer | None = None
         self._in_tables = 0
         self._barriers: deque[tuple[int, Promise[None]]] = deque()
@@ -103,14 +104,12 @@ class Ledger(Gate):
             if not changed:
                 self._in_flight += self._held
                 self._held = []
-        elif changed:
-            self._seal()
-        else:
+        elif not changed:
             held, self._held = self._held, []
             for effect in held:
                 effect()
-            if self._checkpoint_is_due():
-                self._seal()
+        if not self._busy and (changed or self._checkpoint_is_due()):
+            self._seal()
 
     def _checkpoint_is_due(self) -> bool:
         tail = self.tail
@@ -124,29 +123,36 @@ class Ledger(Gate):
         return False
 
     def _seal(self) -> None:
-        tail = self.tail
-        rows_before = tail.rows
-        number, changes = tail.seal(self._scheduler.now())
-        checkpoint = None
-        if self._checkpoint_is_due():  # It takes more than the batch adds, so that the tail shrinks.
-            checkpoint = tail.checkpoint(CHECKPOINT_ROWS + tail.rows - rows_before, CHECKPOINT_BYTES + len(changes))
-        batch = Batch(self._fence, number, self._clock(), changes, tuple(self._direct), checkpoint)
+        """A checkpoint follows its batch in a transaction of its own, and MySQL works on it while the replies leave."""
+        tail, batches = self.tail, list[Batch]()
+        rows_before, now, clock = tail.rows, self._scheduler.now(), self._clock()
+        if tail.open_size or self._direct:
+            batches.append(Batch(self._fence, *tail.seal(now), clock, tuple(self._direct)))
+        if self._checkpoint_is_due():
+            # It takes more than the batch adds, so that the tail shrinks.
+            rows = (FLUSH_ROWS if self._barriers else CHECKPOINT_ROWS) + tail.rows - rows_before
+            checkpoint = tail.checkpoint(rows, CHECKPOINT_BYTES + sum(len(batch.changes) for batch in batches))
+            batches.append(Batch(self._fence, *tail.seal(now), clock, (), checkpoint))
         self._in_flight, self._held, self._direct = self._held, [], []
-        spawn(self._scheduler, self._commit(batch)).on_error(self._failed)
+        self._busy = True
+        spawn(self._scheduler, self._commit(batches)).on_error(self._failed)
 
-    async def _commit(self, batch: Batch) -> None:
-        started, pause = self._scheduler.now(), 5 * MILLISECOND
-        while not self._closed:
-            try:
-                await self._storage.write(partial(journal.commit, batch=batch))
-            except Transient:
-                if self._scheduler.now() > started + RETRY_FOR:
-                    raise
-                await sleep(self._scheduler, pause)
-                pause = min(2 * pause, 250 * MILLISECOND)
-            else:
-                self._land(batch, self._scheduler.now() - started)
-                return
+    async def _commit(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            started, pause = self._scheduler.now(), 5 * MILLISECOND
+            while not self._closed:
+                try:
+                    await self._storage.write(partial(journal.commit, batch=batch))
+                except Transient:
+                    if self._scheduler.now() > started + RETRY_FOR:
+                        raise
+                    await sleep(self._scheduler, pause)
+                    pause = min(2 * pause, 250 * MILLISECOND)
+                else:
+                    self._land(batch, self._scheduler.now() - started)
+                    break
+        self._busy = False
+        self.wake()
 
     def _land(self, batch: Batch, duration: int) -> None:
         checkpoint = batch.checkpoint
@@ -163,7 +169,6 @@ class Ledger(Gate):
             self._retire()
             while self._barriers and self._barriers[0][0] <= self._in_tables:
                 self._barriers.popleft()[1].set()
-        self.wake()
 
     def _retire(self) -> None:
         while self._written and self._written[0].through <= next(iter(self._pins.values()), self._in_tables):

@@ -23,10 +23,10 @@ class Batch(Struct, frozen=True):
 
     fence: Fence
     number: int
-    clock: int
     changes: bytes
+    clock: int
     direct: tuple[Callable[[Dialect], str], ...]
-    checkpoint: Checkpoint | None
+    checkpoint: Checkpoint | None = None
 
 
 async def commit(connection: Connection, batch: Batch) -> None:

@@ -73,7 +73,7 @@ FIRST = [
             (
                 "body",
                 "MEDIUMBLOB NOT NULL",
-                "Joined, the pieces are MessagePack in a zstd frame: table, id, record or nil",
+                "Joined, a zstd frame of MessagePack: table, id, record or nil",
             ),
         ],
     ),

@@ -143,7 +143,7 @@ class CancelWorkflow(Control, frozen=True):
 
 
 class Recover(Control, frozen=True):
-    """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` retries all that failed."""
+    """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` means all failed."""
 
     step: Name | None = None
     action: Literal["RETRY", "SKIP"] = "RETRY"
