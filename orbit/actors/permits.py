@@ -1,5 +1,7 @@
 """The actor that owns a namespace's waiting tickets and permits, and so decides what starts next."""
 
+from collections import Counter
+
 from orbit.actors.messages import (
     Begin,
     Changed,
@@ -17,7 +19,7 @@ from orbit.actors.messages import (
 )
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Alarm
-from orbit.actors.runtime.messages import Message
+from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.base import MILLISECOND
 from orbit.domain.explain import Scene
 from orbit.domain.permits import Permits
@@ -29,6 +31,10 @@ from orbit_sdk.wire.tasks import LEVELS, Level
 
 class Match(Message, frozen=True):
     pass
+
+
+class CountUnserved(Ask[Counter[str]], frozen=True):
+    """Gives, by queue, how many handler versions have ready tasks and no worker."""
 
 
 class PermitsActor(RealmActor):
@@ -110,6 +116,15 @@ class PermitsActor(RealmActor):
             for level, name in enumerate(LEVELS)
         }
         return levels, line.delayed
+
+    def on_count_unserved(self, message: CountUnserved) -> Counter[str]:
+        offers = {(seat.queues, seat.skills) for seat in self._permits.seats.values() if seat.holder}
+        needs = [(lane.line.settings.id, lane.skill) for lane in self._permits.waiting.lanes]
+        return Counter(
+            queue
+            for queue, skill in needs
+            if skill[0] != RECONCILE and not any(queue in queues and skill in skills for queues, skills in offers)
+        )
 
     def on_diagnose(self, message: Diagnose) -> Explanation:
         scene = Scene(self._permits, message.queue, message.holding, message.uncertain, self.dispatcher.now)

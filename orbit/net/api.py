@@ -13,6 +13,7 @@ from orbit.net import routing
 from orbit.net.auth import Doorman
 from orbit.net.call import Call, NodeCall, OpenCall
 from orbit.net.http import Forward, Request, Response, error_response, json_response
+from orbit.net.metrics.scrape import Metrics
 from orbit.store.sql import StoreError
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Api:
         self.site, self.doorman = site, Doorman(site)
         self._root = root
         self._inspector = InspectorActor(site, root, root.crash).actor_ref
+        self._metrics = Metrics(site, self._inspector)
         self._random = Random(site.entropy(16))
 
     def request_id(self) -> str:
@@ -43,7 +45,7 @@ class Api:
                 if isinstance(entered, Forward):
                     return entered
                 call = NodeCall(self.site, self._root, request, request_id, status)
-                (call.token, call.tenure), call.inspector = entered, self._inspector
+                (call.token, call.tenure), call.inspector, call.metrics = entered, self._inspector, self._metrics
                 call.token.require(route.scope)
                 call.token.require_all_queues()
             else:

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from orbit.actors.desk import Read
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import Ref, ask
@@ -14,8 +16,12 @@ from orbit.domain.access import Operator, Token
 from orbit.domain.base import Origin
 from orbit.domain.settings import no_such_queue
 from orbit.net.http import Request
+from orbit.net.metrics.scrape import Metrics
+from orbit_sdk.wire.tasks import SubmitTask
+from orbit_sdk.wire.workflows import StartWorkflow
 
 T = TypeVar("T")
+Work = TypeVar("Work", SubmitTask, StartWorkflow)
 
 
 class OpenCall:
@@ -39,9 +45,10 @@ class TokenCall(OpenCall):
 class NodeCall(TokenCall):
     """A request about the node, with a valid token whose namespace need not be serving."""
 
-    __slots__ = ("inspector", "tenure")
+    __slots__ = ("inspector", "metrics", "tenure")
 
     inspector: Ref
+    metrics: Metrics
     tenure: Tenure
 
     def inspect(self, message: Ask[T]) -> Promise[T]:
@@ -59,9 +66,13 @@ class Call(TokenCall):
     def origin(self) -> Origin:
         return Origin("caller", self.token.id)
 
-    @property
-    def traceparent(self) -> str | None:
-        return self.request.headers.get(b"traceparent", b"")[:255].decode("ascii", "ignore") or None
+    def traced(self, *requests: Work) -> tuple[Work, ...]:
+        """Gives the `traceparent` header to those that have none of their own."""
+        header = self.request.headers.get(b"traceparent")
+        if header is None:
+            return requests
+        traceparent = header[:255].decode("ascii", "ignore") or None
+        return tuple(each if each.traceparent else replace(each, traceparent=traceparent) for each in requests)
 
     def ask(self, actor: str, message: Ask[T]) -> Promise[T]:
         return ask(self.realm.refs[actor], message)

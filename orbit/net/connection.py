@@ -1,12 +1,14 @@
 """One client connection: requests in, responses out, and a deadline on every wait for the client."""
 
+import logging
 import math
+import time
 
 import trio
 
 from orbit.actors.runtime.promise import spawn
 from orbit.domain.base import Refused
-from orbit.net import worker_socket
+from orbit.net import request_log, worker_socket
 from orbit.net.api import UNKNOWN, Api
 from orbit.net.bridge import settled
 from orbit.net.forwarding import Forwarder, Unreached
@@ -92,7 +94,10 @@ class Connection:
             await self._refuse(Refused("INVALID_ARGUMENT", "only HTTP/1.1 is spoken here: drop the Upgrade header"))
             return False
         self.busy = True
+        began = time.monotonic()
         reply = await self._respond(request, request_id)
+        if request_log.log.isEnabledFor(logging.DEBUG):
+            request_log.log_request(request, request_id, reply, time.monotonic() - began)
         keep_alive = keep_alive and upgraded is None and not self.closing
         if isinstance(reply, Response):
             reply = render_response(reply, request_id, keep_alive, request.method != "HEAD")

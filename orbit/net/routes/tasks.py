@@ -28,9 +28,7 @@ _submit_decoder = msgspec.json.Decoder(SubmitTask)
 async def submit_task(call: Call, body: SubmitTask) -> TaskView:
     """Submits a task. Repeating an idempotency key with the same content gives the original, with status 200."""
     call.token.require_queues(body.queue_id)
-    if body.traceparent is None and (traceparent := call.traceparent):
-        body = msgspec.structs.replace(body, traceparent=traceparent)
-    [admission] = await call.ask("admission", Submit((body,), call.origin))
+    [admission] = await call.ask("admission", Submit(call.traced(body), call.origin))
     return views.task(*batches.made(call, admission))
 
 
@@ -43,7 +41,7 @@ async def submit_tasks(call: Call, body: SubmitTasks) -> Receipts:
         body.tasks,
         _submit_decoder,
         None if call.token.queues is None else lambda request: call.token.require_queues(request.queue_id),
-        lambda requests: call.ask("admission", Submit(requests, call.origin)),
+        lambda requests: call.ask("admission", Submit(call.traced(*requests), call.origin)),
     )
 
 

@@ -41,9 +41,7 @@ _start_decoder = msgspec.json.Decoder(StartWorkflow)
 @route("POST", "/v1/workflows", "workflows:start", creates=True)
 async def start_workflow(call: Call, body: StartWorkflow) -> WorkflowView:
     """Starts an instance. Repeating an idempotency key gives the original, with status 200, also after a deploy."""
-    if body.traceparent is None and (traceparent := call.traceparent):
-        body = msgspec.structs.replace(body, traceparent=traceparent)
-    [start] = await call.ask("definitions", StartInstances((body,), call.token))
+    [start] = await call.ask("definitions", StartInstances(call.traced(body), call.token))
     return workflow_views.workflow(*batches.made(call, start))
 
 
@@ -56,7 +54,7 @@ async def start_workflows(call: Call, body: StartWorkflows) -> Receipts:
         body.workflows,
         _start_decoder,
         None,
-        lambda each: call.ask("definitions", StartInstances(each, call.token)),
+        lambda each: call.ask("definitions", StartInstances(call.traced(*each), call.token)),
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from orbit_sdk import codec
 from orbit_sdk.client.keys import new_keys
+from orbit_sdk.client.tracing import in_current_trace
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers import Handler, amend_policy
 from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety, SubmitTask
@@ -73,11 +74,12 @@ def task_opening(handler: Handler[Any, Any] | str, queue_id: str, options: Mappi
             "or a handler's name. Run a workflow with client.start"
         )
     task = SubmitTask(name, queue_id=queue_id, handler_version=version, policy=policy)
+    options = in_current_trace(options)
     return _encode(_amend(task, options) if options else task)[:-1]
 
 
 def workflow_opening(name: str, options: Mapping[str, Any]) -> bytes:
-    return _encode(StartWorkflow(name, **given(options, StartOptions)))[:-1]
+    return _encode(StartWorkflow(name, **given(in_current_trace(options), StartOptions)))[:-1]
 
 
 def complete(opening: bytes, input: bytes, key: str) -> bytes:

@@ -17,6 +17,7 @@ from orbit_sdk.client.operations import operation
 from orbit_sdk.client.routes.namespace import NamespaceRoutes
 from orbit_sdk.client.routes.tasks import TaskRoutes
 from orbit_sdk.client.routes.workflows import WorkflowRoutes
+from orbit_sdk.client.tracing import current_traceparent
 from orbit_sdk.client.watching import COHORT_SIZE, Cohort
 from orbit_sdk.durations import Duration
 from orbit_sdk.errors import InvalidArgument, OrbitError, OutcomeError
@@ -37,7 +38,11 @@ class Work(TaskRoutes, WorkflowRoutes, NamespaceRoutes):
     @operation
     async def submit_batch(self, tasks: Iterable[SubmitTask]) -> list[Receipt | OrbitError]:
         """Submits tasks that differ in more than their input. Returns a receipt or an error for each, in order."""
-        keyed = [replace(task, idempotency_key=key_or_new(task.idempotency_key)) for task in tasks]
+        traceparent = current_traceparent()
+        keyed = [
+            replace(task, idempotency_key=key_or_new(task.idempotency_key), traceparent=task.traceparent or traceparent)
+            for task in tasks
+        ]
         bodies = [codec.encode(task) for task in keyed]
         return await self._admit_all(TASKS, bodies, [task.idempotency_key for task in keyed])
 

@@ -1,0 +1,1 @@
+"""Prometheus metrics. Apart from commits, all are read from the actors' own counts when a scrape asks."""
