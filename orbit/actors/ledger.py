@@ -125,17 +125,22 @@ class Ledger(Gate):
     def _seal(self) -> None:
         """A checkpoint follows its batch in a transaction of its own, and MySQL works on it while the replies leave."""
         tail, batches = self.tail, list[Batch]()
-        rows_before, now, clock = tail.rows, self._scheduler.now(), self._clock()
+        rows_before, size_before, now, clock = tail.rows, tail.size, self._scheduler.now(), self._clock()
         if tail.open_size or self._direct:
             batches.append(Batch(self._fence, *tail.seal(now), clock, tuple(self._direct)))
         if self._checkpoint_is_due():
-            # It takes more than the batch adds, so that the tail shrinks.
-            rows = (FLUSH_ROWS if self._barriers else CHECKPOINT_ROWS) + tail.rows - rows_before
-            checkpoint = tail.checkpoint(rows, CHECKPOINT_BYTES + sum(len(batch.changes) for batch in batches))
+            checkpoint = tail.checkpoint(partial(self._wants_more, tail.rows - rows_before, tail.size - size_before))
             batches.append(Batch(self._fence, *tail.seal(now), clock, (), checkpoint))
         self._in_flight, self._held, self._direct = self._held, [], []
         self._busy = True
         spawn(self._scheduler, self._commit(batches)).on_error(self._failed)
+
+    def _wants_more(self, rows_added: int, size_added: int, rows: int, size: int) -> bool:
+        """Small checkpoints keep commits flowing. One may take more than its batch added, so the tail can shrink."""
+        if size >= size_added + CHECKPOINT_BYTES:
+            return False
+        most_rows = rows_added + (FLUSH_ROWS if self._barriers else CHECKPOINT_ROWS)
+        return rows < CHECKPOINT_ROWS or (rows < most_rows and self._checkpoint_is_due())
 
     async def _commit(self, batches: list[Batch]) -> None:
         for batch in batches:

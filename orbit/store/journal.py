@@ -33,7 +33,7 @@ async def commit(connection: Connection, batch: Batch) -> None:
     """Safe to repeat after a lost reply: the fence admits each number once, and the row tells whether it landed."""
     dialect, fence = connection.dialect, batch.fence
     try:
-        await connection.execute(dialect.begin, *_statements(dialect, batch), "COMMIT")
+        await connection.stream(_statements(dialect, batch))
     except NullRejected:
         rows = await connection.query(
             f"SELECT batch, {fence.matches()} FROM orbit_namespaces WHERE id={fence.namespace}{dialect.lock_rows}"
@@ -68,6 +68,7 @@ def _compressor(thread: int) -> zstandard.ZstdCompressor:
 
 def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
     namespace, number = batch.fence.namespace, batch.number
+    yield dialect.begin
     # If the fence does not match, this is NULL and the first INSERT fails.
     owner = f"(SELECT id FROM orbit_namespaces WHERE {batch.fence.matches()} AND batch={number - 1}{dialect.lock_rows})"
     packed = _compressor(get_ident()).compress(batch.changes)
@@ -86,3 +87,4 @@ def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
                 yield f"DELETE FROM {table.name} WHERE {chosen}"
         span = f"batch>{checkpoint.after} AND batch<={checkpoint.through}"
         yield f"DELETE FROM orbit_journal WHERE namespace={namespace} AND {span}"
+    yield "COMMIT"

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import SplitResult, parse_qs, unquote
 
@@ -11,7 +11,8 @@ from pymysql import MySQLError
 
 from orbit.store.sql import Dialect, Disconnected, NullRejected, Row, StoreError, TableDefinition, Transient
 
-PACKET_BYTES = 4 << 20
+PACKET_BYTES = 128 << 10
+SHORT_STATEMENT_BYTES = 200
 SMALLEST_PACKET_LIMIT = 32 << 20
 CONNECT_SECONDS = 3
 
@@ -92,8 +93,19 @@ class MySqlConnection:
             raise
 
     async def execute(self, *statements: str) -> None:
-        for packet in _packets(statements):
-            await self.query(packet)
+        await self.stream(statements)
+
+    async def stream(self, statements: Iterable[str]) -> None:
+        packets = _packets(statements)
+        packet, more = next(packets)
+        while more:
+            running = asyncio.ensure_future(self.query(packet))
+            await asyncio.sleep(0)  # It is sent, and MySQL runs it while the next is built.
+            try:
+                packet, more = next(packets)
+            finally:
+                await running
+        await self.query(packet)
 
     async def concerns(self) -> list[str]:
         settings = "@@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@max_allowed_packet"
@@ -153,17 +165,17 @@ def _tls(url: SplitResult) -> ssl.SSLContext | None:
         raise StoreError(f"cannot load ssl-ca {authority!r}: {error}") from error
 
 
-def _packets(statements: Sequence[str]) -> Iterator[str]:
-    """Most transactions fit one packet: one round trip, and no lock is held while a node is frozen."""
+def _packets(statements: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """Each with whether more follow. Most transactions fit one, so they hold no lock while a node is frozen."""
     packet: list[str] = []
     size = 0
     for statement in statements:
-        if packet and size + len(statement) > PACKET_BYTES:
-            yield ";".join(packet)
+        if size > PACKET_BYTES and len(statement) > SHORT_STATEMENT_BYTES:
+            yield ";".join(packet), True
             packet, size = [], 0
         packet.append(statement)
         size += len(statement)
-    yield ";".join(packet)
+    yield ";".join(packet), False
 
 
 def _translate(error: Exception) -> StoreError:

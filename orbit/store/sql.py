@@ -57,6 +57,9 @@ class Connection(Protocol):
     async def execute(self, *statements: str) -> None:
         """Runs them in order. The first error stops them, and rolls back any open transaction."""
 
+    async def stream(self, statements: Iterable[str]) -> None:
+        """As `execute`, for statements that take time to build."""
+
     async def concerns(self) -> list[str]:
         """Settings of the server that weaken Orbit's promises."""
 

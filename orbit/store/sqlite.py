@@ -1,7 +1,7 @@
 """SQLite, for one node. Its coroutines never suspend, so they need no event loop."""
 
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from orbit.store.sql import Dialect, NullRejected, Row, StoreError, TableDefinition, Transient
 
@@ -38,7 +38,9 @@ class SqliteConnection:
     def __init__(self, path: str, read_only: bool, wall_clock: Callable[[], int]) -> None:
         self.closed = False
         try:
-            self._raw = sqlite3.connect(path, timeout=3, isolation_level=None, cached_statements=0, uri=True)
+            self._raw = sqlite3.connect(
+                path, timeout=3, isolation_level=None, check_same_thread=False, cached_statements=0, uri=True
+            )
             self._raw.executescript(
                 f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32000;"
                 f" PRAGMA query_only={int(read_only)}"
@@ -56,6 +58,9 @@ class SqliteConnection:
             raise _translate(error) from error
 
     async def execute(self, *statements: str) -> None:
+        await self.stream(statements)
+
+    async def stream(self, statements: Iterable[str]) -> None:
         for statement in statements:
             await self.query(statement)
 

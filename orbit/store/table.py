@@ -11,7 +11,7 @@ from orbit.store.sql import Cell, Dialect, literal
 
 R = TypeVar("R", bound=Record)
 
-STATEMENT_BYTES = 2 << 20
+STATEMENT_BYTES = 128 << 10
 
 encode = msgspec.msgpack.Encoder().encode
 

@@ -5,7 +5,7 @@ them by then, so a task that is admitted, granted and finished within moments co
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic
 
 import msgspec
@@ -108,18 +108,19 @@ class Tail:
         self.open_size = 0
         return number, encoded
 
-    def checkpoint(self, most_rows: int, most_bytes: int) -> Checkpoint:
-        """Takes the oldest batches. Call it right after `seal`, so that all that it leaves out is in the journal."""
+    def checkpoint(self, wanted: Callable[[int, int], bool]) -> Checkpoint:
+        """Takes the oldest batches while they are `wanted`, given the rows and bytes taken so far.
+
+        Call it with no batch open, so that every record that it leaves out as replaced is in the journal.
+        """
         saved: dict[str, list[tuple[Any, bytes]]] = {}
         deleted: dict[str, list[str]] = {}
-        after = self._checkpointed
-        while self.entries and most_rows > 0 and most_bytes > 0:
+        after, rows, size = self._checkpointed, self.rows, self.size
+        while self.entries and wanted(rows - self.rows, size - self.size):
             entry = self.entries.popleft()
             number = self._checkpointed = entry.number
             self.rows -= entry.rows
             self.size -= entry.size
-            most_rows -= entry.rows
-            most_bytes -= entry.size
             for name, bodies in entry.changes.items():
                 latest, kept = self._shelves[name].latest, saved.setdefault(name, [])
                 for key in bodies:
