@@ -1,24 +1,40 @@
-"""The `orbit` command. Each subcommand is imported only when used, to keep start-up short."""
+"""The `orbit` command. Each subcommand is imported only when it runs, so that help and completion are quick."""
 
 from importlib import import_module
 
 import click
+from click.shell_completion import CompletionItem
 
-COMMANDS = {
-    "demo": "demo",
-    "dev": "node",
-    "serve": "node",
-    "worker": "worker",
-    "tasks": "tasks",
-    "workflows": "workflows",
-    "queues": "queues",
-    "workers": "queues",
-    "namespace": "queues",
-    "tokens": "access",
-    "audit": "access",
-    "quarantine": "access",
-    "deploy": "deploy",
+# By heading, each command's module and summary.
+SECTIONS = {
+    "Run": {
+        "demo": ("demo", "See tasks and a workflow run, with nothing to set up."),
+        "dev": ("node", "Run a node on loopback, for development."),
+        "serve": ("node", "Run a production node."),
+        "worker": ("worker", "Run an app's handlers."),
+        "deploy": ("deploy", "Check new code before it replaces your workers."),
+    },
+    "Work": {
+        "tasks": ("tasks", "Submit, inspect and control tasks."),
+        "workflows": ("workflows", "Publish, start, inspect and control workflows."),
+    },
+    "Operate": {
+        "queues": ("queues", "Create, limit and pause queues, and see why one is stuck."),
+        "workers": ("queues", "List connected workers."),
+        "repl": ("repl", "Inspect and restart the actors of a live node."),
+        "quarantine": ("access", "List and release work that was set aside as corrupt."),
+        "namespace": ("queues", "Show or change the namespace's settings."),
+        "tokens": ("access", "Create, list and revoke tokens."),
+        "audit": ("access", "List who did what."),
+    },
 }
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+EPILOG = """\b
+Credentials come from .orbit/credentials.json, which `orbit dev` writes,
+or from ORBIT_CREDENTIALS_FILE, or from ORBIT_URL and ORBIT_TOKEN.
+Tab completion in bash: eval "$(_ORBIT_COMPLETE=bash_source orbit)"
+"""
 
 
 class LazyGroup(click.Group):
@@ -26,13 +42,25 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name in COMMANDS:
+            command: click.Command = getattr(import_module(f"orbit.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
+            return command
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None
-        command: click.Command = getattr(import_module(f"orbit.cli.{COMMANDS[cmd_name]}"), cmd_name)
-        return command
+        raise click.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, section in SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [CompletionItem(name, help=COMMANDS[name][1]) for name in COMMANDS if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, epilog=EPILOG, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="orbit")
 def main() -> None:
     """Orbit: durable tasks and workflows. Try `orbit demo`."""
