@@ -1,5 +1,6 @@
 """Says why a task or a queue is not moving, and what would fix it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from orbit.domain.base import to_text
@@ -9,7 +10,11 @@ from orbit.domain.tasks import FINISHED, RECONCILE, Task, handler_of, skill
 from orbit_sdk.wire.common import Cause, Explanation
 
 SHOWN = 20
-RESOLVE = "find out whether the effect happened, then run `orbit tasks resolve` with SUCCEEDED, FAILED or RETRY"
+_RESOLVE = (
+    "find out whether the effect happened, "
+    "then run `orbit tasks resolve {} --outcome OUTCOME` with SUCCEEDED, FAILED or RETRY"
+)
+RESOLVE = _RESOLVE.format("ID")
 QUARANTINED = Cause(
     "QUARANTINED", "it was set aside as corrupt or faulty", "see `orbit quarantine list`, then release it"
 )
@@ -31,7 +36,8 @@ class Scene:
             return Explanation(f"Attempt {task.attempt_count} is running on {task.attempt.holder.name!r}.", [])
         if task.state == "RECONCILING":
             reason = task.error.message if task.error else ""
-            return summed_up([Cause("RECONCILING", f"its outcome is unknown: {reason}", RESOLVE, (task.id,))])
+            fix = _RESOLVE.format(task.id)
+            return summed_up([Cause("RECONCILING", f"its outcome is unknown: {reason}", fix, (task.id,))])
         spec = task.spec
         causes = [*self._limits(), *self._workers(skill(spec.handler, spec.version))]
         if spec.mutex_key in self._permits.waiting.mutexes.holders:
@@ -55,43 +61,56 @@ class Scene:
         line, permits, holding = self._line, self._permits, tuple(self._holding[:SHOWN])
         settings = line.settings
         if settings.paused:
-            yield Cause("PAUSED", f"queue {self._queue!r} is paused", "run `orbit queues resume`")
+            yield Cause("PAUSED", f"queue {self._queue!r} is paused", f"run {self._command('resume')}")
         if settings.max_concurrency is not None and line.running >= settings.max_concurrency:
             message = f"all {settings.max_concurrency} of the queue's `max_concurrency` slots are held"
-            yield Cause("QUEUE_CONCURRENCY", message, "raise the queue's limit, or cancel what holds them", holding)
+            command = self._command("set", "--max-concurrency", str(_raised(settings.max_concurrency)))
+            fix = f"cancel what holds them, or raise the limit, as with {command}"
+            yield Cause("QUEUE_CONCURRENCY", message, fix, holding)
         if permits.max_concurrency is not None and permits.running >= permits.max_concurrency:
             message = f"the namespace's quota of {permits.max_concurrency} running tasks is used up"
-            yield Cause("NAMESPACE_QUOTA", message, "raise the namespace's `max_concurrency`", holding)
+            fix = f"raise it, as with `orbit namespace set --max-concurrency {_raised(permits.max_concurrency)}`"
+            yield Cause("NAMESPACE_QUOTA", message, fix, holding)
         if line.rate is not None:
             opens_at = line.rate.opens_at(line.pending, self._now)
             if opens_at is None or opens_at > self._now:
                 message = f"the queue is at its rate limit of {line.rate.per_second:g} starts a second"
-                yield Cause("RATE_LIMIT", message, "raise the queue's `max_starts_per_second`")
+                command = self._command("set", "--max-starts-per-second", f"{2 * line.rate.per_second:g}")
+                yield Cause("RATE_LIMIT", message, f"raise it, as with {command}")
 
     def _workers(self, needed: str) -> Iterator[Cause]:
         handler, version = handler_of(needed)
         seats = [seat for seat in self._permits.seats.values() if seat.holder and self._queue in seat.queues]
         able = [seat for seat in seats if needed in seat.skills]
         others = {number for seat in seats for name, number in map(handler_of, seat.skills) if name == handler}
+        start = f"`orbit worker MODULE:APP --queue {shlex.quote(self._queue)}`"
         if able:
             if all(seat.free <= 0 for seat in able):
                 message = f"every worker with handler {handler!r} is at capacity"
                 yield Cause("WORKERS_BUSY", message, "add workers, or raise --capacity", tuple(self._holding[:SHOWN]))
         elif others:
             message = f"no worker has version {version} of handler {handler!r}, only version(s) {sorted(others)}"
-            yield Cause(
-                "WRONG_VERSION", message, f"start a worker with version {version}, or give the handler an alias"
-            )
+            fix = f"start a worker with version {version}, or give the handler an alias for it: {start}"
+            yield Cause("WRONG_VERSION", message, fix)
         else:
             message = f"no worker on queue {self._queue!r} has handler {handler!r}"
-            yield Cause("NO_WORKER", message, "start one with `orbit worker MODULE:APP`")
+            yield Cause("NO_WORKER", message, f"start one with {start}")
 
     def _mutex(self, key: str) -> Cause:
         holders = tuple(dict.fromkeys(self._permits.waiting.mutexes.holders[key]))
         if self._uncertain.intersection(holders):
-            return Cause("MUTEX_HELD", f"mutex key {key!r} is held by RECONCILING task {holders[0]}", RESOLVE, holders)
-        fix = "wait for that task; if it is RECONCILING, resolve it"
+            message = f"mutex key {key!r} is held by RECONCILING task {holders[0]}"
+            return Cause("MUTEX_HELD", message, _RESOLVE.format(holders[0]), holders)
+        fix = f"wait for that task; if `orbit tasks explain {holders[0]}` says that it is RECONCILING, resolve it"
         return Cause("MUTEX_HELD", f"mutex key {key!r} is held by task {holders[0]}", fix, holders)
+
+    def _command(self, verb: str, *options: str) -> str:
+        words = [*options, "--", self._queue] if self._queue.startswith("-") else [self._queue, *options]
+        return f"`orbit queues {verb} {shlex.join(words)}`"
+
+
+def _raised(limit: int) -> int:
+    return max(1, 2 * limit)
 
 
 def summed_up(causes: list[Cause]) -> Explanation:
