@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 from orbit.actors.runtime.promise import Promise, spawn
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
+from orbit.domain.base import earliest
 from orbit.net.http import Request, Response, encode
 from orbit.testing.machine import Machine, Runner, run_inline
 from orbit.testing.scripted import Attempt, ScriptedWorker
@@ -52,9 +53,10 @@ class Engine:
         self._closers = ExitStack()
         if url is None:
             path = f"file:/orbit-{os.urandom(8).hex()}?vfs=memdb"
-            self._closers.enter_context(closing(sqlite3.connect(path, uri=True)))  # It lives as long as a connection.
+            # The database lives as long as some connection to it does.
+            self._closers.enter_context(closing(sqlite3.connect(path, uri=True, check_same_thread=False)))
             url = f"sqlite:///{path}"
-        self.machine = Machine(url, start and (start - EPOCH) // MICROSECOND, entropy, runner)
+        self.machine = Machine(url, None if start is None else (start - EPOCH) // MICROSECOND, entropy, runner)
         self.scheduler = self.machine.scheduler
         self.lease = lease // MICROSECOND
         self.token = self.machine.bootstrap()
@@ -147,6 +149,12 @@ class Engine:
                     worker.renew()
             self._tick(done, max(0, min(stop - scheduler.now(), SHORTEST_LEAP)))
         return done()
+
+    def until_next_event(self) -> timedelta | None:
+        """None if time alone will change nothing more."""
+        now = self.scheduler.now()
+        event = earliest(self.scheduler.next_event(), now + SECOND if now < self._no_leap_until else None)
+        return None if event is None else max(0, event - now) * MICROSECOND
 
     def wait(self, promise: Promise[T], within: timedelta = timedelta(minutes=2)) -> T:
         """Time passes only if the promise needs it to."""

@@ -169,6 +169,13 @@ class ScriptedWorker:
         self._held.clear()
         self.disconnect()
 
+    def leave(self) -> None:
+        """Exits for good."""
+        self._wants_line = False
+        self._hang_up(lease_may_end=bool(self._held or self._unread))
+        self.engine.workers.remove(self)
+        self.engine.run_until_idle()
+
     def drain(self) -> None:
         self._draining = True
         self.send(wire.Drain())

@@ -1,0 +1,83 @@
+"""The SDK's own clients, with a function call in place of the socket and virtual time in place of waiting."""
+
+import math
+import ssl
+from collections.abc import Callable
+from datetime import timedelta
+from time import monotonic
+from typing import Any, Protocol
+
+from orbit.testing import engine
+from orbit_sdk import AsyncClient, Client
+from orbit_sdk.client.base import BaseClient
+from orbit_sdk.client.http import Address, Reply
+from orbit_sdk.client.kinds import Kind
+from orbit_sdk.client.runtimes import Runtime
+from orbit_sdk.client.runtimes.on_threads import ThreadRuntime
+from orbit_sdk.client.session import Session
+from orbit_sdk.client.watching import Cohort, Watcher
+from orbit_sdk.wire.common import Outcome
+
+URL = "http://localhost"
+
+
+class Server(Protocol):
+    def exchange(self, method: str, target: str, body: bytes) -> engine.Reply: ...
+
+    def outcome(self, kind: Kind, id: str, timeout: timedelta | None) -> Outcome: ...
+
+
+class DirectRuntime(ThreadRuntime):
+    """It is its own one connection. Nothing suspends, so it serves blocking callers and any event loop alike."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    async def connect(self, address: Address, tls: ssl.SSLContext | None, timeout: float) -> Any:
+        return self
+
+    async def exchange(self, request: bytes, timeout: float) -> Reply:
+        head, _, body = request.partition(b"\r\n\r\n")
+        method, target, _ = head.decode().split(" ", 2)
+        answer, reply = self._server.exchange(method, target, body), Reply()
+        reply.status, reply.body = answer.status, answer.body
+        return reply
+
+    def is_quiet(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """There is no socket."""
+
+
+class SkippingWatcher(Watcher):
+    server: Server
+
+    async def outcome(self, id: str, cohort: Cohort, deadline: float) -> Outcome:
+        # Rounding up gives back the moments that have passed since the caller's timeout became a deadline.
+        timeout = None if deadline == math.inf else timedelta(seconds=max(0, math.ceil(deadline - monotonic())))
+        return self.server.outcome(self.kind, id, timeout)
+
+
+class _Direct(BaseClient):
+    def __init__(self, server: Server, token: str) -> None:
+        super().__init__(URL, token, queue_id="default", retries=0, merge=False)
+        self._direct = Session(self._cluster, DirectRuntime(server))
+        for noun, watcher in self._direct.watchers.items():
+            skipping = self._direct.watchers[noun] = SkippingWatcher(watcher.pool, watcher.kind)
+            skipping.server = server
+
+    def _session(self) -> Session:
+        self._direct.pool.check_open()
+        return self._direct
+
+    def _current_loop(self) -> tuple[object, Callable[[], Runtime]]:
+        return None, lambda: self._direct.pool.runtime
+
+
+class DirectClient(_Direct, Client):
+    pass
+
+
+class DirectAsyncClient(_Direct, AsyncClient):
+    pass
