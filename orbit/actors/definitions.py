@@ -13,8 +13,6 @@ from orbit_sdk.wire.definitions import Definition
 from orbit_sdk.wire.queues import NeededHandler
 from orbit_sdk.wire.workflows import StartWorkflow
 
-MAX_UNFINISHED = 2_000_000
-
 # An instance, its input, and whether it is new.
 Start = tuple[Instance, bytes, bool] | Refused
 
@@ -57,7 +55,7 @@ class DefinitionsActor(RealmActor):
         with realm.records.reading() as reading:
             originals = Originals(realm.records, reading, INSTANCE_KEYS, INSTANCES, lambda instance: instance.input)
             repeats = await originals.fetch([each.idempotency_key for each in message.requests if each.idempotency_key])
-            origin, room = Origin("caller", token.id), MAX_UNFINISHED - realm.unfinished.total()
+            origin, unfinished = Origin("caller", token.id), realm.unfinished.total()
             for request in message.requests:
                 try:
                     original = originals.get(request.idempotency_key) if repeats else None
@@ -66,10 +64,8 @@ class DefinitionsActor(RealmActor):
                         token.require_queues(*realm.library.find(started[0].definition, started[0].version).queues)
                     if original:
                         library.check_repeat(request, *original)
-                    elif len(originals.new) >= room:
-                        raise Refused(
-                            "RESOURCE_EXHAUSTED", f"the limit of {MAX_UNFINISHED} unfinished workflows is reached"
-                        )
+                    else:
+                        library.check_room(unfinished + len(originals.new))
                     results.append((*original, False) if original else originals.add(request.idempotency_key, started))
                 except Refused as refusal:
                     results.append(refusal)

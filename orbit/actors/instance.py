@@ -12,8 +12,19 @@ from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.access import Operator
 from orbit.domain.base import Ended, Refused
 from orbit.domain.weave import controls, explain, interpreter, maps, signals
-from orbit.domain.weave.records import Activation, EventPage, Force, Instance, Item, Letter, Order, Signal, item_id
-from orbit.domain.weave.run import Effects, Run, Sweep
+from orbit.domain.weave.records import (
+    Activation,
+    EventPage,
+    Force,
+    Instance,
+    Item,
+    Letter,
+    Order,
+    Signal,
+    Withdrawal,
+    item_id,
+)
+from orbit.domain.weave.run import WORK_PER_TURN, Effects, Run, Sweep
 from orbit.store.queries import Selection, under
 from orbit.store.table import Table
 from orbit.store.tables import ACTIVATIONS, EVENTS, INBOX, INSTANCES, ITEMS, SIGNALS
@@ -73,7 +84,9 @@ class InstanceActor(RealmActor):
             if not run.instance.revision:
                 interpreter.begin(run)
             if run.blocked:
-                run.stirred.update(dict.fromkeys(run.blocked))
+                run.stir_blocked()
+            if not self.realm.records.ledger.admits():  # Or parents and children could keep one turn going for ever.
+                run.effects.work = WORK_PER_TURN
             interpreter.hear(run, endings)
             for order in orders:
                 controls.obey(run, order, controls.BY_PARENT)
@@ -157,9 +170,7 @@ class InstanceActor(RealmActor):
         effects, run.effects = run.effects, Effects()
         self._record(effects, wake_at)
         self._send(effects)
-        rested = Rested(
-            run.id, wake_at, tuple(set(run.blocked.values())) if run.blocked else (), bool(run.instance.completed_at)
-        )
+        rested = Rested(run.id, wake_at, tuple(run.blocked), bool(run.instance.completed_at))
         if rested != self._rested or wake_at == 0 or run.blocked:
             self._rested = rested
             self.realm.refs["workflow"].tell(rested)
@@ -197,7 +208,11 @@ class InstanceActor(RealmActor):
             for queue, task_id, force in effects.withdrawals:
                 grouped.setdefault((queue, force), []).append(task_id)
             for (queue, force), task_ids in grouped.items():
-                realm.queues[queue].tell(Withdraw(tuple(dict.fromkeys(task_ids)), force))
+                # The queue may have to read the tasks first, and this turn can commit meanwhile.
+                withdrawal = Withdrawal(queue, tuple(dict.fromkeys(task_ids)), force)
+                letter_id = self.run.id + realm.new_id()
+                realm.records.shelf(INBOX).put(Letter(letter_id, withdrawal=withdrawal))
+                realm.queues[queue].tell(Withdraw(withdrawal, letter_id))
         if effects.orders:
             realm.refs["workflow"].tell(Orders(tuple(effects.orders)))
         for sweep in effects.sweeps:

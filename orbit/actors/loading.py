@@ -12,6 +12,8 @@ from orbit.store import queries
 from orbit.store.table import Corrupt, Table
 from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS, SIGNALS
 
+PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, SIGNALS, ITEMS)
+
 
 async def load_runs(realm: Realm, ids: Sequence[str]) -> dict[str, Run | Exception]:
     """Leaves out instances that do not exist. Nothing else may change these instances meanwhile."""
@@ -41,7 +43,7 @@ async def load_runs(realm: Realm, ids: Sequence[str]) -> dict[str, Run | Excepti
         def build(instance: Instance | Corrupt) -> Run | Exception:
             if isinstance(instance, Corrupt):
                 return instance
-            stored = [parts[table, instance.id] for table in (ACTIVATIONS, SIGNALS, ITEMS)]
+            stored = [parts[table, instance.id] for table in PARTS]
             try:
                 _check_whole(instance, *stored)
                 plan = realm.library.plan(realm.library.find(instance.definition, instance.version))
@@ -55,9 +57,11 @@ async def load_runs(realm: Realm, ids: Sequence[str]) -> dict[str, Run | Excepti
 
 
 def _check_whole(instance: Instance, *stored: list[Any]) -> None:
-    """A lost activation would pass for a step that has not run, and the step would run again."""
+    """A lost activation would pass for a step that has not run, and a lost item would never end."""
     for part in (part for rows in stored for part in rows):
         if isinstance(part, Corrupt):
             raise part
-    if (len(stored[0]), len(stored[1])) != (instance.activations, instance.signals):
-        raise Corrupt(INSTANCES.name, instance.id)
+    flying = sum(step.fan.flying for step in stored[0] if step.fan)
+    for table, rows, count in zip(PARTS, stored, (instance.activations, instance.signals, flying), strict=True):
+        if len(rows) != count:
+            raise Corrupt(table.name, instance.id)

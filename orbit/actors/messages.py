@@ -7,7 +7,7 @@ from orbit.domain.base import Ended
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import Hold, Holder, Task, Ticket
 from orbit.domain.weave.library import Started
-from orbit.domain.weave.records import Force, Instance, Order
+from orbit.domain.weave.records import Instance, Order, Withdrawal
 from orbit_sdk.wire.common import Explanation
 from orbit_sdk.wire.queues import LevelView, NeededHandler
 from orbit_sdk.wire.tasks import Level
@@ -120,10 +120,10 @@ class Lost(Message, frozen=True):
 
 
 class Withdraw(Message, frozen=True):
-    """Cancels for a workflow."""
+    """Cancels for a workflow, and then deletes the letter that would have it asked again after a restart."""
 
-    task_ids: tuple[str, ...]
-    force: Force
+    withdrawal: Withdrawal
+    letter_id: str
 
 
 # To the permits

@@ -34,7 +34,7 @@ from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import FINISHED, Hold, Holder, Task, Ticket, is_probe
 from orbit.domain.values import NULL
 from orbit.store.table import Corrupt
-from orbit.store.tables import BLOBS, TASKS
+from orbit.store.tables import BLOBS, INBOX, TASKS
 from orbit_sdk.wire.common import Explanation
 from orbit_sdk.wire.queues import NeededHandler, QueueCounts, QueueView
 from orbit_sdk.wire.tasks import Resolution
@@ -157,8 +157,10 @@ class QueueActor(RealmActor):
         self._book.send()
 
     async def on_withdraw(self, message: Withdraw) -> None:
-        for task in await self._load(message.task_ids):
-            self._cancel(task, message.force == "all" or (message.force == "safe" and task.spec.policy.idempotent))
+        force = message.withdrawal.force
+        for task in await self._load(message.withdrawal.task_ids):
+            self._cancel(task, force == "all" or (force == "safe" and task.spec.policy.idempotent))
+        self.realm.records.shelf(INBOX).delete(message.letter_id)
         self._book.send()
 
     async def on_control_tasks(self, message: ControlTasks) -> list[Task]:

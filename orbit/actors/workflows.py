@@ -6,7 +6,18 @@ from typing import Generic, TypeVar
 
 from orbit.actors.instance import InstanceActor, Proceed, in_quarantine, post_letter
 from orbit.actors.loading import load_runs
-from orbit.actors.messages import Begin, Open, Orders, PurgeInstances, Reinstate, Rested, Restore, Ring, Tidings
+from orbit.actors.messages import (
+    Begin,
+    Open,
+    Orders,
+    PurgeInstances,
+    Reinstate,
+    Rested,
+    Restore,
+    Ring,
+    Tidings,
+    Withdraw,
+)
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.retention import live_makers
 from orbit.actors.runtime.actor import Alarm, Child, ask
@@ -49,6 +60,7 @@ class WorkflowsActor(RealmActor):
         self._wanted: dict[str, Promise[None]] = {}  # To be loaded, or being loaded
         self._loading = False
         self._done: list[str] = []
+        self._unmade: list[Withdraw] = []  # By the last owner
         self._wakes: dict[str, int] = {}
         self._calendar: list[tuple[int, str]] = []
         self._short_of_room: dict[str, dict[str, None]] = {}
@@ -72,11 +84,17 @@ class WorkflowsActor(RealmActor):
         for corrupt in inbox.corrupt:
             realm.set_aside("workflow", corrupt.key[:ID_LENGTH], corrupt)
         for letter in inbox.records:
-            realm.letters.setdefault(letter.id[:ID_LENGTH], []).append(letter)
+            if letter.withdrawal is None:
+                realm.letters.setdefault(letter.id[:ID_LENGTH], []).append(letter)
+            else:
+                self._unmade.append(Withdraw(letter.withdrawal, letter.id))
         self._wakes.update(dict.fromkeys(realm.letters, 0))
         self._rebuild_calendar()
 
     def on_begin(self, message: Begin) -> None:
+        while self._unmade:
+            withdraw = self._unmade.pop()
+            self.realm.queues[withdraw.withdrawal.queue].tell(withdraw)
         self._alarm.ring_by(self._calendar[0][0] if self._calendar else None)
 
     def on_stop(self) -> None:

@@ -100,8 +100,10 @@ def _replace(run: Run, old: Activation, output: bytes | None, by: Signature) -> 
         jobs.withdraw(run, old, "safe")
         superseded = Failure("SUPERSEDED", "an operator gave the step a new activation")
         run.end(old, "CANCELLED", superseded, uncertain=old.uncertain or old.busy)
-    if output is None:
-        interpreter.activate(run, node, old.undo, by)
+    if output is None and old.undo:
+        interpreter.activate(run, node, True, by)
+    elif output is None:  # A step whose `when` could not be judged must not run just because it is retried.
+        interpreter.reach(run, node, by=by)
     else:
         new = replace(interpreter.successor(run, node, old, old.undo), fan=old.fan)
         run.end(run.save(new, "STARTED", by), "SUCCEEDED", output=output)

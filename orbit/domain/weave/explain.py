@@ -35,7 +35,7 @@ def causes(run: Run) -> list[Cause]:
 
 def _of_step(run: Run, activation: Activation) -> Iterator[Cause]:
     step, signal = f"step {activation.name!r}", run.plan.nodes[activation.name].signal
-    if queue := run.blocked.get(activation.id):
+    for queue in (queue for queue, waiting in run.blocked.items() if activation.id in waiting):
         yield Cause("QUEUE_FULL", f"{step} waits for room in queue {queue!r}", "raise the queue's `max_backlog`")
     flying = jobs.in_flight(run, activation)
     if tasks := tuple(job_id for job, job_id in flying if job.request and job_id not in run.held)[:SHOWN]:

@@ -11,7 +11,7 @@ from orbit.domain import values
 from orbit.domain.base import MILLISECOND, Ended, Refused, earliest
 from orbit.domain.weave import signals, steps
 from orbit.domain.weave.expressions import Fault
-from orbit.domain.weave.maps import Map
+from orbit.domain.weave.maps import Map, has_every_result
 from orbit.domain.weave.plan import Node
 from orbit.domain.weave.records import Activation, Force
 from orbit.domain.weave.run import Run, describe, failure_of
@@ -98,7 +98,7 @@ def next_wake(run: Run) -> int | None:
         return 0
     while run.timers and not _is_live(run, *run.timers[0]):
         heappop(run.timers)
-    deadline = instance.deadline if instance.ending is None else None
+    deadline = instance.deadline if instance.ending is None and (instance.deadline or 0) > run.now else None
     return earliest(run.timers[0][0], deadline) if run.timers else deadline
 
 
@@ -141,7 +141,7 @@ def _fire_timer(run: Run) -> bool:
     """Fires the earliest that is due, be it a step's or the instance's own deadline."""
     deadline = run.instance.deadline if run.instance.ending is None else None
     if not run.timers or run.timers[0][0] > (run.now if deadline is None else min(run.now, deadline)):
-        if deadline is None or run.now < deadline or not run.active:
+        if deadline is None or run.now < deadline or all(map(has_every_result, run.active.values())):
             return False
         settle(run, "FAILED", DEADLINE_EXCEEDED)
         return True
@@ -166,26 +166,30 @@ def _start_next(run: Run) -> bool:
     if run.stirred:
         activation = run.active.get(run.stirred.popitem()[0])
         if activation is not None and activation.closing is None:
-            run.blocked.pop(activation.id, None)
+            if run.blocked:
+                run.unblock(activation.id)
             _guarded(run, activation, _kind(activation).pump)
         return True
     if not run.ready or instance.ending is not None:
         return False
-    node = run.ready.popleft()
+    reach(run, run.ready.popleft(), overdue)
+    return True
+
+
+def reach(run: Run, node: Node, overdue: bool = False, by: dict[str, str] | None = None) -> None:
+    """Activates or skips a step whose inputs have settled."""
+    run.effects.work += 1
     try:
         wanted = _is_wanted(run, node)
     except (Fault, Refused) as error:
         run.end(successor(run, node, run.steps.get(node.name)), "FAILED", Failure(error.code, str(error)))
-        return True
+        return
     if not wanted:
-        run.effects.work += 1
         run.end(successor(run, node, run.steps.get(node.name)), "SKIPPED")
     elif overdue:
         settle(run, "FAILED", DEADLINE_EXCEEDED)
     else:
-        run.effects.work += 1
-        activate(run, node)
-    return True
+        activate(run, node, by=by)
 
 
 def _is_wanted(run: Run, node: Node) -> bool:

@@ -7,6 +7,7 @@ from orbit.domain import admission
 from orbit.domain.base import Origin
 from orbit.domain.values import NULL
 from orbit.domain.weave.expressions import Scope, join
+from orbit.domain.weave.library import check_room
 from orbit.domain.weave.plan import Job, Node
 from orbit.domain.weave.records import Activation, Force, Order, own_id
 from orbit.domain.weave.run import Run
@@ -37,7 +38,7 @@ def may_launch(run: Run, activation: Activation, job: Job) -> bool:
     queue = job.request.queue_id
     if run.world.backlog.room(queue) > run.effects.places.get(queue, 0):
         return True
-    run.blocked[activation.id] = queue
+    run.blocked.setdefault(queue, {})[activation.id] = None
     return False
 
 
@@ -50,6 +51,7 @@ def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: byte
         effects.tasks.append(admission.admit(request, origin, job_id, run.now))
         effects.places[request.queue_id] = effects.places.get(request.queue_id, 0) + 1
     elif job.child is not None:
+        check_room(run.world.unfinished.total() + len(effects.children))
         start = StartWorkflow(job.child[0], Raw(value), version=job.child[1], traceparent=traceparent, **options)
         effects.children.append(run.world.library.start(start, origin, job_id, run.now))
         effects.work += 4  # A child costs several times what a task does.

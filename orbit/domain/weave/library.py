@@ -15,6 +15,7 @@ from orbit_sdk.wire.definitions import MAX_CALL_DEPTH, AnyStep, Definition, Work
 from orbit_sdk.wire.workflows import StartWorkflow
 
 MAX_DEFINITION_BYTES = 8 << 20
+MAX_UNFINISHED = 2_000_000
 MOST_PLANS = 200
 
 # A new instance, and its input.
@@ -106,6 +107,11 @@ class Library:
             return structs.replace(step, version=self.find(step.definition, step.version).version)
         except Refused as refusal:
             raise Refused("INVALID_ARGUMENT", f"step {name[:255]!r}: {refusal.message}") from None
+
+
+def check_room(unfinished: int) -> None:
+    if unfinished >= MAX_UNFINISHED:
+        raise Refused("RESOURCE_EXHAUSTED", f"the limit of {MAX_UNFINISHED} unfinished workflows is reached")
 
 
 def check_repeat(request: StartWorkflow, original: Instance, original_input: bytes) -> None:

@@ -32,6 +32,12 @@ def receive(run: Run, sweep: Sweep, items: list[Item], more: bool) -> None:
         run.stirred[sweep.activation_id] = None
 
 
+def has_every_result(activation: Activation) -> bool:
+    """Whether it is a map that needs no more than to read its results back."""
+    fan = activation.fan
+    return fan is not None and fan.total == fan.succeeded + fan.failed
+
+
 class Map(Kind):
     def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
         if previous is not None and previous.fan is not None:
@@ -90,8 +96,10 @@ class Pass:
         del spread.flying[item.index]
         if ended.state == "SUCCEEDED":
             run.effects.records[item.id] = Item(item.id, item.index, item.value, "SUCCEEDED", item.job, ended.output)
-            self._fan = replace(self._fan, succeeded=self._fan.succeeded + 1)
-            self._collect(item.index, ended.output)
+            fan, size = self._fan, len(ended.output) + 1 if self._collects else 0
+            self._fan = replace(fan, succeeded=fan.succeeded + 1, result_bytes=fan.result_bytes + size)
+            if self._collects and self._fan.result_bytes <= MAX_VALUE_BYTES:
+                spread.results[item.index] = ended.output
         else:
             item = replace(item, held=False, uncertain=item.uncertain or ended.uncertain)
             self._fail(item, ended.error, ended.state == "CANCELLED" and self._activation.closing is not None)
@@ -104,7 +112,9 @@ class Pass:
         self._read_page(output)
         page = Item(item_id(self._prefix, PAGE), PAGE, output, "SKIPPED")
         self._run.effects.records[page.id] = page
-        self._fan = replace(self._fan, page_start=self._fan.next)
+        start, spread = self._fan.next, self._spread
+        total = start + len(spread.page or ()) if spread.cursor is None else None
+        self._fan = replace(self._fan, page_start=start, total=total)
         self._save()
         self._run.stirred[self._activation.id] = None
         if self._activation.closing:
@@ -119,6 +129,8 @@ class Pass:
             self._fan = replace(fan, retry_from=None)
         if self._activation.undo:
             return self._has_next_to_undo()
+        if fan.next == fan.total:
+            return False
         if spread.page is None and not self._find_page():
             return False
         if fan.next - fan.page_start < len(spread.page or ()):
@@ -188,6 +200,7 @@ class Pass:
         spread = self._spread
         if self._node.items is not None:
             spread.page, spread.cursor = self._node.items(self._run), None
+            self._fan = replace(self._fan, total=len(spread.page))
             return True
         stored = self._sweep(self._prefix, ("SKIPPED",), PAGE) if self._activation.rounds else False
         if stored:
@@ -214,21 +227,13 @@ class Pass:
         job_id = jobs.launch(run, activation, source, run, value, PAGE)
         self._activation = replace(activation, job=job_id, busy=True, rounds=activation.rounds + 1)
 
-    def _collect(self, index: int, output: bytes) -> None:
-        spread = self._spread
-        if self._collects and index not in spread.results and spread.result_bytes <= MAX_VALUE_BYTES:
-            spread.results[index] = output
-            spread.result_bytes += len(output)
-
     def _within_tolerance(self) -> bool:
         tolerated = 0 if self._activation.undo else self._step.tolerated_failures
-        return self._fan.failed <= tolerated and self._spread.result_bytes <= MAX_VALUE_BYTES
+        return self._fan.failed <= tolerated and self._fan.result_bytes <= MAX_VALUE_BYTES
 
     def _all_started(self) -> bool:
-        fan, spread = self._fan, self._spread
-        if fan.retry_from is not None or self._activation.undo:
-            return fan.retry_from is None and not fan.next
-        return spread.cursor is None and fan.next - fan.page_start >= len(spread.page or ())
+        fan = self._fan
+        return fan.retry_from is None and fan.next == (0 if self._activation.undo else fan.total)
 
     def _conclude(self) -> None:
         run, activation, fan, spread = self._run, self._activation, self._fan, self._spread
@@ -236,7 +241,7 @@ class Pass:
         if activation.closing:
             if idle:
                 run.end(activation, activation.closing, activation.error)
-        elif spread.result_bytes > MAX_VALUE_BYTES:
+        elif fan.result_bytes > MAX_VALUE_BYTES:
             raise Fault("TOO_LARGE", "the map's results are over the limit of 1 MiB: use a paged `source`")
         elif not self._within_tolerance():
             cause = self._last_error or Failure("", "")
@@ -250,16 +255,18 @@ class Pass:
         if not self._collects:
             return encode({"total": fan.succeeded + fan.failed, "succeeded": fan.succeeded, "failed": fan.failed})
         # Results from before the instance was last loaded are only in the store.
-        while len(spread.results) < fan.succeeded and spread.result_bytes <= MAX_VALUE_BYTES:
+        while len(spread.results) < fan.succeeded:
             found = self._sweep(self._prefix, ("SUCCEEDED",), 0)
             if found is None:
                 return None
             if not found:
                 raise LookupError("stored items of the map are missing")
             item = spread.swept.popleft()
-            self._collect(item.index, item.output)
+            spread.results[item.index] = item.output
         return values.checked(join(b"[", (spread.results.get(i, NULL) for i in range(fan.next)), b"]"), "output")
 
     def _save(self) -> None:
+        if self._fan.flying != len(self._spread.flying):
+            self._fan = replace(self._fan, flying=len(self._spread.flying))
         if self._fan is not self._activation.fan or self._activation is not self._run.active[self._activation.id]:
             self._activation = self._run.save(self._activation, fan=self._fan)

@@ -36,6 +36,8 @@ class Job:
         self.options = {name: option for name, option in compiled.items() if option is not None}
         self.request: SubmitTask | None = None
         self.child: tuple[str, int] | None = None
+        if {"delay_ms", "available_at"} <= self.options.keys():
+            raise of.invalid("give `delay_ms` or `available_at`, and not both")
         if step.handler is not None:
             values.check_key(step.handler, f"{of.where}: handler")
             safe = query and step.policy.safety is None

@@ -85,6 +85,7 @@ class Fan(Stored, frozen=True):
 
     `next` is the next item's index, or when compensating one more than that, counting down. `page_start` is the index
     of the first item of the source's current page. Failed items from `retry_from` on are still to be retried.
+    `total` is the number of items, once that is known.
     """
 
     id: str
@@ -93,6 +94,9 @@ class Fan(Stored, frozen=True):
     failed: int = 0
     page_start: int = 0
     retry_from: int | None = None
+    total: int | None = None
+    result_bytes: int = 0
+    flying: int = 0
 
 
 class Activation(Record, frozen=True):
@@ -183,11 +187,18 @@ class Order(Stored, frozen=True):
     force: Force = "none"
 
 
+class Withdrawal(Stored, frozen=True):
+    queue: str
+    task_ids: tuple[str, ...]
+    force: Force
+
+
 class Letter(Record, frozen=True):
-    """News or an order for an instance that was not in memory."""
+    """News or an order for an instance that was not in memory, or a withdrawal that its queue has not yet made."""
 
     ended: Ended | None = None
     order: Order | None = None
+    withdrawal: Withdrawal | None = None
 
 
 class Remains(Record, frozen=True):

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 from heapq import heappush
+from itertools import islice
 from typing import Any, Protocol
 
 from msgspec import Struct, field
@@ -42,6 +43,9 @@ class World(Protocol):
     @property
     def backlog(self) -> Backlog: ...
 
+    @property
+    def unfinished(self) -> Counter[tuple[str, int]]: ...
+
     def new_id(self) -> str: ...
 
 
@@ -77,7 +81,6 @@ class Spread(Struct):
     page: list[bytes] | None = None  # None until the list or the stored page has been read
     cursor: bytes | None = b"null"  # None after the source's last page
     results: dict[int, bytes] = {}
-    result_bytes: int = 0
     swept: deque[Item] = field(default_factory=deque)
     sweep: Sweep | None = None
     sweeping: bool = False
@@ -95,7 +98,7 @@ class Run:
         self.active: dict[str, Activation] = {}
         self.ready: deque[Node] = deque(plan.roots)
         self.stirred: dict[str, None] = {}  # Activations that may have something to start
-        self.blocked: dict[str, str] = {}  # Activations that wait for room, and in which queue
+        self.blocked: dict[str, dict[str, None]] = {}  # Activations that wait for room, by queue
         self.held: set[str] = set()  # Jobs that are RECONCILING
         self.timers: list[tuple[int, str]] = []
         self.spreads: dict[str, Spread] = {}
@@ -189,7 +192,7 @@ class Run:
         node = self.plan.nodes[activation.name]
         self.note_held(activation.job, False)
         if self.blocked or self.spreads or node.signal:
-            self.blocked.pop(activation.id, None)
+            self.unblock(activation.id)
             self.spreads.pop(activation.id, None)
             self.waits.get(node.signal or "", {}).pop(activation.id, None)
         if activation.undo:
@@ -209,6 +212,20 @@ class Run:
             self.spreads[activation.id] = Spread()
         if (signal := self.plan.nodes[activation.name].signal) and not activation.undo:
             self.waits.setdefault(signal, {})[activation.id] = None
+
+    def unblock(self, activation_id: str) -> None:
+        for queue in [queue for queue, waiting in self.blocked.items() if activation_id in waiting]:
+            del self.blocked[queue][activation_id]
+            if not self.blocked[queue]:
+                del self.blocked[queue]
+
+    def stir_blocked(self) -> None:
+        """Only as many as there is room for. A paused instance stops asking for room until it is resumed."""
+        for queue, waiting in list(self.blocked.items()):
+            room = None if self.instance.paused else max(0, self.world.backlog.room(queue))
+            for activation_id in list(islice(waiting, room)):
+                self.unblock(activation_id)
+                self.stirred[activation_id] = None
 
     def set_timer(self, at: int | None, record_id: str) -> None:
         if at is not None:

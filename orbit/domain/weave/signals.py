@@ -10,6 +10,9 @@ from orbit.domain.weave.records import Activation, Signal, own_id
 from orbit.domain.weave.run import Run
 from orbit_sdk.wire.workflows import MAX_SIGNALS, SendSignal, SignalState
 
+# All of an instance's signals are in memory while it is, and those still pending are rewritten together at its end.
+MAX_SIGNAL_BYTES = 64 << 20
+
 
 def check(run: Run, request: SendSignal) -> Signal | None:
     """Refuses a bad signal, and gives the original of a repeated one."""
@@ -24,10 +27,10 @@ def check(run: Run, request: SendSignal) -> Signal | None:
             if not alike or not values.same(signal.payload, payload):
                 raise key_conflict(f"signal {own_id(signal)}")
             return signal
-    if len(run.signals) >= MAX_SIGNALS:
-        raise Refused(
-            "RESOURCE_EXHAUSTED", f"the workflow is at its limit of {MAX_SIGNALS} signals: use child workflows"
-        )
+    size = len(payload) + sum(len(signal.payload) for signal in run.signals.values())
+    if len(run.signals) >= MAX_SIGNALS or size > MAX_SIGNAL_BYTES:
+        limit = f"{MAX_SIGNALS} signals, or 64 MiB of them"
+        raise Refused("RESOURCE_EXHAUSTED", f"the workflow is at its limit of {limit}: use child workflows")
     return None
 
 

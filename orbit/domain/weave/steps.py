@@ -137,6 +137,10 @@ class Poll(Wait):
             run.set_timer(wake_at, activation.id)
             self.carry_on(run, replace(activation, wake_at=wake_at), "PENDING")
 
+    def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
+        withdrawn = ended.state == "CANCELLED" and activation.closing is not None
+        super().failed(run, replace(activation, rounds=activation.rounds - withdrawn), ended)
+
 
 class Loop(Kind):
     """The carried state is the activation's `output`."""
@@ -158,7 +162,8 @@ class Loop(Kind):
             run.end(activation, "SUCCEEDED")
         elif activation.rounds >= limit:
             last = cut(ended.output.decode(), 8192)
-            raise Fault("LOOP_LIMIT", f"`until` did not hold after {limit} iterations; the last state is {last}")
+            message = f"`until` did not hold after {limit} iterations; the last state is {last}"
+            run.end(activation, "FAILED", Failure("LOOP_LIMIT", message))
         else:
             self.carry_on(run, activation, "ITERATED")
 
