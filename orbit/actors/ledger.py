@@ -89,6 +89,10 @@ class Ledger(Gate):
         """Keeps records in the tail: a read that is under way may have missed their arrival in the tables."""
         self._pins[reader] = self._in_tables
 
+    def is_overdue(self) -> bool:
+        """Whether an earlier reader keeps records in the tail, which a pin made now does not keep."""
+        return bool(self._written)
+
     def unpin(self, reader: object) -> None:
         del self._pins[reader]
         self._retire()

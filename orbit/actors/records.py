@@ -1,7 +1,7 @@
 """How actors read records: the tail first, then the tables. What they get is current in the turn that gets it."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -117,9 +117,11 @@ class Reading:
     def __exit__(self, *exception: object) -> None:
         self._records.ledger.unpin(self)
 
-    async def fetch(self, table: Table[R], keys: Iterable[str]) -> None:
-        found = self._found[table]
-        if missing := self._records.shelf(table).unknown(keys):
+    async def fetch(self, table: Table[R], keys: Sequence[str]) -> None:
+        found, shelf = self._found[table], self._records.shelf(table)
+        if self._records.ledger.is_overdue():
+            found.update((key, entry[0]) for key in keys if (entry := shelf.latest.get(key)))
+        if missing := shelf.unknown(keys):
             found.update(
                 await self._records.look_up(
                     lambda connection, namespace: queries.fetch(connection, namespace, table, missing)
