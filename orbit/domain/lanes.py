@@ -16,12 +16,12 @@ Rank = tuple[int, int, Ticket, "Share", "Lane"]
 
 
 class StartRate:
-    """At most `per_second` authorizations in any second. A start counts from the moment that it is picked."""
+    """At most `per_second` authorizations, rounded up, in any second. A start counts from when it is picked."""
 
     def __init__(self, per_second: float, closed_at: int | None) -> None:
         """With `closed_at`, the window before it counts as used up, since an earlier owner may have used it."""
         self.per_second = per_second
-        self._allowed = max(1, int(per_second))
+        self._allowed = ceil(per_second)
         self._window = ceil(self._allowed / per_second * SECOND)
         self._opens_at = 0 if closed_at is None else closed_at + self._window
         self._starts: deque[int] = deque()
