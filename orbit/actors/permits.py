@@ -20,7 +20,7 @@ from orbit.actors.messages import (
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Alarm
 from orbit.actors.runtime.messages import Ask, Message
-from orbit.domain.base import MILLISECOND
+from orbit.domain.base import MILLISECOND, earliest
 from orbit.domain.explain import Scene
 from orbit.domain.permits import Permits
 from orbit.domain.tasks import RECONCILE, handler_of
@@ -106,10 +106,11 @@ class PermitsActor(RealmActor):
 
     def on_count_waiting(self, message: CountWaiting) -> tuple[dict[Level, LevelView], int]:
         line, now = self._permits.waiting.lines[message.queue], self.dispatcher.now
+        parked = self._permits.waiting.mutexes.oldest(message.queue)
         levels = {
             name: LevelView(
                 line.ready[level],
-                (now - (line.oldest(level) or now)) // MILLISECOND,
+                (now - (earliest(line.oldest(level), parked.get(level)) or now)) // MILLISECOND,
                 line.started[level],
                 line.waited[level] // MILLISECOND,
             )

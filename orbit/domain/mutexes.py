@@ -9,7 +9,7 @@ class Mutexes:
     def __init__(self, ready: dict[str, Ticket]) -> None:
         self.holders: dict[str, list[str]] = {}
         self._ready = ready
-        self._parked: dict[str, dict[tuple[str, str], list[tuple[int, Ticket]]]] = {}
+        self._parked: dict[str, dict[tuple[str, str, int], list[Ticket]]] = {}  # By queue, skill and level
 
     def lock(self, key: str, task_id: str) -> None:
         """A task may hold a key twice: for a handler that has not stopped, and for being RECONCILING."""
@@ -24,17 +24,17 @@ class Mutexes:
 
     def park(self, key: str, ticket: Ticket) -> None:
         lanes = self._parked.setdefault(key, {})
-        heappush(lanes.setdefault((ticket.queue, ticket.skill), []), (-ticket.level, ticket))
+        heappush(lanes.setdefault((ticket.queue, ticket.skill, ticket.level), []), ticket)
 
     def wake(self, key: str) -> list[Ticket]:
-        """If the key is free, unparks the best ticket of every lane: one that cannot run must not block the others."""
+        """If the key is free, unparks the first of every lane and level: one that cannot run must not block others."""
         if key in self.holders or key not in self._parked:
             return []
         woken = []
         lanes = self._parked[key]
         for lane, parked in list(lanes.items()):
             while parked:
-                ticket = heappop(parked)[1]
+                ticket = heappop(parked)
                 if self._ready.get(ticket.id) is ticket:
                     woken.append(ticket)
                     break
@@ -46,4 +46,17 @@ class Mutexes:
 
     def contended(self, queue: str) -> list[str]:
         """The held keys behind which this queue has tickets."""
-        return [key for key, lanes in self._parked.items() if key in self.holders and any(q == queue for q, _ in lanes)]
+        return [
+            key for key, lanes in self._parked.items() if key in self.holders and any(at[0] == queue for at in lanes)
+        ]
+
+    def oldest(self, queue: str) -> dict[int, int]:
+        """By level, since when the longest-parked ticket of this queue has been due."""
+        since: dict[int, int] = {}
+        for lanes in self._parked.values():
+            for (name, _, level), parked in lanes.items():
+                while parked and self._ready.get(parked[0].id) is not parked[0]:
+                    heappop(parked)
+                if parked and name == queue:
+                    since[level] = min(parked[0].due_at, since.get(level, parked[0].due_at))
+        return since
