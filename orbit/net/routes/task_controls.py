@@ -6,6 +6,7 @@ from msgspec import Raw
 
 from orbit.actors.admission import Retry
 from orbit.actors.queue import ControlTasks
+from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import ask
 from orbit.domain import admission, values
 from orbit.domain.base import Refused
@@ -15,8 +16,12 @@ from orbit.net.call import Call
 from orbit.net.paging import Pager
 from orbit.net.routes.tasks import find_task, selection, task_views
 from orbit.net.routing import route
+from orbit.store.tables import TASK_KEYS
 from orbit_sdk.wire.common import MAX_BATCH, Control
 from orbit_sdk.wire.tasks import Bulk, BulkResult, Resolution, Resolve, RetryTask, TaskView
+
+# Gives the ids of the tasks that it changed, or would change.
+Act = Callable[[list[Task]], Awaitable[list[str]]]
 
 
 @route("POST", "/v1/tasks/{task_id}/cancel", "tasks:control")
@@ -73,11 +78,26 @@ async def retry_tasks(call: Call, body: Bulk) -> BulkResult:
     _takes_no_outcome(body)
 
     async def retry(tasks: list[Task]) -> list[str]:
-        keyed = tuple((task, f"retry-of-{task.id}") for task in tasks)
+        keyed = tuple((task, _retry_key(task)) for task in tasks)
         made = await call.ask("admission", Retry(keyed, call.operator(body.reason)))
+        for copy in made:
+            if isinstance(copy, Refused) and copy.code == "RESOURCE_EXHAUSTED":
+                raise copy  # The keys make it safe to repeat the request once there is room.
         return [task.id for task, copy in zip(tasks, made, strict=True) if not isinstance(copy, Refused) and copy[2]]
 
-    return await _bulk(call, body, admission.retried_in_bulk, retry)
+    async def not_yet_retried(tasks: list[Task]) -> list[str]:
+        async def look(realm: Realm) -> list[str]:
+            with realm.records.reading() as reading:
+                await reading.fetch(TASK_KEYS, [_retry_key(task) for task in tasks])
+                return [task.id for task in tasks if reading.get(TASK_KEYS, _retry_key(task)) is None]
+
+        return await call.read(look)
+
+    return await _bulk(call, body, admission.retried_in_bulk, retry, not_yet_retried)
+
+
+def _retry_key(task: Task) -> str:
+    return f"retry-of-{task.id}"
 
 
 async def _control_one(call: Call, control: ControlTasks) -> TaskView:
@@ -102,12 +122,14 @@ async def _control_many(
     return [task.id for reply in replies for task in await reply]
 
 
-async def _bulk(
-    call: Call, body: Bulk, applies: Callable[[Task], bool], act: Callable[[list[Task]], Awaitable[list[str]]]
-) -> BulkResult:
+async def _ids(tasks: list[Task]) -> list[str]:
+    return [task.id for task in tasks]
+
+
+async def _bulk(call: Call, body: Bulk, applies: Callable[[Task], bool], act: Act, rehearse: Act = _ids) -> BulkResult:
     matched, cursor = await Pager(call, body.cursor, body.filter).rows(selection(call, body.filter, MAX_BATCH))
     chosen = [task for task in matched if applies(task)]
-    changed = await act(chosen) if chosen and not body.dry_run else [task.id for task in chosen]
+    changed = await (rehearse if body.dry_run else act)(chosen) if chosen else []
     return BulkResult(body.dry_run, changed, len(matched) - len(changed), cursor)
 
 
