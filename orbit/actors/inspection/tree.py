@@ -45,11 +45,11 @@ class Tree:
 
     def find(self, path: str) -> Branch:
         """A path is names joined by slashes, from the node or from the namespace. A name may have slashes too."""
-        tops = [self.root, *self._own()]
-        for top in tops:
+        for top in (self.root, *self._own()):
             if found := top if path == top.path else self._descend(top, path):
                 return found
-        raise Refused("NOT_FOUND", f"there is no actor {path[:300]!r} now: the tree gives each actor's path")
+        examples = f"`{NAMESPACE_ACTOR}`, `queues/default` or `persistence`"
+        raise Refused("NOT_FOUND", f"there is no actor {path[:300]!r} now: give a path, such as {examples}")
 
     def view(self, branch: Branch, depth: int) -> ActorView:
         name, path, actor, slot, _ = branch
