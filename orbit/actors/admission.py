@@ -79,7 +79,7 @@ class AdmissionActor(RealmActor):
             for task, key in message.originals:
                 try:
                     if copy := originals.get(key):
-                        if copy[0].spec.origin != Origin("retry", task.id):
+                        if copy[0].spec.origin != admission.retry_origin(task):
                             raise admission.key_conflict(f"task {copy[0].id}")
                         results.append((*copy, False))
                     else:

@@ -10,7 +10,7 @@ from orbit.actors.messages import Changed, Interrupt, TasksChanged
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import tell
 from orbit.domain.base import Ended, Refused
-from orbit.domain.tasks import Hold, PastAttempt, Task, Ticket, attempt_id, news_of, probe_of, ticket_of
+from orbit.domain.tasks import Hold, PastAttempt, Task, Ticket, attempt_id, is_probe, news_of, probe_of, ticket_of
 from orbit.store.tables import ATTEMPTS, HOLDS, TASKS
 
 P = ParamSpec("P")
@@ -97,6 +97,10 @@ class Book:
 
     def linger(self, hold: Hold) -> None:
         self.lingering.add(hold.id)
+        self.keep(hold)
+
+    def keep(self, hold: Hold) -> None:
+        """Stores permits that no RUNNING task accounts for, so that the next owner counts them too."""
         self._realm.records.shelf(HOLDS).put(hold)
 
     def release(self, token: str) -> Hold | None:
@@ -110,6 +114,8 @@ class Book:
                 task = self.started.get(hold.ticket.id)
                 if task is not None and task.state == "RECONCILING":
                     self.probe(task)
+            elif is_probe(hold.ticket):
+                self._realm.records.shelf(HOLDS).delete(token)
         return hold
 
     def interrupt(self, token: str) -> None:
@@ -149,7 +155,7 @@ class Book:
             self.uncertain.remove(before.id)
             if before.spec.mutex_key is not None:
                 self.unlocked.append((before.spec.mutex_key, before.id))
-            if after.state == "QUEUED" and before.spec.origin.kind == "workflow":
+            if after.state == "QUEUED" and before.spec.origin.kind in ("workflow", "schedule"):
                 self._news.append(news_of(after, self._realm.dispatcher.now))
         elif after.state == "RUNNING":
             if before.attempt is not None:

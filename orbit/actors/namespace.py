@@ -20,7 +20,9 @@ from orbit.actors.runtime.clock import Clock
 from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.runtime.messages import Ask, Blameless, Message, Overloaded, Stopped
 from orbit.actors.runtime.promise import Promise
+from orbit.actors.schedules import SchedulesActor
 from orbit.actors.site import Site, Tenure
+from orbit.actors.subscriptions import SubscriptionsActor
 from orbit.actors.workers import WorkersActor
 from orbit.actors.workflows import WorkflowsActor
 from orbit.domain.base import Mint, Refused
@@ -32,6 +34,8 @@ log = logging.getLogger(__name__)
 
 # Started and restored in this order, and stopped in reverse.
 CAST: dict[str, Callable[[Realm], RealmActor]] = {
+    "subscription": SubscriptionsActor,  # First, so that it hears of whatever changes as the others restore.
+    "schedule": SchedulesActor,
     "permits": PermitsActor,
     "workers": WorkersActor,
     "queues": QueuesActor,

@@ -7,6 +7,7 @@ from typing import Literal
 
 from orbit.actors.messages import Begin, Restore, Tidings
 from orbit.actors.records import Records
+from orbit.actors.roster import Roster
 from orbit.actors.runtime.actor import Link, LoopActor, Ref, tell
 from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.waiters import Waiters
@@ -17,7 +18,7 @@ from orbit.domain.weave.library import Library
 from orbit.domain.weave.records import Letter
 from orbit.store.queries import Slice
 from orbit.store.table import R
-from orbit.store.tables import AUDIT, QUARANTINE
+from orbit.store.tables import AUDIT, QUARANTINE, SCHEDULES, SUBSCRIPTIONS
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class Realm:
         self.settings = NamespaceSettings()
         self.backlog = Backlog()
         self.library = Library()
+        self.schedules = Roster("schedule", records, SCHEDULES, limit=100_000)
+        self.subscriptions = Roster("subscription", records, SUBSCRIPTIONS, limit=100)
         self.unfinished: Counter[tuple[str, int]] = Counter()  # Instances, by definition and version
         self.letters: dict[str, list[Letter]] = {}  # The whole inbox, by instance
         self.waiters = Waiters(dispatcher.scheduler)

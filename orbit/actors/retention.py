@@ -23,6 +23,8 @@ from orbit.store.tables import (
     AUDIT,
     BLOBS,
     EVENTS,
+    FIRINGS,
+    GAPS,
     INSTANCES,
     ITEMS,
     REMAINS,
@@ -107,6 +109,8 @@ PURGES: list[tuple[Table[Any], Purge]] = [
     (INSTANCES, purge_instances),
     (REMAINS, purge_remains),
     (TASKS, purge_tasks),
+    (FIRINGS, purge_rows(FIRINGS)),
+    (GAPS, purge_rows(GAPS)),
     (AUDIT, purge_rows(AUDIT)),
 ]
 

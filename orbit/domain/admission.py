@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from orbit.domain import values
 from orbit.domain.base import MILLISECOND, Origin, Refused, to_micros
-from orbit.domain.tasks import FINISHED, FrozenPolicy, Spec, Task
+from orbit.domain.tasks import FINISHED, FrozenPolicy, Spec, Task, is_delivery
 from orbit_sdk.wire.tasks import LEVELS, Policy, SubmitTask
 
 # A new task, and its input.
@@ -90,10 +90,13 @@ def retry_of(task: Task, value: bytes, task_id: str, key: str | None, now: int) 
         raise Refused("CONFLICT", f"task {task.id} is {task.state}, and only a finished task is retried: {way_out}")
     if task.spec.origin.kind == "workflow":
         raise Refused("CONFLICT", f"task {task.id} is a step of workflow {task.spec.origin.id}: recover that instead")
-    spec = replace(
-        task.spec, origin=Origin("retry", task.id), created_at=now, available_at=now, idempotency_key=key, start_by=None
-    )
+    origin = retry_origin(task)
+    spec = replace(task.spec, origin=origin, created_at=now, available_at=now, idempotency_key=key, start_by=None)
     return Task(task_id, spec, "QUEUED", now), value
+
+
+def retry_origin(task: Task) -> Origin:
+    return Origin("retry", task.id, "subscription" if is_delivery(task.spec.origin) else "")
 
 
 def retried_in_bulk(task: Task) -> bool:

@@ -1,5 +1,6 @@
 """Queue and namespace settings, and the backlog that they bound."""
 
+from collections import Counter
 from typing import TypeVar
 
 from msgspec import UNSET, structs
@@ -45,19 +46,21 @@ class Backlog:
     def __init__(self) -> None:
         self.limits: dict[str, int] = {}
         self.sizes: dict[str, int] = {}
+        # Subscriptions' deliveries, which have limits of their own and so never crowd a producer out.
+        self.exempt: Counter[str] = Counter()
 
     def set_limit(self, queue: str, limit: int) -> None:
         self.limits[queue] = limit
         self.sizes.setdefault(queue, 0)
 
     def room(self, queue: str) -> int:
-        return self.limits[queue] - self.sizes[queue]
+        return self.limits[queue] + self.exempt.get(queue, 0) - self.sizes[queue]
 
     def take(self, queue: str) -> None:
         size = self.sizes.get(queue)
         if size is None:
             raise no_such_queue(queue)
-        if size >= self.limits[queue]:
+        if size >= self.limits[queue] and self.room(queue) <= 0:
             raise Refused(
                 "RESOURCE_EXHAUSTED",
                 f"queue {queue!r} is full at `max_backlog` {self.limits[queue]}: retry later, or raise the limit",

@@ -115,10 +115,11 @@ class Ticket(Struct, frozen=True, order=True, array_like=True, omit_defaults=Tru
     fairness_key: str | None = None
     mutex_key: str | None = None
     expires_at: int | None = None
+    tie: int = 0  # Equal tickets are ordered by their last field, and None has no order.
 
 
 class Hold(Record, frozen=True):
-    """The permits that one grant holds, under the grant's token. Stored only once it outlives its attempt."""
+    """The permits that one grant holds, under the grant's token. Stored only if no RUNNING task shows it."""
 
     ticket: Ticket
     holder: Holder
@@ -175,6 +176,11 @@ def probe_of(task: Task, after: int) -> Ticket:
 
 def is_probe(ticket: Ticket) -> bool:
     return ticket.skill[0] == RECONCILE
+
+
+def is_delivery(origin: Origin) -> bool:
+    """Made by a subscription, or a retry of such a task. These cause no further deliveries."""
+    return origin.kind == "subscription" or (origin.kind == "retry" and origin.step == "subscription")
 
 
 def purgeable_from(task: Task) -> int | None:

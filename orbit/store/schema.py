@@ -97,7 +97,7 @@ FIRST = [
     _records("orbit_task_keys", NAME, "The idempotency key of a task"),
     _records("orbit_blobs", ID, "The task or instance whose large input this is"),
     _records("orbit_attempts", "BINARY(20) NOT NULL", "The task id, then the generation"),
-    _records("orbit_holds", ID, "The token of a timed-out attempt whose handler has not stopped"),
+    _records("orbit_holds", ID, "The token of a running reconcile handler, or of a timed-out attempt"),
     _records("orbit_definitions", "VARBINARY(266) NOT NULL", "The name, a zero byte, then the version in ten digits"),
     _records(
         "orbit_instances",
@@ -127,6 +127,23 @@ FIRST = [
     _records("orbit_events", TWO_IDS, "The instance id, then the id of the first event on this page of its timeline"),
     _records("orbit_inbox", TWO_IDS, "The instance id, then the id of a letter that waits for it to be loaded"),
     _records("orbit_remains", ID, "A purged instance whose other rows are still to be deleted"),
+    _records("orbit_schedules", NAME, "The name of the schedule"),
+    _records(
+        "orbit_firings",
+        ID,
+        "The id of a started tick or a run of skipped ones, which begins with when it was recorded",
+        ("schedule", "VARBINARY(32) NOT NULL", "The id that the schedule got when it was created, in hex"),
+        ("started", "BIGINT", "The time of the tick in Unix microseconds, if it started and was not triggered"),
+        schedule="schedule",
+    ),
+    _records("orbit_subscriptions", NAME, "The name of the subscription"),
+    _records(
+        "orbit_gaps",
+        ID,
+        "The id of a run of dropped events, which begins with when the first was dropped",
+        ("subscription", "VARBINARY(32) NOT NULL", "The id that the subscription got when it was created, in hex"),
+        subscription="subscription",
+    ),
     _records("orbit_quarantine", ID, "The task or instance that is set aside"),
     _records("orbit_audit", ID, "The entry id, which begins with its time"),
 ]

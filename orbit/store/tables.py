@@ -5,7 +5,9 @@ from typing import Any, get_args
 import msgspec
 
 from orbit.domain.access import AuditEntry, Quarantined
+from orbit.domain.schedules import Firing, Schedule
 from orbit.domain.settings import NamespaceSettings, QueueSettings
+from orbit.domain.subscriptions import Gap, Subscription
 from orbit.domain.tasks import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
 from orbit.domain.values import Blob
 from orbit.domain.weave import records as weave
@@ -59,6 +61,18 @@ SIGNALS = Table("orbit_signals", weave.Signal)
 EVENTS = Table("orbit_events", weave.EventPage)
 INBOX = Table("orbit_inbox", weave.Letter)
 REMAINS = Table("orbit_remains", weave.Remains)
+SCHEDULES = Table("orbit_schedules", Schedule, named=True)
+FIRINGS = Table(
+    "orbit_firings",
+    Firing,
+    columns=("schedule", "started"),
+    cells=lambda firing: (firing.schedule, firing.at if firing.is_started_tick else None),
+    indexes=[("schedule",)],
+)
+SUBSCRIPTIONS = Table("orbit_subscriptions", Subscription, named=True)
+GAPS = Table(
+    "orbit_gaps", Gap, columns=("subscription",), cells=lambda gap: (gap.subscription,), indexes=[("subscription",)]
+)
 QUARANTINE = Table("orbit_quarantine", Quarantined)
 AUDIT = Table("orbit_audit", AuditEntry)
 
