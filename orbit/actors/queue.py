@@ -95,8 +95,7 @@ class QueueActor(RealmActor):
         book.holds.update((hold.id, hold) for hold in holds)
         self._permits.tell(Retake(tuple(holds)))
         self.realm.refs["workers"].tell(Inherit(tuple(holds), frozenset(stopping)))
-        self._alarm.ring_by(min((hold.deadline for hold in holds), default=None))
-        book.send()
+        book.send()  # The caller sends `Ring`, once the other actors are ready for what a deadline may set off.
 
     async def on_launch(self, message: Launch) -> None:
         claimed_at, holder = self.dispatcher.now, message.holder

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from msgspec import json
 
-from orbit.actors.messages import Adopt, Changed, Configure, ListNeeds, Reinstate, Restore
+from orbit.actors.messages import Adopt, Begin, Changed, Configure, ListNeeds, Reinstate, Restore, Ring
 from orbit.actors.queue import QueueActor
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Child, ask
@@ -52,6 +52,10 @@ class QueuesActor(RealmActor):
         await self._restore_waiting()
         await self._restore_started()
 
+    def on_begin(self, message: Begin) -> None:
+        for queue in self.realm.queues.values():
+            queue.tell(Ring())
+
     def on_set_queue(self, message: SetQueue) -> None:
         values.check_key(message.queue, "queue_id")
         if message.queue not in self._settings and len(self._settings) >= MAX_QUEUES:
@@ -74,6 +78,7 @@ class QueuesActor(RealmActor):
         if entry := self.realm.quarantined.pop(message.id, None):
             if task is not None and task.state not in FINISHED:
                 self.realm.queues[task.spec.queue].tell(Adopt((task,), ()))
+                self.realm.queues[task.spec.queue].tell(Ring())
             if entry.mutex_key is not None:
                 self.realm.refs["permits"].tell(Changed(unlocked=((entry.mutex_key, entry.id),)))
 
