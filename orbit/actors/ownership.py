@@ -25,6 +25,7 @@ HAND_OVER_WITHIN = 5 * SECOND
 SHORTEST_GAP = 100 * MILLISECOND
 CLOCK_TOLERANCE = 50 * MILLISECOND
 CLOCK_JUMP = 10 * SECOND
+ANCHOR_WITHIN = 150 * MILLISECOND
 
 
 class Leave(Ask[None], frozen=True):
@@ -40,6 +41,7 @@ class OwnershipActor(LoopActor):
         self._asked_at = dispatcher.now - SHORTEST_GAP
         self._beating = self._leaving = self._left = self._failing = False
         self._steady_since = dispatcher.now
+        self._anchor_within = ANCHOR_WITHIN
         self._orphaned_since: dict[int, int] = {}
         self._stopping: set[int] = set()
         self._given: dict[int, tuple[str, int]] = {}  # To which node, and until when it has first refusal
@@ -66,6 +68,11 @@ class OwnershipActor(LoopActor):
             self._alarm.ring_by(self.dispatcher.now + 2 * SHORTEST_GAP)
         else:
             self._failing = False
+            if site.lease_until is None and site.scheduler.now() - self._asked_at > self._anchor_within:
+                # The clock would lag by as long as this answer took. A distant database gets more time at each try.
+                self._beating, self._anchor_within = False, 2 * self._anchor_within
+                site.poke()
+                return
             self._set_clock(roster.time)
             self._follow(roster, fences)
             site.lease_until = self._asked_at + site.member.lease

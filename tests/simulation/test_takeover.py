@@ -1,0 +1,37 @@
+"""Stories that the simulation found, told directly so that they do not depend on a seed."""
+
+from datetime import timedelta
+
+from orbit.actors.runtime.scheduler import SECOND
+from orbit.store import cluster
+
+
+def test_an_attempt_that_timed_out_during_a_takeover_waits_for_the_whole_rebuild(fast_engine):
+    engine = fast_engine
+    step = {"kind": "TASK", "handler": "work", "policy": {"attempt_timeout_ms": 1000}}
+    engine.post("/v1/workflow-definitions", {"name": "flow", "steps": {"only": step}})
+    worker = engine.worker("work")
+    instance = engine.post("/v1/workflows", {"definition": "flow"})
+    attempt = worker.start_next()
+
+    engine.restart(seconds=5)
+    attempt.succeed()
+
+    assert engine.get("/v1/quarantine")["items"] == []
+    assert attempt.cancelled
+    assert engine.get(f"/v1/workflows/{instance['id']}")["state"] == "SUCCEEDED"
+
+
+def test_a_node_that_freezes_while_reading_the_time_does_not_keep_that_time(fast_engine, monkeypatch):
+    engine, heartbeat, freezes = fast_engine, cluster.heartbeat, [8 * SECOND]
+
+    async def freezing(*arguments, **named):
+        roster = await heartbeat(*arguments, **named)
+        engine.scheduler.leap(engine.scheduler.now() + (freezes.pop() if freezes else 0))
+        return roster
+
+    monkeypatch.setattr(cluster, "heartbeat", freezing)
+    engine.restart()
+    engine.advance(timedelta(seconds=1))
+
+    assert engine.node.site.clock.now() == engine.machine.now()
