@@ -203,7 +203,7 @@ class WorkflowsActor(RealmActor):
                 self._touch(instance_id)
             else:
                 resident.pop(instance_id)[0].kill()
-        self._plan_eviction()
+        self._plan_eviction(BUSY_PAUSE)  # All that are left may be fetching.
 
     async def on_reinstate(self, message: Reinstate) -> None:
         run = (await load_runs(self.realm, [message.id])).get(message.id)
@@ -265,9 +265,9 @@ class WorkflowsActor(RealmActor):
         if len(self._resident) == 1 or len(self._resident) > MOST_RESIDENT:
             self._plan_eviction()
 
-    def _plan_eviction(self) -> None:
+    def _plan_eviction(self, pause: int = 0) -> None:
         if len(self._resident) > MOST_RESIDENT:
-            self._evictions.ring_by(self.dispatcher.now)
+            self._evictions.ring_by(self.dispatcher.now + pause)
         elif self._resident:
             self._evictions.ring_by(self.dispatcher.now + SECOND)
 
