@@ -4,9 +4,8 @@ import textwrap
 from contextlib import ExitStack
 
 import pytest
-import trustme
 
-from tests.support import Node, Tls, WorkerProcess
+from tests.support import Node, WorkerProcess, throwaway_tls
 
 LOG_TAIL_CHARACTERS = 6000
 watched = []
@@ -83,12 +82,4 @@ def point_at(monkeypatch):
 
 @pytest.fixture(scope="session")
 def tls(tmp_path_factory):
-    """A certificate for loopback, from a throwaway authority."""
-    folder = tmp_path_factory.mktemp("tls")
-    files = Tls(folder / "cert.pem", folder / "key.pem", folder / "ca.pem")
-    authority = trustme.CA()
-    certificate = authority.issue_cert("127.0.0.1", "localhost")
-    certificate.cert_chain_pems[0].write_to_path(files.cert_file)
-    certificate.private_key_pem.write_to_path(files.key_file)
-    authority.cert_pem.write_to_path(files.ca_file)
-    return files
+    return throwaway_tls(tmp_path_factory.mktemp("tls"))

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from orbit_bench.compare.catalogue import Settings
-from orbit_bench.rig.mysql import Mysqld, create_database
+from orbit_bench.rig.mysql import PRODUCTION, Mysqld, create_database
 from orbit_bench.rig.node import Node
 from orbit_bench.rig.process import LOOPBACK, Process
 
@@ -61,15 +61,7 @@ def _listening(port: int) -> bool:
 
 
 def _orbit(stage: Stage) -> None:
-    database = Mysqld(
-        stage.folder,
-        "--performance-schema=ON",
-        "--innodb-buffer-pool-size=512M",
-        "--innodb-redo-log-capacity=1G",
-        "--innodb-log-writer-threads=OFF",
-        "--innodb-flush-log-at-trx-commit=1",
-        "--sync-binlog=1",
-    )
+    database = Mysqld(stage.folder, *PRODUCTION)
     stage.start("database", database)
     node = Node.dev(stage.folder, create_database(database.url))
     stage.start("server", node)

@@ -20,6 +20,14 @@ from orbit_bench.rig.programs import install_from_conda_forge, provide
 SERIES = "8.4"
 # The binary log and fsync on commit stay on, as in production.
 SMALL_FOOTPRINT = ("--performance-schema=OFF", "--innodb-redo-log-capacity=64M", "--max-connections=1000")
+PRODUCTION = (
+    "--performance-schema=ON",
+    "--innodb-buffer-pool-size=512M",
+    "--innodb-redo-log-capacity=1G",
+    "--innodb-log-writer-threads=OFF",
+    "--innodb-flush-log-at-trx-commit=1",
+    "--sync-binlog=1",
+)
 
 
 def connect(url: str) -> "pymysql.Connection[Any]":

@@ -8,6 +8,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Self
 
+import trustme
+
 from orbit_bench.rig.api import Api
 from orbit_bench.rig.process import LOOPBACK, Process, environment, free_port, script
 
@@ -17,6 +19,17 @@ class Tls:
     cert_file: Path
     key_file: Path
     ca_file: Path
+
+
+def throwaway_tls(folder: Path) -> Tls:
+    """A certificate for loopback, from an authority made on the spot."""
+    files = Tls(folder / "cert.pem", folder / "key.pem", folder / "ca.pem")
+    authority = trustme.CA()
+    certificate = authority.issue_cert(LOOPBACK, "localhost")
+    certificate.cert_chain_pems[0].write_to_path(files.cert_file)
+    certificate.private_key_pem.write_to_path(files.key_file)
+    authority.cert_pem.write_to_path(files.ca_file)
+    return files
 
 
 def run(
@@ -60,15 +73,18 @@ class Node(Process):
         *options: object,
         lease: str = "30s",
         tls: Tls | None = None,
-        beside: "Node | None" = None,
+        beside: "Node | Path | None" = None,
     ) -> Self:
-        """`orbit serve` on a database that this migrates and bootstraps, unless it is shared with the node `beside`."""
+        """`orbit serve` on a database that this migrates and bootstraps, unless it is shared with `beside`.
+
+        That is another node, or a credentials file.
+        """
         port = free_port()
         security = ["--tls-cert", tls.cert_file, "--tls-key", tls.key_file] if tls else []
         arguments = ["serve", "--database", database, "--listen", f"{LOOPBACK}:{port}", "--lease", lease]
         node = cls(folder, [*arguments, *security, *options], port, tls)
         if beside:
-            node.credentials_file = beside.credentials_file
+            node.credentials_file = beside if isinstance(beside, Path) else beside.credentials_file
         else:
             admin("migrate", "--database", database)
             access = ["--url", node.url, "--worker-access", "--output", node.credentials_file]
