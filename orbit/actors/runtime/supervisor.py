@@ -78,6 +78,7 @@ class Slot:
     child: Child | None = None
     # Replaced by every start, stop and restart, so that news of an earlier one is ignored.
     incarnation: object = None
+    stopped: Promise[None] | None = None  # Of the last child that was asked to stop
     restarts: int = 0
     parked: bool = False
     failures: deque[int] = field(default_factory=lambda: deque(maxlen=16))
@@ -206,10 +207,14 @@ class Supervisor(LoopActor):
             child, slot.child = slot.child, None
             if child is not None:
                 self._leaving[child] = slot.spec.name
+                stopped = slot.stopped = Promise[None]()
                 if not await within(self.dispatcher.scheduler, slot.spec.stop_within, child.shut_down()):
                     log.warning("%s did not stop within its deadline", slot.spec.name)
                 child.kill()
                 del self._leaving[child]
+                stopped.set()
+            elif slot.stopped is not None:
+                await slot.stopped  # An earlier plan may still be stopping it.
         return plan
 
 
