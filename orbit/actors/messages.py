@@ -98,6 +98,7 @@ class Adopt(Message, frozen=True):
 
     tasks: tuple[Task, ...]
     holds: tuple[Hold, ...]
+    from_quarantine: bool = False
 
 
 class Launch(Message, frozen=True):

@@ -31,7 +31,7 @@ from orbit.domain import lifecycle
 from orbit.domain.access import Operator
 from orbit.domain.base import MILLISECOND, Refused
 from orbit.domain.settings import QueueSettings
-from orbit.domain.tasks import FINISHED, Hold, Holder, Task, Ticket, is_probe
+from orbit.domain.tasks import FINISHED, Hold, Holder, Task, Ticket, is_probe, ticket_of
 from orbit.domain.values import NULL
 from orbit.store.table import Corrupt
 from orbit.store.tables import BLOBS, INBOX, TASKS
@@ -88,6 +88,9 @@ class QueueActor(RealmActor):
         for task in message.tasks:
             book.enter(task, announce=False)
             if task.state == "RUNNING" and (hold := lifecycle.hold_of(task)).id not in book.holds:
+                if message.from_quarantine:  # Its worker has let go of it, and must not seem never to have had it.
+                    book.apply(lifecycle.lose, task, lifecycle.SET_ASIDE, self.dispatcher.now, self.realm.mint.random)
+                    continue
                 holds.append(hold)
                 if task.interrupt:
                     stopping.add(hold.id)
@@ -151,7 +154,7 @@ class QueueActor(RealmActor):
         book.send()
 
     async def on_expire(self, message: Expire) -> None:
-        for task in await self._load(message.task_ids):
+        for task in await self._load(message.task_ids, waiting=True):
             self._book.apply(lifecycle.expire, task, self.dispatcher.now)
         self._book.send()
 
@@ -213,11 +216,14 @@ class QueueActor(RealmActor):
         needs = {(task.spec.handler, task.spec.version) for task in self._book.started.values()}
         return [NeededHandler(*need, self._settings.id, "started tasks", False) for need in sorted(needs)]
 
-    async def _load(self, task_ids: Sequence[str]) -> list[Task]:
-        """Leaves out tasks that are gone, corrupt or in quarantine."""
+    async def _load(self, task_ids: Sequence[str], waiting: bool = False) -> list[Task]:
+        """Leaves out tasks that are gone, corrupt or in quarantine. A corrupt one that was `waiting` is set aside."""
         with self.realm.records.reading() as reading:
             await reading.fetch(TASKS, task_ids)
-            found = (reading.get(TASKS, task_id) for task_id in task_ids)
+            found = reading.present(TASKS, task_ids)
+            for corrupt in found if waiting else ():
+                if isinstance(corrupt, Corrupt) and corrupt.key not in self.realm.quarantined:
+                    self._book.set_aside(corrupt.key, corrupt, None)
             return [task for task in found if isinstance(task, Task) and task.id not in self.realm.quarantined]
 
     def _cancel(self, task: Task, interrupt: bool) -> Task:
@@ -253,6 +259,8 @@ class QueueActor(RealmActor):
                     book.released.append((ticket, holder.id))
                     continue
             hold = book.holds[token] = Hold(token, ticket, holder, lifecycle.attempt_deadline(task, now))
+            if task.state == "RECONCILING":
+                book.keep(hold)
             holds.append(hold)
             grants.append(lifecycle.grant(task, value, hold, fencing_number, now))
         self._permits.tell(Decided(self._settings.id, len(tickets)))
@@ -271,6 +279,8 @@ class QueueActor(RealmActor):
                 self._book.set_aside(ticket.id, task, self._book.started.get(ticket.id))
             return None
         if not lifecycle.is_current(ticket, task):
+            if task.state == "QUEUED":  # The ticket may have come from a damaged header, and be the task's only one.
+                self._book.waiting.append(ticket_of(task))
             return None
         if ticket.expires_at is not None and self._book.apply(lifecycle.expire, task, self.dispatcher.now) is not task:
             return None

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
+from operator import attrgetter
 
 from msgspec import json
 
@@ -14,7 +15,7 @@ from orbit.domain import values
 from orbit.domain.access import Operator
 from orbit.domain.base import Refused
 from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
-from orbit.domain.tasks import FINISHED, Hold, Task, Ticket, ticket_of
+from orbit.domain.tasks import FINISHED, Hold, Task, Ticket, level_of, ticket_of
 from orbit.store.tables import HOLDS, QUARANTINE, QUEUES, SETTINGS, TASKS
 from orbit_sdk.wire.queues import NeededHandler, UpdateNamespace, UpdateQueue
 
@@ -77,7 +78,7 @@ class QueuesActor(RealmActor):
             await self.realm.records.input_of(task.id, task.spec.input)
         if entry := self.realm.quarantined.pop(message.id, None):
             if task is not None and task.state not in FINISHED:
-                self.realm.queues[task.spec.queue].tell(Adopt((task,), ()))
+                self.realm.queues[task.spec.queue].tell(Adopt((task,), (), from_quarantine=True))
                 self.realm.queues[task.spec.queue].tell(Ring())
             if entry.mutex_key is not None:
                 self.realm.refs["permits"].tell(Changed(unlocked=((entry.mutex_key, entry.id),)))
@@ -108,8 +109,12 @@ class QueuesActor(RealmActor):
                 realm.backlog.adjust(queue, size)
             realm.refs["permits"].tell(Changed(waiting=tickets))
 
+        def plausible(headers: list[Ticket]) -> bool:
+            places = set(map(attrgetter("queue", "level"), headers))
+            return all(queue in self._settings and level == level_of(level) for queue, level in places)
+
         await realm.records.scan_headers(
-            TASKS, "QUEUED", Ticket, take, lambda found: list(map(ticket_of, realm.sound("task", found)))
+            TASKS, "QUEUED", Ticket, take, lambda found: list(map(ticket_of, realm.sound("task", found))), plausible
         )
 
     async def _restore_started(self) -> None:

@@ -68,6 +68,7 @@ class Records:
         kind: type[T],
         take: Callable[[list[T]], None],
         derive: Callable[[Slice[R]], list[T]],
+        plausible: Callable[[list[T]], bool] = lambda headers: True,
     ) -> None:
         """Gives `take` the header of every row in `state`. Near a damaged one, `derive` makes them from the records."""
         read = partial(queries.headers, table=table, state=state, kind=kind)
@@ -77,7 +78,7 @@ class Records:
             if last is None:
                 return
             reading = self.query(partial(read, above=last))  # The database works while this turn does.
-            if headers is None:
+            if headers is None or not plausible(headers):
                 headers = derive(await self.everything(table, above, queries.under(last)[1], state=state))
             take(headers)
             above = last

@@ -16,6 +16,7 @@ from orbit_sdk.wire.worker import Grant, Report
 Jitter = Callable[[], float]
 
 WORKER_LOST = Failure("WORKER_LOST", "the worker's lease ran out before it reported")
+SET_ASIDE = Failure("QUARANTINED", "the attempt ended unrecorded while the task was in quarantine")
 ATTEMPT_TIMEOUT = Failure("ATTEMPT_TIMEOUT", "the attempt ran past its deadline")
 DEADLINE_EXCEEDED = Failure("DEADLINE_EXCEEDED", "`total_timeout_ms` passed before the task could finish")
 START_BY_PASSED = Failure("START_BY_PASSED", "the task had not started by `start_by`")

@@ -62,6 +62,7 @@ async def list_tasks(call: Call, query: TaskQuery) -> Page[TaskView]:
     """Lists tasks, newest first."""
     pager = Pager.of(call, query)
     tasks, cursor = await pager.rows(selection(call, query, query.limit))
+    tasks = [task for task in tasks if task.id not in call.realm.quarantined]  # Their inputs may be corrupt.
     shown = await task_views(call, tasks)
     return Page(shown, cursor if len(shown) == len(tasks) else pager.cursor(shown[-1].id))
 
