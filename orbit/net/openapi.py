@@ -1,6 +1,5 @@
 """The OpenAPI description of the route table."""
 
-import inspect
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -34,15 +33,21 @@ ERRORS: dict[ErrorCode, str] = {
 REQUEST_ID = {"X-Request-Id": {"$ref": "#/components/headers/RequestId"}}
 
 
+def api_routes() -> list[Route]:
+    """All but the files that a browser loads."""
+    return [route for route in ROUTES if route.scope is not None or route.reply_type is not Response]
+
+
 @cache
 def document() -> msgspec.Raw:
-    used = [kind for route in ROUTES for kind in (route.body_type, route.query_type, route.reply_type)]
+    routes = api_routes()
+    used = [kind for route in routes for kind in (route.body_type, route.query_type, route.reply_type)]
     types = list(dict.fromkeys(kind for kind in [ErrorReply, Id, Name, *used] if kind not in (None, Response)))
     shape_of, components = _schemas(types)
     paths: dict[str, Schema] = {}
-    for route in ROUTES:
+    for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, shape_of, components)
-    for query_type in {route.query_type for route in ROUTES} - {None, *(route.body_type for route in ROUTES)}:
+    for query_type in {route.query_type for route in routes} - {None, *(route.body_type for route in routes)}:
         del components[_name(shape_of[query_type])]
     errors = {code: _response(meaning, JSON, shape_of[ErrorReply]) for code, meaning in ERRORS.items()}
     description = {
@@ -83,7 +88,7 @@ def _operation(route: Route, shape_of: dict[Any, Schema], components: dict[str, 
             {"name": name, "in": "query", "required": name in query["required"], "schema": _not_null(field)}
             for name, field in query["properties"].items()
         ]
-    content = ("*/*", {}) if route.reply_type is Response else (JSON, shape_of[route.reply_type])
+    content = ("text/plain", {"type": "string"}) if route.reply_type is Response else (JSON, shape_of[route.reply_type])
     responses = {"200": _response("A repeat: this is the original." if route.creates else "Done.", *content)}
     if route.creates:
         responses["201"] = _response("Created.", *content)
@@ -91,7 +96,7 @@ def _operation(route: Route, shape_of: dict[Any, Schema], components: dict[str, 
     operation = {
         "operationId": route.handler.__name__,
         "tags": [route.path.split("/")[2] if route.path.startswith("/v1/") else "node"],
-        "summary": summary_of(route),
+        "summary": " ".join((route.handler.__doc__ or "").split()),
         "security": [] if route.scope is None else [{"token": [route.scope]}],
         "parameters": parameters,
         "responses": responses,
@@ -101,10 +106,6 @@ def _operation(route: Route, shape_of: dict[Any, Schema], components: dict[str, 
         required = bool(components[_name(body)]["required"])
         operation["requestBody"] = {"required": required, "content": {JSON: {"schema": body}}}
     return operation
-
-
-def summary_of(route: Route) -> str:
-    return " ".join((inspect.getdoc(route.handler) or "").split())
 
 
 def _response(meaning: str, media_type: str, schema: Schema) -> Schema:

@@ -58,6 +58,9 @@ class Route:
                 arguments["query"] = msgspec.convert(fields, self.query_type, strict=False)
             except msgspec.ValidationError as error:
                 raise Refused("INVALID_ARGUMENT", f"bad query parameter: {cut(str(error), 500)}") from None
+            for name in fields:  # msgspec reads the word "null" as None, which would drop the filter.
+                if getattr(arguments["query"], name) is None:
+                    raise Refused("INVALID_ARGUMENT", f"query parameter `{name}` cannot be null: leave it out")
         elif fields and self.scope is not None:
             raise Refused("INVALID_ARGUMENT", f"unknown query parameter {pairs[0][0][:80]!r}: this route takes none")
         if self._decoder is not None:
