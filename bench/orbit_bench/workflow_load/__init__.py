@@ -1,0 +1,1 @@
+"""The `orbit-workflow-load` command."""

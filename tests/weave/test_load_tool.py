@@ -1,0 +1,65 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from orbit_bench.workflow_load.crew import Crew
+from orbit_bench.workflow_load.main import main
+from tests.support import run
+
+GUIDE = (Path(__file__).parents[2] / "docs/load-tools.md").read_text()
+DOCUMENTED = re.findall(r"^orbit-workflow-load (.*)", GUIDE, re.MULTILINE)
+FIGURES = {
+    "chain": {"handler_calls": 60},
+    "graph": {"handler_calls": 4, "edges": 4},
+    "sleepers": {"sampled": 100},
+    "timers": {"early": 0},
+}
+
+
+@pytest.fixture(scope="module")
+def node(module_launch):
+    return module_launch.dev()
+
+
+@pytest.fixture(autouse=True)
+def _folder_with_a_graph(tmp_path, monkeypatch):
+    (tmp_path / "graph.json").write_text(json.dumps({"tasks": {"d": ["b", "c"], "b": ["a"], "c": ["a"], "a": []}}))
+    (tmp_path / "cycle.json").write_text(json.dumps({"tasks": {"a": ["a"]}}))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("line", DOCUMENTED, ids=lambda line: line.split()[0])
+def test_each_mode_completes(node, line):
+    finished = run("orbit-workflow-load", *line.split(), "-node-pid", node.pid, env=node.client_env)
+
+    assert (finished.returncode, finished.stdout.count("\n")) == (0, 1), finished.stdout + finished.stderr
+    report = json.loads(finished.stdout)
+    assert report.items() >= {"complete": True, "errors": {}, **FIGURES.get(report["mode"], {})}.items()
+    if report["mode"] in ("sleepers", "fan-out"):
+        assert report["node_mb_peak"] >= report["node_mb_before"] > 10
+
+
+def errors_of(line):
+    result = CliRunner().invoke(main, line.split())
+    assert result.exit_code == 1, result.output
+    return set(json.loads(result.stdout)["errors"])
+
+
+def test_a_lost_repeated_or_misplaced_call_fails_the_run(node, point_at, monkeypatch):
+    point_at(node)
+    calls = Crew.calls
+    monkeypatch.setattr(Crew, "calls", lambda crew: calls(crew)[:0:-1] * 2)
+
+    assert errors_of("graph -file graph.json") == {"MISSING_INVOCATION", "DUPLICATE_INVOCATION", "OUT_OF_ORDER"}
+
+
+def test_a_run_that_cannot_measure_says_why(node, point_at):
+    point_at(node)
+    node.api.put("/v1/queues/held", {"paused": True})
+
+    assert errors_of("graph -file cycle.json") == {"INVALID_ARGUMENT"}
+    assert errors_of("timers -instances 1000 -delay 1ms") == {"STARTED_AFTER_DUE"}
+    assert errors_of("chain -instances 1 -queue held -run-timeout 1s") <= {"WAIT_TIMEOUT", "WORKFLOW_FAILED"}
