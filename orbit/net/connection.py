@@ -90,7 +90,9 @@ class Connection:
             if refusal is not None:
                 await self._refuse(refusal)
             return False
-        if upgraded is not None and request.headers.get(b"content-length", b"0") != b"0":
+        if upgraded is not None and (
+            b"transfer-encoding" in request.headers or request.headers.get(b"content-length", b"0") != b"0"
+        ):
             await self._refuse(Refused("INVALID_ARGUMENT", "only HTTP/1.1 is spoken here: drop the Upgrade header"))
             return False
         self.busy = True
