@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgspec
 import trio
+import wsproto
 from trio_websocket import ConnectionClosed, WebSocketConnection, wrap_server_stream
 
 from orbit.actors.realm import Realm
@@ -54,8 +55,12 @@ async def serve(
         if early is None or SUBPROTOCOL.encode() not in offered:
             return Refused("INVALID_ARGUMENT", f"open a WebSocket with subprotocol {SUBPROTOCOL}")
         if not isinstance(admitted, Forward):
-            replayed = Replayed(render_request(request, {}) + early, stream)
-            await WorkerSocket(*admitted, request_id).run(replayed)
+            head = render_request(request, {})
+            try:  # trio-websocket would refuse it with no body and no request id.
+                wsproto.WSConnection(wsproto.ConnectionType.SERVER).receive_data(head)
+            except (wsproto.utilities.RemoteProtocolError, UnicodeError) as error:
+                return Refused("INVALID_ARGUMENT", f"the WebSocket handshake is not valid: {str(error)[:200]}")
+            await WorkerSocket(*admitted, request_id).run(Replayed(head + early, stream))
             return None
         try:
             await forwarder.splice(admitted, request, early, stream)
