@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test lint soak bench format clean
+.PHONY: run test lint soak simulate bench format clean
 
 run: $(VENV)/.runtime
 	$(BIN)/orbit demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.tools
 
 soak: $(VENV)/.tools
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+simulate: $(VENV)/.runtime
+	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED),--seeds $(or $(SEEDS),1000) --first $(or $(FIRST),0)) $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/orbit-bench $(ARGS)

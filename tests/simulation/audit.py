@@ -1,0 +1,48 @@
+"""With all work finished, the owner must hold nothing, and the tables must say what the journal said."""
+
+from orbit.store import queries
+from orbit.store.queries import Selection
+
+SETTLING_LEASES = 4
+
+
+async def namespace(world, cluster, tenant, number):
+    """A lost worker's permits come back only when its lease ends, so this allows some time."""
+    for _ in range(8 * SETTLING_LEASES):
+        await tenant.tidy()
+        await tenant.call("GET", "/v1/tasks?limit=1")  # A list brings the tables up to date.
+        leftovers = _leftovers(cluster, tenant)
+        if not leftovers:
+            break
+        await world.sleep(world.lease // 8)
+    else:
+        world.require(False, "all permits come back", leftovers)
+    for table, records in tenant.witness.committed.items():
+        found = cluster.server.run(lambda sqlite, table=table: queries.select(sqlite, number, Selection(table, 10_000)))
+        stored = {record.id: record for record in found.records}
+        wrong = [(stored.get(key), records.get(key)) for key in stored | records if stored.get(key) != records.get(key)]
+        world.require(not wrong, "the tables match the journal", table.name, wrong)
+
+
+def _leftovers(cluster, tenant):
+    realms = [realm for host in cluster.living() for realm in host.realms() if realm.name == tenant.name]
+    if len(realms) != 1:
+        return {"owners": len(realms)}
+    [realm] = realms
+    permits = realm.refs["permits"].actor_inbox.actor._permits
+    lines = permits.waiting.lines.values()
+    held = {
+        "unfinished work": tenant.witness.unfinished(),
+        "namespace permits": permits.running,
+        "queue permits": [line.settings for line in lines if line.running or line.pending],
+        "waiting counts": [line.settings for line in lines if line.delayed or any(line.ready)],
+        "worker slots": [seat.holder for seat in permits.seats.values() if seat.taken],
+        "mutex keys": permits.waiting.mutexes.holders,
+        "tickets": permits.waiting.ready or permits.waiting.delayed,
+        "backlog": {queue: size for queue, size in realm.backlog.sizes.items() if size},
+        "instances": {name: count for name, count in realm.unfinished.items() if count},
+        "letters": realm.letters,
+        "reports": [w.unacknowledged for w in tenant.witness.workers if w.process.alive and w.unacknowledged],
+        "records outside the tables": not realm.records.ledger.flushed().done,
+    }
+    return {name: value for name, value in held.items() if value}

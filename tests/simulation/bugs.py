@@ -1,0 +1,63 @@
+"""Bugs to plant, to show that the checks can fail. Each gives a patch, and names the promise that it breaks."""
+
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from orbit.actors.ledger import Ledger
+from orbit.domain import lifecycle
+from orbit.domain.permits import Permits
+from orbit.domain.weave.run import Run
+from orbit.store.cluster import Fence
+
+
+def acknowledge_before_commit():
+    return patch.object(Ledger, "hold", lambda ledger, effect: effect())
+
+
+def skip_the_fence():
+    return patch.object(Fence, "matches", lambda fence: f"id={fence.namespace}")
+
+
+def free_a_permit_twice():
+    release = Permits.release
+
+    def twice(permits, ticket, worker_id):
+        release(permits, ticket, worker_id)
+        line = permits.waiting.lines[ticket.queue]
+        line.running, permits.running = max(0, line.running - 1), max(0, permits.running - 1)
+
+    return patch.object(Permits, "release", twice)
+
+
+def rerun_an_uncertain_task():
+    lose = lifecycle.lose
+
+    def requeue(task, error, now, jitter):
+        lost = lose(task, error, now, jitter)
+        may_retry = lost.state == "RECONCILING" and lost.attempt_count < task.spec.policy.max_attempts
+        return replace(lost, state="QUEUED", due_at=now) if may_retry else lost
+
+    return patch.object(lifecycle, "lose", requeue)
+
+
+def reset_a_timer():
+    restore = Run.restore
+
+    def rewind(run, activations, *others):
+        def rewound(step):
+            waits = step.kind == "TIMER" and step.state == "ACTIVE"
+            return replace(step, wake_at=run.now + step.wake_at - step.started_at) if waits else step
+
+        restore(run, map(rewound, activations), *others)
+
+    return patch.object(Run, "restore", rewind)
+
+
+BUGS = {
+    acknowledge_before_commit: "acknowledged means committed",
+    skip_the_fence: "only the owner writes",
+    free_a_permit_twice: "no limit is exceeded",
+    rerun_an_uncertain_task: "an uncertain task is not run again",
+    reset_a_timer: "nothing resets a timer or a deadline",
+}

@@ -1,0 +1,200 @@
+"""One SQLite in memory, reached as a remote server is: slowly, out of order, and sometimes not at all."""
+
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+import zstandard
+
+from orbit.actors.runtime.messages import ActorInfo
+from orbit.actors.runtime.promise import Promise, sleep, spawn
+from orbit.actors.runtime.scheduler import SECOND
+from orbit.store import migrations
+from orbit.store.sql import Disconnected, StoreError, Transient
+from orbit.store.sqlite import SqliteConnection
+from orbit.testing.machine import run_inline
+
+TIMEOUT = 5 * SECOND
+# A trigger shares the fate of its transaction, so this sees exactly what is committed.
+WITNESS = (
+    "CREATE TABLE witnessed (namespace, batch, body, owner)",
+    "CREATE TRIGGER witness AFTER INSERT ON orbit_journal BEGIN INSERT INTO witnessed"
+    " SELECT NEW.namespace, NEW.batch, NEW.body, node FROM orbit_namespaces WHERE id=NEW.namespace; END",
+)
+
+
+class Server:
+    def __init__(self, world):
+        self.world = world
+        self.sqlite = SqliteConnection(":memory:", False, world.now)
+        self.on_commit = self.on_claim = None
+        self.write_faults = self.read_faults = 0.0
+        self.run(migrations.migrate)
+        run_inline(self.sqlite.execute(*WITNESS))
+
+    def run(self, job):
+        return run_inline(job(self.sqlite))
+
+    def query(self, statement):
+        return run_inline(self.sqlite.query(statement))
+
+    def execute(self, writer, statements):
+        run_inline(self.sqlite.execute(*statements))
+        if len(statements) > 2 and (rows := self.query("DELETE FROM witnessed RETURNING *")):
+            for namespace, number, body, owner in rows:
+                try:
+                    self.on_commit(namespace, number, zstandard.decompress(body), writer, owner and owner.decode())
+                except Exception as error:
+                    self.world.crashed("the witness", error)
+
+    def execute_late(self, writer, statements):
+        with suppress(StoreError):
+            self.execute(writer, statements)
+            self.world.note("late write landed")
+
+
+class Route:
+    """One node's way to the server. It stands in for `Database`."""
+
+    def __init__(self, server, process):
+        self.server, self.process = server, process
+        self.primary = self.member_id = None
+        self.writer_connections = 0
+        self.down_until = 0
+        self.silent = False  # An outage swallows packets, rather than refusing them.
+
+    async def connect(self, read_only, timeout, idle_seconds):
+        await self.check(Transient)
+        return Connection(self)
+
+    async def check(self, refusal):
+        if self.server.world.now() < self.down_until:
+            if self.silent:
+                await sleep(self.process, min(TIMEOUT, self.down_until - self.server.world.now()))
+                raise Transient("the database did not answer in time")
+            raise refusal("the database is down")
+
+
+class Connection:
+    """Other sessions run between any two calls, except within a transaction, which stands for its row locks."""
+
+    server = "simulated"
+
+    def __init__(self, route):
+        self._route, self._server, self._world = route, route.server, route.server.world
+        self.dialect = self._server.sqlite.dialect
+        self.closed = self._in_transaction = False
+
+    def close(self):
+        self.closed = True
+
+    async def query(self, statement):
+        if self._in_transaction:
+            return self._server.query(statement)
+        await self._send()
+        if self._world.stormy and self._world.chance(self._server.read_faults):
+            self._break("failed read")
+        rows = self._server.query(statement)
+        await self._travel()
+        return rows
+
+    async def stream(self, statements):
+        await self.execute(*statements)
+
+    async def execute(self, *statements):
+        world, server, writer = self._world, self._server, self._route.member_id
+        fault = None
+        if world.stormy and world.chance(server.write_faults):
+            fault = world.random.choice(["failed write", "lost commit reply", "delayed write"])
+        if self._in_transaction:
+            self._in_transaction = False
+            if fault == "failed write":
+                server.execute(writer, ["ROLLBACK"])
+                self._break(fault)
+        else:
+            await self._send()
+            if statements == (self.dialect.begin,):
+                self._in_transaction = True
+                return server.execute(writer, statements)
+            if fault == "delayed write":
+                delay = world.leases(0, world.random.choice([0.001, 0.05, 1]))
+                world.scheduler.call_later(delay, partial(server.execute_late, writer, statements))
+            if fault in ("failed write", "delayed write"):
+                self._break(fault)
+        server.execute(writer, statements)
+        if "SET node=X" in statements[0]:
+            server.on_claim(self._route.process.name)
+        await self._travel()
+        if fault:
+            self._break("lost commit reply")
+        return await self._check()
+
+    async def _send(self):
+        await self._travel()
+        await self._check()
+
+    async def _travel(self):
+        if self._world.chance(0.4):
+            await sleep(self._route.process, self._world.latency())
+
+    async def _check(self):
+        try:
+            await self._route.check(Disconnected)
+        except Transient:
+            self.closed = True
+            raise
+
+    def _break(self, fault):
+        self.closed = True
+        self._world.note(fault, self._route.process.name)
+        raise self._world.random.choice([Disconnected, Transient])(fault)
+
+
+class Clerk:
+    """Like the persistence thread, it works through its queue even after it is killed, though nobody hears."""
+
+    def __init__(self, process, session, link):
+        self.link = link
+        self._process, self._session = process, session
+        self._jobs = deque()
+        self._alive = True
+
+    @property
+    def waiting(self):
+        return len(self._jobs)
+
+    def run(self, job):
+        promise = Promise()
+        if not self._alive:
+            promise.fail(Transient("the database session is restarting"))
+            return promise
+        self._jobs.append((job, promise))
+        if len(self._jobs) == 1:
+            self._process.call_soon(self._start)
+        return promise
+
+    def shut_down(self):
+        finished = Promise()
+        if self._jobs:
+            self._jobs[-1][1].when_done(finished.set)
+        else:
+            finished.set()
+        return finished
+
+    def kill(self):
+        self._alive = False
+        for _, promise in list(self._jobs):
+            promise.fail(Transient("the database session is restarting"))
+
+    def describe(self, name):
+        return ActorInfo(name, "Clerk", mailbox=self.waiting)
+
+    def _start(self):
+        outcome = spawn(self._process, self._session.run(self._jobs[0][0]))
+        outcome.when_done(partial(self._finish, outcome))
+
+    def _finish(self, outcome):
+        _, promise = self._jobs.popleft()
+        if self._jobs:
+            self._process.call_soon(self._start)
+        promise.settle(None if outcome.error else outcome.get(), outcome.error)

@@ -1,0 +1,100 @@
+"""One seed: set up, storm, calm, and a last audit."""
+
+import logging
+from contextlib import ExitStack, closing
+from unittest.mock import patch
+
+from orbit.actors import instance, ledger, workflows
+from orbit.actors.runtime import dispatcher
+from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
+from orbit.domain.weave import run as weave
+from orbit.store import queries
+from tests.simulation import audit
+from tests.simulation.database import Server
+from tests.simulation.faults import Faults
+from tests.simulation.nodes import Cluster
+from tests.simulation.tenant import Tenant
+from tests.simulation.world import Alarms, World
+
+ACTIONS = 26
+CALM_LEASES = 40
+
+# Small limits make a short run take the paths that a large, busy node does.
+KNOBS = [
+    (ledger, "TAIL_AGE", [0, 5 * MILLISECOND, 200 * MILLISECOND, 20 * SECOND]),
+    (ledger, "TAIL_ROWS", [2, 20]),
+    (ledger, "CHECKPOINT_ROWS", [1, 5]),
+    (ledger, "FLUSH_ROWS", [1, 5]),
+    (ledger, "BATCH_BYTES", [300]),
+    (workflows, "MOST_RESIDENT", [1, 3]),
+    (workflows, "PER_TURN", [1, 2]),
+    (workflows, "IDLE_FOR", [0, SECOND]),
+    (instance, "SWEEP_ROWS", [1, 2]),
+    (weave, "WORK_PER_TURN", [1, 3]),
+    (queries, "HEADERS_PER_QUERY", [1, 3]),
+    (dispatcher, "TURNS_PER_SLICE", [1, 3]),
+]
+
+
+def simulate(seed, verbose=False):
+    world = World(seed, verbose)
+    with ExitStack() as stack:
+        for module, name, values in KNOBS:
+            if world.chance(0.5):
+                stack.enter_context(patch.object(module, name, world.random.choice(values)))
+                world.show(f"{name} = {getattr(module, name)}")
+        log = logging.getLogger("orbit")
+        stack.enter_context(patch.multiple(log, handlers=[Alarms(world)], propagate=False))
+        server = Server(world)
+        stack.enter_context(closing(server.sqlite))
+        story = world.spawn(_story(world, server))
+        try:
+            ended = world.scheduler.run_until(lambda: story.done or world.violations, 4 * CALM_LEASES * world.lease)
+            world.require(ended, "all work finishes", "the run itself is stuck")
+        except Exception as error:
+            world.crashed("the scheduler", error)
+    return world
+
+
+async def _story(world, server):
+    cluster = Cluster(world, server)
+    tenants = [Tenant(world, cluster, name) for name in ["red", "blue"][: world.random.choice([1, 1, 2])]]
+    server.on_commit = lambda namespace, *batch: tenants[namespace - 1].witness.commit(*batch)
+    for _ in range(world.random.randint(1, 3)):
+        cluster.start()
+    faults = Faults(world, cluster, tenants)
+    for tenant in tenants:
+        await tenant.set_up()
+    await _storm(world, server, tenants, faults)
+    await _calm(world, tenants, faults)
+    for number, tenant in enumerate(tenants, 1):
+        await audit.namespace(world, cluster, tenant, number)
+    world.require(world.counts["task SUCCEEDED"], "some work gets done", world.counts)
+
+
+async def _storm(world, server, tenants, faults):
+    """Things come in bursts, since races need neighbours."""
+    choice, length = world.random.choice, world.leases(0.5, 2)
+    server.write_faults, server.read_faults = choice([0, 0.02, 0.15]), choice([0, 0, 0.01, 0.05])
+    world.stormy = True
+    bursts = [world.random.randrange(length) for _ in range(world.random.randint(3, 20))]
+    events = [choice(tenants).act for _ in range(ACTIONS)] + [faults.strike] * world.random.randint(1, 10)
+    for event in events:
+        at = choice(bursts) + world.random.randrange(choice([10, 10, 300]) * MILLISECOND)
+        world.scheduler.call_later(at, lambda event=event: world.spawn(event()))
+    await world.sleep(length + 300 * MILLISECOND)
+    world.stormy = False
+    world.note("calm")
+
+
+async def _calm(world, tenants, faults):
+    give_up_at = world.now() + CALM_LEASES * world.lease
+    for tenant in tenants:
+        await tenant.prove_alive()
+    while world.now() < give_up_at:
+        if not faults.under_way and all(tenant.is_done() for tenant in tenants):
+            return
+        for tenant in tenants:
+            await tenant.tidy()
+        await world.sleep(world.lease // 8)
+    world.require(False, "all work finishes", *(f"\n{each}" for t in tenants for each in t.witness.unfinished()))

@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.bugs import BUGS
+from tests.simulation.run import simulate
+
+REACHED = [
+    *(f"step {kind}" for kind in ["TASK", "TIMER", "POLL", "SIGNAL", "FAIL", "CALL", "MAP", "LOOP"]),
+    *(f"{what} {state}" for what in ["task", "workflow"] for state in ["SUCCEEDED", "FAILED", "CANCELLED"]),
+    *(f"node {fault}" for fault in ["kill", "freeze", "stop", "outage", "lose_fence", "crash_actor", "crash_service"]),
+    *["compensation", "reconcile call", "tick", "delivery", "purge", "forwarded", "signal CONSUMED"],
+    *["failed write", "failed read", "lost commit reply", "late write landed"],
+    *["kill_worker", "freeze_worker", "harm_line", "duplicate"],
+]
+
+
+def test_every_promise_holds_through_every_kind_of_fault():
+    counts = Counter()
+    for seed in range(60):
+        world = simulate(seed)
+        assert not world.violations, f"replay it with `make simulate SEED={seed}`"
+        counts += world.counts
+    assert [kind for kind in REACHED if not counts[kind]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    seeds = range(100, 108)
+    program = f"from tests.simulation.run import simulate; print([simulate(seed).digest for seed in {seeds}])"
+    digests = [simulate(seed).digest for seed in reversed(seeds)][::-1]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONHASHSEED": "7"}
+    )
+    assert printed.decode().strip() == str(digests)
+    assert len(set(digests)) == len(seeds)
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+def test_a_planted_bug_is_caught(bug):
+    with bug():
+        violations = (violation for seed in range(300) for violation in simulate(seed).violations)
+        assert any(violation.startswith(BUGS[bug]) for violation in violations)

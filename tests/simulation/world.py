@@ -1,0 +1,133 @@
+"""What every part of one run shares: its seed, its time, its trace and its verdict."""
+
+import logging
+from collections import Counter, deque
+from functools import partial
+from random import Random
+from zlib import crc32
+
+from orbit.actors.runtime.promise import sleep, spawn
+from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler, VirtualScheduler
+
+START = 1_800_000_000 * SECOND
+MOST_PASSES_IN_AN_INSTANT = 20_000
+
+
+class Injected(Exception):
+    """A crash that the simulation caused."""
+
+
+class World:
+    def __init__(self, seed, verbose=False):
+        self.random = Random(seed)
+        self.entropy = Random(f"entropy {seed}").randbytes
+        self.scheduler = VirtualScheduler()
+        self.lease = self.random.choice([6, 10, 30]) * SECOND  # The workers'. Most other durations scale with it.
+        self.stormy = False
+        self.violations = []
+        self.counts = Counter()
+        self.digest = 0
+        self._verbose = verbose
+
+    def now(self):
+        """True time, in Unix microseconds."""
+        return START + self.scheduler.now()
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def leases(self, least, most):
+        return int(self.random.uniform(least, most) * self.lease)
+
+    def latency(self):
+        """Mostly short, with a long tail while there are faults."""
+        draw = self.random.random()
+        if draw < 0.03 and self.stormy:
+            return int(draw * 10 * SECOND)
+        return int(draw * 3 * MILLISECOND)
+
+    def sleep(self, duration):
+        return sleep(self.scheduler, duration)
+
+    def spawn(self, coroutine):
+        promise = spawn(self.scheduler, coroutine)
+        promise.on_error(partial(self.crashed, coroutine.__qualname__))
+        return promise
+
+    def note(self, kind, *details):
+        """Two runs are the same if their digests are."""
+        self.counts[kind] += 1
+        line = f"{self.scheduler.now() / SECOND:11.6f} {kind}: {' '.join(map(str, details))}"
+        self.digest = crc32(line.encode(), self.digest)
+        if self._verbose:
+            print(line)
+
+    def show(self, detail):
+        if self._verbose:
+            print(" " * 12, detail)
+
+    def require(self, holds, promise, *evidence):
+        if not holds:
+            self.violations.append(f"{promise}: {' '.join(map(str, evidence))}")
+            self.note("VIOLATION", self.violations[-1])
+
+    def crashed(self, where, error):
+        trace = logging.Formatter().formatException((type(error), error, error.__traceback__))
+        self.require(False, "nothing crashes by itself", where, "\n" + trace)
+
+
+class Alarms(logging.Handler):
+    """Orbit logs an error for each crash, quarantine, halt and failed request."""
+
+    def __init__(self, world):
+        super().__init__()
+        self._world = world
+
+    def emit(self, record):
+        error = record.exc_info[1] if record.exc_info else None
+        if record.levelno < logging.ERROR or isinstance(error, Injected):
+            self._world.note("log", record.getMessage())
+        elif error is not None:
+            self._world.crashed(record.getMessage(), error)
+        else:
+            self._world.require(False, "nothing crashes by itself", record.getMessage())
+
+
+class Process(Scheduler):
+    """An operating-system process: it has a monotonic clock of its own, and can be frozen or killed."""
+
+    def __init__(self, world, name):
+        super().__init__()
+        self.name, self.alive, self.frozen = name, True, False
+        self._world, self._host = world, world.scheduler
+        self._origin = world.random.randrange(10**12)
+        self._woken = False
+        self._passes = deque(maxlen=MOST_PASSES_IN_AN_INSTANT)
+
+    def now(self):
+        return self._host.now() + self._origin
+
+    def call_soon(self, callback):
+        self._ready.append(callback)
+        self._wake()
+
+    def call_later(self, delay, callback):
+        self._host.call_later(delay, self._wake)
+        return super().call_later(delay, callback)
+
+    def thaw(self):
+        self.frozen = False
+        self._wake()
+
+    def _wake(self):
+        if not self._woken:
+            self._woken = True
+            self._host.call_soon(self._run)
+
+    def _run(self):
+        self._woken = False
+        if self.alive and not self.frozen:
+            self._passes.append(self._host.now())
+            if len(self._passes) == MOST_PASSES_IN_AN_INSTANT and self._passes[0] == self._passes[-1]:
+                raise RuntimeError(f"{self.name} spins without letting time pass")
+            self._run_once()
