@@ -1,0 +1,102 @@
+"""Every route, found in the route table, with awkward paths, queries and bodies."""
+
+import json
+import re
+from random import Random
+from urllib.parse import quote, urlencode
+
+import pytest
+
+from orbit.net.routing import ROUTES
+from orbit.testing.engine import Engine
+from tests.fuzz.mutations import ANYTHING, Mutator
+from tests.fuzz.wired import check_error
+from tests.simulation import shapes
+from tests.simulation.world import World
+
+HANDLERS = ["work", "charge", "undo", "poll", "count", "source"]
+# Restarting the namespace is what this route is for.
+FUZZED = [route for route in ROUTES if not route.path.endswith("/restart")]
+
+
+class Caller:
+    def __init__(self, engine, seed):
+        self.engine, self.world, self.random = engine, World(seed), Random(seed)
+        self.known = known = {
+            "handler": HANDLERS,
+            "queue_id": ["default", "narrow"],
+            "queues[]": ["default"],
+            "definition": ["leaf", "tree"],
+            "name": ["leaf", "tree", "go"],
+            "step": ["step-0", "step-1"],
+            "business_key": ["order"],
+            "actor": ["namespace"],
+            "interval_ms": [60_000],
+            "wait_ms": [0, 1],
+            "tasks[]": [{"handler": "work"}],
+            "workflows[]": [{"definition": "tree"}],
+        }
+        self.mutator = Mutator(self.random, known)
+        engine.put("/v1/queues/narrow", {})
+        engine.post("/v1/workflow-definitions", shapes.definition(self.world, "leaf", []))
+        engine.post("/v1/workflow-definitions", shapes.definition(self.world, "tree", ["leaf"]))
+        engine.worker(*HANDLERS, queues=known["queue_id"], run=self._run)
+        for _ in range(3):
+            self.send("POST", "/v1/tasks", json.dumps(shapes.task_options(self.world)).encode())
+            self.send("POST", "/v1/workflows", b'{"definition": "tree", "business_key": "order"}')
+        self.send("PUT", "/v1/schedules/leaf", b'{"cron": "@daily", "handler": "work"}')
+        self.send("PUT", "/v1/subscriptions/leaf", b'{"handler": "notify"}')
+
+    def fuzz(self, route):
+        mutator = self.mutator
+        path = re.sub(r"{(\w+)}", lambda name: quote(mutator.named(name[1]), "", errors="surrogatepass"), route.path)
+        if route.query_type is not None:
+            path += "?" + urlencode(mutator.sample(route.query_type), errors="surrogatepass")
+        body = mutator.encoded(mutator.sample(route.body_type)) if route.body_type else b""
+        self.send(route.method, path[:30_000], body)
+
+    def define(self):
+        """Damaged definitions that are still accepted go on to run."""
+        definition = self.mutator.json(shapes.definition(self.world, "tree", ["leaf"]))
+        if self.send("POST", "/v1/workflow-definitions", json.dumps(definition).encode()) == 201:
+            start = {"definition": definition["name"], "input": self.random.choice(ANYTHING)}
+            self.send("POST", "/v1/workflows", json.dumps(start).encode())
+
+    def send(self, method, path, body):
+        reply = self.engine.request(method, path, body)
+        assert reply.status < 500, (method, path[:300], body[:1000], reply.body)
+        if reply.status >= 400:
+            check_error(reply.status, reply.body)
+        elif reply.body.startswith(b"{"):
+            self._learn(path, reply.json)
+        return reply.status
+
+    def _learn(self, path, reply):
+        made = {"/v1/tasks": "task_id", "/v1/workflows": "workflow_id", "/v1/tokens": "token_id"}.get(path)
+        if made and "id" in reply:
+            for name in (made, "ids[]"):
+                self.known.setdefault(name, []).append(reply["id"])
+        if reply.get("next_cursor"):
+            self.known.setdefault("cursor", []).append(reply["next_cursor"])
+        if "/events?" in path and reply.get("items"):
+            self.known["event_id"] = [event["id"] for event in reply["items"]]
+
+    def _run(self, attempt):
+        result = self.random.choice([value for value in ANYTHING if value != "\ud800"])
+        self.random.choice([lambda: attempt.succeed(result)] * 3 + [attempt.raise_error, attempt.fail, lambda: None])()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bad_requests_are_refused_and_harm_nothing(seed):
+    with Engine(entropy=Random(seed).randbytes) as engine:
+        [tenure] = engine.node.site.tenures.values()
+        realm, caller = tenure.realm, Caller(engine, seed)
+        for _ in range(8):
+            for route in FUZZED:
+                for _ in range(3 if route.body_type else 1):
+                    caller.fuzz(route)
+            for _ in range(10):
+                caller.define()
+            engine.advance(milliseconds=300)
+        assert tenure.realm is realm
+        assert engine.get("/v1/quarantine")["items"] == []
