@@ -220,8 +220,8 @@ class ScriptedWorker:
             line.open = False
             if line.session is not None:
                 tell(line.session, Detach(line))
-            if lease_may_end:
-                self.engine.expect_lease_to_end()
+                if lease_may_end:
+                    self.engine.expect_lease_to_end()
 
     def _resend(self) -> None:
         if reports := [attempt.reported for attempt in self._held.values() if attempt.reported is not None]:

@@ -1,7 +1,7 @@
 """The engine on virtual time. Tests import `Engine` from `orbit.testing.engine`."""
 
 import asyncio
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
@@ -31,22 +31,17 @@ async def empty_tables(connection):
     await connection.execute("BEGIN", *(f"DELETE FROM {name}" for name in names if name != VERSIONS.name), "COMMIT")
 
 
-@contextmanager
-def mysql_engine(url, runner):
-    engine = Engine(url, runner=runner)
-    try:
+@pytest.fixture
+def mysql_engine(reused_mysql_url, runner):
+    with Engine(reused_mysql_url, runner=runner) as engine:
         yield engine
-    finally:
-        engine.close()
-        engine.machine.run_job(empty_tables)
+    engine.machine.run_job(empty_tables)
 
 
 @pytest.fixture(params=ENGINES)
-def engine(request, runner):
+def engine(request):
     """The test runs once on each database. It must leave the schema as it is."""
-    on_mysql = request.param == "mysql"
-    with mysql_engine(request.getfixturevalue("reused_mysql_url"), runner) if on_mysql else Engine() as engine:
-        yield engine
+    return request.getfixturevalue("mysql_engine" if request.param == "mysql" else "fast_engine")
 
 
 @pytest.fixture

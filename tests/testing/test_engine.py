@@ -1,4 +1,7 @@
 from datetime import datetime, timedelta
+from functools import partial
+
+from orbit.store import cluster
 
 
 def test_a_task_comes_due_at_its_own_time_in_the_middle_of_a_long_advance(engine):
@@ -39,3 +42,13 @@ def test_a_lost_workers_lease_ends_on_time_in_a_long_advance(engine):
     [attempt] = engine.items(f"/v1/tasks/{task['id']}/attempts")
     assert attempt["state"] == "UNKNOWN"
     assert datetime.fromisoformat(attempt["ended_at"]) - lost_at < timedelta(seconds=31)
+
+
+def test_a_long_advance_stays_quick_while_the_namespace_cannot_be_served(fast_engine):
+    worker = fast_engine.worker("job")
+    fast_engine.machine.run_job(partial(cluster.halt, namespace=1, reason="a test"))
+
+    fast_engine.advance(seconds=3)
+    fast_engine.advance(days=365)
+
+    assert (worker.connected, worker.refusal.code) == (False, "UNAVAILABLE")
