@@ -12,11 +12,15 @@ SECTIONS = {
         "dev": ("node", "Run a node on loopback, for development."),
         "serve": ("node", "Run a production node."),
         "worker": ("worker", "Run an app's handlers."),
+        "relay": ("outbox", "Hand your application's outbox rows to Orbit."),
         "deploy": ("deploy", "Check new code before it replaces your workers."),
     },
     "Work": {
         "tasks": ("tasks", "Submit, inspect and control tasks."),
         "workflows": ("workflows", "Publish, start, inspect and control workflows."),
+        "schedules": ("schedules", "Start tasks and workflows by the clock."),
+        "subscriptions": ("subscriptions", "Run a handler when tasks or workflows change state."),
+        "outbox": ("outbox", "Create and inspect your application's outbox table."),
     },
     "Operate": {
         "queues": ("queues", "Create, limit and pause queues, and see why one is stuck."),

@@ -31,6 +31,9 @@ def _priority(text: str) -> int | str:
         raise ValueError(f"{text!r} is not a whole number or one of {', '.join(LEVELS)}") from None
 
 
+PRIORITY = Parsed("priority", _priority)
+
+
 @click.command()
 @click.argument("handler", required=False)
 @click.argument("input", type=JSON, required=False)
@@ -39,7 +42,7 @@ def _priority(text: str) -> int | str:
 )
 @click.option("--queue", help="By default, the one in your credentials.")
 @click.option("--version", type=click.IntRange(1), help="The handler's version.")
-@click.option("--priority", type=Parsed("priority", _priority), help="LOW, NORMAL, HIGH, CRITICAL or a number.")
+@click.option("--priority", type=PRIORITY, help="LOW, NORMAL, HIGH, CRITICAL or a number.")
 @click.option("--safety", type=OneOf(Safety), help="By default RECONCILE_ONLY, whatever the handler's code says.")
 @click.option("--max-attempts", type=click.IntRange(1))
 @click.option("--attempt-timeout", type=DURATION)

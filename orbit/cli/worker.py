@@ -61,7 +61,7 @@ def worker(target: str, capacity: int, processes: int, grace_ms: int, queues: tu
     ORBIT_CREDENTIALS_FILE (default .orbit/credentials.json).
     """
     log_to_stderr()
-    settings = Settings(target, capacity, queues, grace_ms / 1000)
+    settings = Settings(target, capacity, queues, grace_ms / 1000, reload)
     try:
         trio.run(Supervisor(settings, processes, _code_changes() if reload else None).run)
     except WorkerError as error:

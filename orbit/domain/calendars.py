@@ -66,7 +66,7 @@ class Calendar(Struct, frozen=True):
 def calendar_of(timing: Timing) -> Calendar:
     if (timing.cron is None) == (timing.interval_ms is None):
         raise Refused("INVALID_ARGUMENT", "give `cron` or `interval_ms`, and not both")
-    zone = "UTC" if timing.timezone == "UTC" else _zones().get(timing.timezone.lower())
+    zone = zone_named(timing.timezone)
     if zone is None:
         raise Refused("INVALID_ARGUMENT", f"`timezone` {timing.timezone!r} is unknown: use a name like Europe/Helsinki")
     if timing.interval_ms is None:
@@ -74,6 +74,11 @@ def calendar_of(timing: Timing) -> Calendar:
     if zone != "UTC":
         raise Refused("INVALID_ARGUMENT", "`timezone` has no effect on `interval_ms`: use `cron` for local times")
     return Calendar(timing.interval_ms * MILLISECOND)
+
+
+def zone_named(name: str) -> str | None:
+    """The proper spelling of a name in any letter case."""
+    return name if name == "UTC" else _zones().get(name.lower())
 
 
 @cache

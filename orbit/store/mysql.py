@@ -59,7 +59,7 @@ class MySqlConnection:
 
     @classmethod
     async def open(cls, url: SplitResult, read_only: bool, timeout: float, idle_seconds: int) -> "MySqlConnection":
-        tls = _tls(url)
+        tls = tls_for(url)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 raw = await aiomysql.connect(
@@ -152,7 +152,7 @@ class MySqlConnection:
             raise StoreError("the database URL asks for TLS, which this MySQL does not offer")
 
 
-def _tls(url: SplitResult) -> ssl.SSLContext | None:
+def tls_for(url: SplitResult) -> ssl.SSLContext | None:
     options = parse_qs(url.query)
     if unknown := options.keys() - {"ssl-ca"}:
         raise StoreError(f"the database URL has unknown option {min(unknown)!r}: the only one is ssl-ca=FILE|system")

@@ -28,6 +28,8 @@ from orbit_sdk.errors import (
 )
 from orbit_sdk.flow import BuildError, Compensation, Done, Flow, ItemPage, MapCounts, PageRequest, Pending, Workflow
 from orbit_sdk.handlers import Handler
+from orbit_sdk.wire.schedules import Tick
+from orbit_sdk.wire.subscriptions import StateEvent
 from orbit_sdk.wire.tasks import Backoff
 
 __all__ = [
@@ -61,12 +63,14 @@ __all__ = [
     "RequestTimeout",
     "ResourceExhausted",
     "Retry",
+    "StateEvent",
     "StillUnknown",
     "TaskCancelled",
     "TaskContext",
     "TaskFailed",
     "TaskHandle",
     "TaskReconciling",
+    "Tick",
     "TooLarge",
     "Unauthenticated",
     "Unavailable",

@@ -8,10 +8,12 @@ from orbit_sdk.flow import Flow, Workflow
 from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions
 from orbit_sdk.handlers import AsyncHandler, DefHandler, Handler, Input, Output, amend_policy
 from orbit_sdk.resources import Resource
+from orbit_sdk.schedules import Declaration, ScheduleOptions, Target, settings_of
 from orbit_sdk.wire.common import MAX_KEY_BYTES
 from orbit_sdk.wire.tasks import Backoff, Policy, Safety
 
 Value = TypeVar("Value")
+Scheduled = TypeVar("Scheduled", bound=Target)
 Backend = Literal["asyncio", "trio"]
 
 
@@ -55,6 +57,7 @@ class App:
         self.handlers: dict[tuple[str, int], Handler[Any, Any]] = {}
         self.workflows: dict[str, Workflow[Any, Any]] = {}
         self.resources: list[Resource[Any]] = []
+        self.schedules: dict[str, Declaration] = {}
 
     @overload
     def task(  # type: ignore[overload-overlap]
@@ -104,6 +107,24 @@ class App:
         if self.workflows.setdefault(workflow.name, workflow) is not workflow:
             raise ValueError(f"Two workflows are named {workflow.name!r}: change a name")
         return workflow
+
+    def schedule(
+        self, cron: str | None = None, /, *, name: str | None = None, **options: Unpack[ScheduleOptions]
+    ) -> Callable[[Scheduled], Scheduled]:
+        """Declares a schedule, above `@app.task` or `@app.workflow`. It is named after that, unless `name` is given."""
+        if cron is not None:
+            if not isinstance(cron, str) or options.get("cron"):
+                raise TypeError('Give @app.schedule one timing, as in @app.schedule("@daily") or (every=60)')
+            options["cron"] = cron
+
+        def declare(target: Scheduled) -> Scheduled:
+            settings_of(target, options)
+            if (chosen := name or target.name) in self.schedules:
+                raise ValueError(f"Two schedules are named {chosen!r}: give one another name=")
+            self.schedules[chosen] = Declaration(target, options)
+            return target
+
+        return declare
 
     @overload
     def resource(self, function: Callable[[], AsyncIterator[Value]], /) -> Resource[Value]: ...

@@ -14,8 +14,7 @@ class LoadError(Exception):
 
 def load_app(target: str) -> App:
     """Imports `MODULE:APP`, looking in the working directory first. `APP` defaults to `app`."""
-    module_name, _, attribute = target.partition(":")
-    attribute = attribute or "app"
+    module_name, _, attribute = canonical(target).partition(":")
     if module_name.endswith(".py") or "/" in module_name:
         dotted = module_name.removesuffix(".py").strip("./").replace("/", ".")
         raise LoadError(f"{module_name!r} is a path: name the module instead, as in {dotted}:{attribute}")
@@ -38,6 +37,12 @@ def load_app(target: str) -> App:
     apps = [f"{module_name}:{name}" for name, value in vars(module).items() if isinstance(value, App)]
     fix = f"use {' or '.join(apps)}" if apps else f"add `{attribute} = App()` to it"
     raise LoadError(f"{module_name} has no App named {attribute!r}: {fix}")
+
+
+def canonical(target: str) -> str:
+    """One spelling for each app."""
+    module_name, _, attribute = target.partition(":")
+    return f"{module_name}:{attribute or 'app'}"
 
 
 def _locate(error: Exception) -> str:

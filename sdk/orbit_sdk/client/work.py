@@ -12,11 +12,12 @@ from orbit_sdk.client import drafts
 from orbit_sdk.client.admitting import Answer
 from orbit_sdk.client.handles import Handle, deadline_after
 from orbit_sdk.client.keys import key_or_new
-from orbit_sdk.client.kinds import TASKS, Kind
+from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.client.operations import operation
 from orbit_sdk.client.routes.namespace import NamespaceRoutes
+from orbit_sdk.client.routes.schedules import ScheduleRoutes
+from orbit_sdk.client.routes.subscriptions import SubscriptionRoutes
 from orbit_sdk.client.routes.tasks import TaskRoutes
-from orbit_sdk.client.routes.workflows import WorkflowRoutes
 from orbit_sdk.client.tracing import current_traceparent
 from orbit_sdk.client.watching import COHORT_SIZE, Cohort
 from orbit_sdk.durations import Duration
@@ -25,6 +26,7 @@ from orbit_sdk.flow import Workflow
 from orbit_sdk.handlers import Handler
 from orbit_sdk.wire.common import Receipt
 from orbit_sdk.wire.tasks import SubmitTask
+from orbit_sdk.wire.workflows import StartWorkflow
 
 H = TypeVar("H", bound=Handle[Any])
 Options = Mapping[str, Any]
@@ -32,19 +34,27 @@ Options = Mapping[str, Any]
 _ID = re.compile("[0-9a-f]{32}")
 
 
-class Work(TaskRoutes, WorkflowRoutes, NamespaceRoutes):
+class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
     """Everything that both clients do. They add only the types."""
 
     @operation
     async def submit_batch(self, tasks: Iterable[SubmitTask]) -> list[Receipt | OrbitError]:
         """Submits tasks that differ in more than their input. Returns a receipt or an error for each, in order."""
+        return await self._admit_each(TASKS, tasks)
+
+    @operation
+    async def start_batch(self, workflows: Iterable[StartWorkflow]) -> list[Receipt | OrbitError]:
+        """`submit_batch` for published workflows."""
+        return await self._admit_each(WORKFLOWS, workflows)
+
+    async def _admit_each(self, kind: Kind, requests: Iterable[SubmitTask | StartWorkflow]) -> list[Answer]:
         traceparent = current_traceparent()
         keyed = [
-            replace(task, idempotency_key=key_or_new(task.idempotency_key), traceparent=task.traceparent or traceparent)
-            for task in tasks
+            replace(each, idempotency_key=key_or_new(each.idempotency_key), traceparent=each.traceparent or traceparent)
+            for each in requests
         ]
-        bodies = [codec.encode(task) for task in keyed]
-        return await self._admit_all(TASKS, bodies, [task.idempotency_key for task in keyed])
+        bodies = [codec.encode(each) for each in keyed]
+        return await self._admit_all(kind, bodies, [each.idempotency_key for each in keyed])
 
     async def _make(self, make: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
         # Publishing may take a while, and the caller may change its input meanwhile.

@@ -14,6 +14,7 @@ import trio
 
 from orbit_sdk.errors import CredentialsError
 from orbit_sdk.loading import LoadError, load_app
+from orbit_sdk.worker.declarations import register_schedules
 from orbit_sdk.worker.process import Farewell, Settings, log_to_stderr
 from orbit_sdk.worker.runtime import HandlerStuck, Worker, WorkerError
 
@@ -65,6 +66,9 @@ def _make_worker(settings: Settings) -> Worker:
         "Serving %s: handlers %d, capacity %d, queues %s",
         *(settings.target, len(app.handlers), settings.capacity, ", ".join(map(repr, worker.queues))),
     )
+    if app.schedules:
+        arguments = (app, settings.target, settings.reload)
+        threading.Thread(target=register_schedules, args=arguments, name="orbit-schedules", daemon=True).start()
     return worker
 
 

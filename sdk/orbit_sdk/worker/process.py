@@ -14,6 +14,7 @@ class Settings(Struct, frozen=True):
     capacity: int
     queues: tuple[str, ...]
     grace: float
+    reload: bool = False
 
 
 class Farewell(Struct, frozen=True):

@@ -173,17 +173,22 @@ class WorkflowRoutes(BaseClient):
             return await self._request("POST", DEFINITIONS, DefinitionView, workflow, repeatable=True)
         definition = workflow.definition()
         versions = {child.name: await self._version_of(child) for child in workflow.children}
-        steps = dict(definition.steps)
-        for name, step in steps.items():
-            if isinstance(step, WorkStep) and step.definition in versions and step.version is None:
-                steps[name] = replace(step, version=versions[step.definition])
-        published = await self._publish(replace(definition, steps=steps))
+        published = await self._publish(with_children(definition, versions))
         self._versions[workflow] = published.version
         return published
 
     async def _version_of(self, workflow: Workflow[Any, Any]) -> int:
         """The version that this very code has, whatever a newer deploy has published since."""
         return self._versions.get(workflow) or (await self._publish(workflow)).version
+
+
+def with_children(definition: Definition, versions: Mapping[str, int]) -> Definition:
+    """Pins the steps that run these child workflows."""
+    steps = dict(definition.steps)
+    for name, step in steps.items():
+        if isinstance(step, WorkStep) and step.definition in versions and step.version is None:
+            steps[name] = replace(step, version=versions[step.definition])
+    return replace(definition, steps=steps)
 
 
 def _instance(workflow_id: str, rest: str = "") -> str:

@@ -1,0 +1,132 @@
+"""The outbox table, and every statement on it. Values are hex literals, which suit any driver and character set."""
+
+import inspect
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+SCHEMA = """\
+CREATE TABLE IF NOT EXISTS orbit_outbox (
+  id BIGINT NOT NULL AUTO_INCREMENT COMMENT 'The row id, which says nothing about the order of commits',
+  kind ENUM('task', 'workflow') NOT NULL COMMENT 'What the row makes',
+  idempotency_key VARBINARY(255) NOT NULL COMMENT 'Makes a repeated hand-over harmless, in UTF-8',
+  request LONGBLOB NOT NULL COMMENT 'The JSON body of POST /v1/tasks or POST /v1/workflows',
+  definition LONGBLOB COMMENT 'JSON of a workflow to publish first, with its children',
+  created_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)) COMMENT 'When it was written, in UTC',
+  due_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)) COMMENT 'When to hand it over, in UTC, or NULL if it is set aside',
+  error BLOB COMMENT 'Why it was put off or set aside, in UTF-8',
+  PRIMARY KEY (id),
+  KEY orbit_outbox_due (due_at, id)
+) ENGINE=InnoDB"""
+
+# A scan would wait for the lock on every row that an application has yet to commit.
+_BY_ID = "orbit_outbox FORCE INDEX (PRIMARY)"
+
+
+class Cursor(Protocol):
+    def execute(self, statement: str, /) -> object: ...
+
+
+class ReadingCursor(Cursor, Protocol):
+    def fetchall(self) -> Sequence[Any]: ...
+
+
+class Row(Struct, frozen=True):
+    id: int
+    kind: str
+    idempotency_key: bytes
+    request: bytes
+    definition: bytes | None
+
+
+class AsideRow(Struct, frozen=True):
+    id: int
+    kind: str
+    idempotency_key: str
+    created_at: datetime
+    error: str
+
+
+class Status(Struct, frozen=True):
+    """`put_off` counts those of the waiting rows that Orbit could not take at the last try."""
+
+    waiting: int
+    put_off: int
+    set_aside: int
+    oldest_waiting_at: datetime | None
+
+
+def insert(cursor: Cursor, kind: str, key: str, request: bytes, definition: bytes | None) -> None:
+    cells = f"'{kind}', {_hex(key.encode())}, {_hex(request)}, {_hex(definition) if definition else 'NULL'}"
+    result = cursor.execute(f"INSERT INTO orbit_outbox (kind, idempotency_key, request, definition) VALUES ({cells})")
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("The outbox needs a DB-API cursor, and this one is async: with SQLAlchemy, use run_sync")
+
+
+class Table:
+    """For the relay and its operator. The cursor's connection is in autocommit, at READ COMMITTED."""
+
+    def __init__(self, cursor: ReadingCursor) -> None:
+        self._cursor = cursor
+
+    def create(self) -> None:
+        self._cursor.execute(SCHEMA)
+
+    def due(self, most_rows: int, most_bytes: int) -> list[Row]:
+        """There is no watermark for a late commit to fall behind: a row stays until it is handed over."""
+        ids = []
+        for row_id, size in self._query(
+            "SELECT id, LENGTH(request) + COALESCE(LENGTH(definition), 0) FROM orbit_outbox "
+            f"FORCE INDEX (orbit_outbox_due) WHERE due_at <= UTC_TIMESTAMP(6) ORDER BY due_at, id LIMIT {most_rows}"
+        ):
+            if most_bytes > 0:
+                ids.append(row_id)
+                most_bytes -= size
+        query = f"SELECT {', '.join(Row.__struct_fields__)} FROM {_BY_ID} WHERE {_among(ids)} ORDER BY id"
+        return [Row(*cells) for cells in self._query(query)] if ids else []
+
+    def delete(self, ids: Sequence[int]) -> None:
+        if ids:
+            self._cursor.execute(f"DELETE orbit_outbox FROM {_BY_ID} WHERE {_among(ids)}")
+
+    def defer(self, ids: Sequence[int], error: str, seconds: int | None) -> None:
+        """Puts rows off, or with no `seconds` sets them aside."""
+        due_at = "NULL" if seconds is None else f"UTC_TIMESTAMP(6) + INTERVAL {seconds} SECOND"
+        reason = _hex(error[:2000].encode(errors="replace"))
+        self._cursor.execute(f"UPDATE {_BY_ID} SET due_at = {due_at}, error = {reason} WHERE {_among(ids)}")
+
+    def status(self) -> Status:
+        [(waiting, put_off, total, oldest)] = self._query(
+            "SELECT COUNT(due_at), COUNT(IF(due_at IS NULL, NULL, error)), COUNT(*), "
+            "MIN(IF(due_at IS NULL, NULL, created_at)) FROM orbit_outbox"
+        )
+        return Status(waiting, put_off, total - waiting, oldest and oldest.replace(tzinfo=UTC))
+
+    def set_aside(self, limit: int | None = None, ids: Sequence[int] = ()) -> list[AsideRow]:
+        rows = self._query(
+            "SELECT id, kind, idempotency_key, created_at, error FROM orbit_outbox WHERE due_at IS NULL"
+            f"{f' AND {_among(ids)}' if ids else ''} ORDER BY id{f' LIMIT {limit:d}' if limit else ''}"
+        )
+        return [
+            AsideRow(row_id, kind, _text(key), created_at.replace(tzinfo=UTC), _text(error))
+            for row_id, kind, key, created_at, error in rows
+        ]
+
+    def _query(self, statement: str) -> Sequence[Any]:
+        self._cursor.execute(statement)
+        return self._cursor.fetchall()
+
+
+def _hex(data: bytes) -> str:
+    return f"X'{data.hex()}'"
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode(errors="replace")
+
+
+def _among(ids: Sequence[int]) -> str:
+    return f"id IN ({','.join(f'{row_id:d}' for row_id in ids)})"

@@ -1,0 +1,84 @@
+"""Writes a row in the caller's transaction. It needs no node and no token, and neither begins nor commits."""
+
+from functools import lru_cache
+from typing import Any, TypeVar, Unpack
+
+from msgspec import Struct
+
+from orbit_sdk import codec
+from orbit_sdk.client import drafts
+from orbit_sdk.client.drafts import StartOptions, SubmitOptions
+from orbit_sdk.client.keys import key_or_new
+from orbit_sdk.errors import InvalidArgument
+from orbit_sdk.flow import Workflow
+from orbit_sdk.handlers import Handler
+from orbit_sdk.outbox import table
+from orbit_sdk.outbox.table import Cursor
+from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_VALUE_BYTES
+from orbit_sdk.wire.definitions import Definition
+from orbit_sdk.wire.tasks import SubmitTask
+from orbit_sdk.wire.workflows import StartWorkflow
+
+In = TypeVar("In")
+
+REQUESTS: dict[str, type[SubmitTask | StartWorkflow]] = {"task": SubmitTask, "workflow": StartWorkflow}
+
+
+class Family(Struct, frozen=True):
+    """A workflow as the code that wrote the row has it."""
+
+    definition: Definition
+    children: tuple["Family", ...] = ()
+
+
+def submit(
+    cursor: Cursor,
+    handler: Handler[In, Any] | str,
+    input: In | None = None,
+    *,
+    idempotency_key: str | None = None,
+    **options: Unpack[SubmitOptions],
+) -> str:
+    """`Client.submit`, if and when the cursor's transaction commits. Gives the idempotency key."""
+    return _write(cursor, "task", drafts.task_opening(handler, "default", options), input, idempotency_key, None)
+
+
+def start(
+    cursor: Cursor,
+    workflow: Workflow[In, Any] | str,
+    input: In | None = None,
+    *,
+    idempotency_key: str | None = None,
+    **options: Unpack[StartOptions],
+) -> str:
+    """`Client.start`, if and when the cursor's transaction commits. Gives the idempotency key."""
+    if isinstance(workflow, str):
+        name, family = workflow, None
+    elif isinstance(workflow, Workflow):
+        name, family = workflow.name, None if options.get("version") else _encoded_family(workflow)
+    else:
+        raise TypeError(f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or a name")
+    return _write(cursor, "workflow", drafts.workflow_opening(name, options), input, idempotency_key, family)
+
+
+def _write(cursor: Cursor, kind: str, opening: bytes, input: object, key: str | None, family: bytes | None) -> str:
+    """Raises for what can be told without a node, while the caller can still roll back."""
+    key = key_or_new(key)
+    request = drafts.complete(opening, codec.encode_storable(input, MAX_VALUE_BYTES), key)
+    try:
+        codec.decode(request, REQUESTS[kind])
+    except codec.DecodeError as error:
+        raise InvalidArgument(f"Invalid {kind}: {error}") from None
+    if len(key.encode()) > MAX_KEY_BYTES:
+        raise InvalidArgument(f"idempotency_key is over the limit of {MAX_KEY_BYTES} bytes: shorten or hash it")
+    table.insert(cursor, kind, key, request, family)
+    return key
+
+
+@lru_cache(maxsize=256)
+def _encoded_family(workflow: Workflow[Any, Any]) -> bytes:
+    return codec.encode(_family(workflow))
+
+
+def _family(workflow: Workflow[Any, Any]) -> Family:
+    return Family(workflow.definition(), tuple(map(_family, workflow.children)))
