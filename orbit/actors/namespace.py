@@ -125,7 +125,7 @@ class NamespaceActor(LoopActor):
         )
         dispatcher = Dispatcher(site.scheduler, clock.now, ledger, refusals=(Refused, StoreError, Overloaded))
         ledger.wake = dispatcher.wake
-        records = Records(ledger, site.storage, tenure.id)
+        records = Records(site.scheduler, ledger, site.storage, tenure.id)
 
         def owned() -> bool:
             return tenure.fence is claim.fence and site.holds_lease()

@@ -69,6 +69,7 @@ class QueuesActor(RealmActor):
         realm.settings = updated(realm.settings, message.update)
         realm.records.shelf(SETTINGS).put(realm.settings)
         realm.refs["permits"].tell(Configure(None))
+        realm.refs["retention"].tell(Configure(None))
         realm.audit(message.by, "namespace.update", realm.name, json.encode(message.update).decode())
         return realm.settings
 

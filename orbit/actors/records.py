@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from orbit.actors.ledger import Ledger
+from orbit.actors.lookups import Lookups
 from orbit.actors.persistence import Storage
 from orbit.actors.runtime.promise import Promise
+from orbit.actors.runtime.scheduler import Scheduler
 from orbit.domain.values import Blob
 from orbit.store import queries
 from orbit.store.queries import Selection, Slice
@@ -21,7 +23,10 @@ Read = Callable[[Connection, int], Awaitable[T]]
 
 
 class Records:
-    def __init__(self, ledger: Ledger, storage: Storage, namespace: int) -> None:
+    def __init__(self, scheduler: Scheduler, ledger: Ledger, storage: Storage, namespace: int) -> None:
+        self.lookups = Lookups(
+            scheduler, lambda table, keys: self.look_up(partial(queries.fetch, table=table, keys=keys))
+        )
         self.ledger = ledger
         self.shelf = ledger.tail.shelf
         self._storage, self._namespace = storage, namespace
@@ -123,11 +128,8 @@ class Reading:
         if self._records.ledger.is_overdue():
             found.update((key, entry[0]) for key in keys if (entry := shelf.latest.get(key)))
         if missing := shelf.unknown(keys):
-            found.update(
-                await self._records.look_up(
-                    lambda connection, namespace: queries.fetch(connection, namespace, table, missing)
-                )
-            )
+            rows = await self._records.lookups.find(table, missing)
+            found.update({key: rows[key] for key in missing if key in rows})
 
     def get(self, table: Table[R], key: str) -> R | Corrupt | None:
         entry = self._records.shelf(table).latest.get(key)

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from orbit.actors.messages import Begin, PurgeInstances, Ring
+from orbit.actors.messages import Begin, Configure, PurgeInstances, Ring
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.records import Reading
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Overloaded
-from orbit.actors.runtime.promise import Promise
+from orbit.actors.runtime.promise import Promise, resolved
 from orbit.domain.base import MILLISECOND, SECOND, Origin, first_id_at
 from orbit.domain.tasks import FINISHED, Task, attempt_id, purgeable_from
 from orbit.store import queries
@@ -35,7 +35,7 @@ from orbit.store.tables import (
 
 log = logging.getLogger(__name__)
 
-PURGE_ROWS = 1000
+PURGE_ROWS = 2000
 SHORTEST_PAUSE = SECOND
 LONGEST_PAUSE = 10 * SECOND
 
@@ -119,25 +119,36 @@ class RetentionActor(RealmActor):
     def __init__(self, realm: Realm) -> None:
         super().__init__(realm)
         self._alarm = Alarm(self, Ring(), routine=True)
+        self._sweeping = False
 
     def on_begin(self, message: Begin) -> None:
         self._alarm.ring_by(self.dispatcher.now + SHORTEST_PAUSE)
+
+    def on_configure(self, message: Configure) -> None:
+        self._alarm.ring_by(self.dispatcher.now)
 
     def on_stop(self) -> None:
         self._alarm.cancel()
 
     async def on_ring(self, message: Ring) -> None:
-        retention = self.realm.settings.retention_ms * MILLISECOND
+        if self._sweeping:
+            return
+        self._sweeping = True
         try:
             for table, purge in PURGES:
-                await self._sweep(table, purge, self.dispatcher.now - retention)
+                await self._sweep(table, purge, self._cutoff())
         except (Transient, Overloaded) as error:
             log.warning("retention will try again: %r", error)
-        self._alarm.ring_by(self.dispatcher.now + max(SHORTEST_PAUSE, min(retention // 10, LONGEST_PAUSE)))
+        self._sweeping = False
+        pause = self.realm.settings.retention_ms * MILLISECOND // 10
+        self._alarm.ring_by(self.dispatcher.now + max(SHORTEST_PAUSE, min(pause, LONGEST_PAUSE)))
+
+    def _cutoff(self) -> int:
+        return self.dispatcher.now - self.realm.settings.retention_ms * MILLISECOND
 
     async def _sweep(self, table: Table[Any], purge: Purge, cutoff: int) -> None:
         for state in FINISHED if table.states else (None,):
-            above = None
+            above, last_round = None, resolved(None)
             while True:
                 old = Selection(
                     table,
@@ -148,9 +159,12 @@ class RetentionActor(RealmActor):
                     completed_before=cutoff if state else None,
                 )
                 ids = await self.realm.records.query(partial(queries.ids, selection=old))
+                if self._cutoff() < cutoff:  # The retention has been lengthened meanwhile.
+                    return
                 if ids:
                     await purge(self.realm, ids, cutoff)
                 if len(ids) < PURGE_ROWS:
                     break
                 above = ids[-1]
-                await committed(self.realm)
+                await last_round  # One round commits while the next is read.
+                last_round = committed(self.realm)

@@ -1,6 +1,6 @@
 """The actor for one worker process: its lease, its grants, and its connection while it has one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
 from typing import Protocol
@@ -9,16 +9,14 @@ from orbit.actors.messages import Deliver, Inherit, Interrupt, Lost, MakeOffer, 
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Alarm
 from orbit.actors.runtime.messages import Ask, Message
-from orbit.actors.runtime.promise import Promise
 from orbit.domain import values
 from orbit.domain.access import Token
 from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest
 from orbit.domain.tasks import Hold, Holder, Task, skill
 from orbit.store.tables import TASKS
 from orbit_sdk.wire import worker as wire
-from orbit_sdk.wire.worker import Grant, Hello, NodeFrame, Refusal, Report, WorkerFrame
+from orbit_sdk.wire.worker import Hello, NodeFrame, Refusal, Report, WorkerFrame
 
-FRAME_BYTES = 2 << 20
 LONGEST_RENEWAL_GAP = 2 * SECOND
 LONGEST_OFFER = 3 * SECOND
 RESTARTING = Refusal("UNAVAILABLE", "the namespace is moving or restarting: reconnect")
@@ -48,6 +46,10 @@ class Detach(Message, frozen=True):
     socket: Socket
 
 
+class SendOffer(Message, frozen=True):
+    pass
+
+
 class SessionActor(RealmActor):
     def __init__(self, realm: Realm, worker_id: str, ended: Callable[[str], None]) -> None:
         super().__init__(realm)
@@ -60,7 +62,8 @@ class SessionActor(RealmActor):
         self._seated = False
         self._expires_at = 0
         self._stopping: set[str] = set()
-        self._offers: dict[int, tuple[int, Promise[bool]]] = {}
+        self._offers: dict[int, tuple[int, list[MakeOffer]]] = {}  # By number, with a deadline
+        self._unoffered: list[MakeOffer] = []
         self._offer_numbers = count(1)
         self._alarm = Alarm(self, Ring(), routine=True)
 
@@ -107,8 +110,8 @@ class SessionActor(RealmActor):
                     await self._forward_late(late)
                 self.realm.after_commit(partial(message.socket.send, wire.Ack([report.token for report in reports])))
             case wire.Accept(offer):
-                if offer in self._offers:
-                    self._offers.pop(offer)[1].set(True)
+                for made in self._offers.pop(offer, (0, []))[1]:
+                    made.accepted.set(True)
             case wire.Renew() as renew:
                 self._renew(renew, self.attached)
             case wire.Drain():
@@ -129,19 +132,25 @@ class SessionActor(RealmActor):
             self._drop(UNAUTHENTICATED)
 
     def on_make_offer(self, message: MakeOffer) -> None:
-        if self.attached is None or not self._wants_work(message.holder):
+        if not self._wants_work(message.holder):
             message.accepted.set(False)
             return
-        number, deadline = next(self._offer_numbers), self.dispatcher.now + min(self.realm.lease // 3, LONGEST_OFFER)
-        self._offers[number] = (deadline, message.accepted)
-        self._alarm.ring_by(deadline)
-        self.attached.socket.send(wire.Offer(number, message.count))
+        if not self._unoffered:
+            self.actor_ref.tell(SendOffer())  # One offer stands for what every queue has in this turn.
+        self._unoffered.append(message)
+
+    def on_send_offer(self, message: SendOffer) -> None:
+        offers, self._unoffered = self._unoffered, []
+        if offers and self.attached is not None:
+            number, patience = next(self._offer_numbers), min(self.realm.lease // 3, LONGEST_OFFER)
+            self._offers[number] = (self.dispatcher.now + patience, offers)
+            self._alarm.ring_by(self.dispatcher.now + patience)
+            self.attached.socket.send(wire.Offer(number, sum(offer.count for offer in offers)))
 
     def on_deliver(self, message: Deliver) -> None:
         self.holds.update({hold.id: hold for hold in message.holds})
         if self._wants_work(message.holds[0].holder):
-            for grants in _frames(message.grants):
-                self._send(wire.Grants(grants))
+            self._send(wire.Grants(list(message.grants)))
         else:
             self._give_back(message.holds)
 
@@ -198,8 +207,9 @@ class SessionActor(RealmActor):
         if self._seated:
             self._seated = False
             self.realm.refs["permits"].tell(Unseat(self._id))
-        while self._offers:
-            self._offers.popitem()[1][1].set(False)
+        for made in [*self._unoffered, *(made for _, offers in self._offers.values() for made in offers)]:
+            made.accepted.set(False)
+        self._unoffered, self._offers = [], {}
 
     def _drop(self, refusal: Refusal) -> None:
         self._unseat()
@@ -233,14 +243,3 @@ class SessionActor(RealmActor):
                 task = reading.get(TASKS, report.task_id)
                 if isinstance(task, Task) and task.state == "RECONCILING":
                     self.realm.queues[task.spec.queue].tell(Reported((report,)))
-
-
-def _frames(grants: Sequence[Grant]) -> Iterator[list[Grant]]:
-    frame, size = list[Grant](), 0
-    for grant in grants:
-        if size > FRAME_BYTES:
-            yield frame
-            frame, size = [], 0
-        frame.append(grant)
-        size += len(grant.input) + 2048
-    yield frame

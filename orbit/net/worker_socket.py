@@ -18,8 +18,9 @@ from orbit.domain.access import Token
 from orbit.domain.base import Refused
 from orbit.net.api import Api, as_refusal
 from orbit.net.bridge import settled
-from orbit.net.forwarding import Forwarder, Unreached
+from orbit.net.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.http import Forward, Request, encode
+from orbit.net.outgoing import Outgoing
 from orbit.net.parser import render_request
 from orbit.net.routing import decoded
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Hello, NodeFrame, Refusal, WorkerFrame
@@ -28,7 +29,7 @@ HANDSHAKE_SECONDS = 10
 CLOSE_SECONDS = 1
 MOST_UNANSWERED = 2000
 MOST_UNANSWERED_BYTES = 32 << 20
-MOST_UNSENT = 50_000
+MOST_UNSENT = 100_000
 
 frame_decoder: "msgspec.json.Decoder[WorkerFrame]" = msgspec.json.Decoder(WorkerFrame)
 
@@ -46,7 +47,7 @@ async def serve(
 ) -> Refused | None:
     """Gives a refusal to send over HTTP if the connection never became a WebSocket."""
     avoid = None
-    while True:
+    for _ in range(MOST_TRIES):
         try:
             admitted = await settled(spawn(api.site.scheduler, authorize(api, request, avoid)))
         except Exception as error:
@@ -66,9 +67,8 @@ async def serve(
             await forwarder.splice(admitted, request, early, stream)
             return None
         except Unreached:
-            if avoid is not None:
-                return Refused("UNAVAILABLE", "the namespace's owner did not answer: reconnect")
             avoid = admitted.address
+    return Refused("UNAVAILABLE", "the namespace's owner did not answer: reconnect")
 
 
 class Replayed(trio.abc.Stream):
@@ -94,7 +94,7 @@ class Replayed(trio.abc.Stream):
 class WorkerSocket:
     def __init__(self, token: Token, realm: Realm, request_id: str) -> None:
         self._token, self._realm, self._request_id = token, realm, request_id
-        self._unsent: deque[NodeFrame] = deque()
+        self._unsent = Outgoing()
         self._writer = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         self._closed = False
@@ -103,7 +103,7 @@ class WorkerSocket:
         if len(self._unsent) > MOST_UNSENT:
             self._scope.cancel()
         elif not self._closed:
-            self._unsent.append(frame)
+            self._unsent.add(frame)
             self._writer.unpark()
 
     def close(self, refusal: Refusal) -> None:
@@ -164,7 +164,7 @@ class WorkerSocket:
             while not self._closed or self._unsent:
                 if self._unsent:
                     with trio.fail_after(self._realm.lease / SECOND):  # A worker that does not read is as good as lost.
-                        await websocket.send_message(encode(self._unsent.popleft()).decode())
+                        await websocket.send_message(encode(self._unsent.take()).decode())
                 else:
                     await self._writer.park()
             await websocket.aclose()

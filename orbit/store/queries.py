@@ -9,7 +9,6 @@ from msgspec import Struct
 from orbit.store.sql import Cell, Connection, literal, row
 from orbit.store.table import Corrupt, R, Table
 
-KEYS_PER_QUERY = 1000
 SPANS_PER_QUERY = 100
 HEADERS_PER_QUERY = 20_000
 PAGE_BYTES = 8 << 20
@@ -42,8 +41,8 @@ def under(prefix: str) -> tuple[str, str]:
 
 async def fetch(connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]) -> dict[str, R | Corrupt]:
     found: dict[str, R | Corrupt] = {}
-    for start in range(0, len(keys), KEYS_PER_QUERY):
-        chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_QUERY])
+    for start in range(0, len(keys), table.rows_per_query):
+        chosen = table.where_keys(namespace, keys[start : start + table.rows_per_query])
         for stored, body in await connection.query(f"SELECT id, body FROM {table.name} WHERE {chosen}"):
             key = table.key_of(stored)
             found[key] = table.open(namespace, key, body)

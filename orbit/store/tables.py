@@ -42,7 +42,7 @@ TASKS = Table(
     states=get_args(TaskState),
 )
 TASK_KEYS = Table("orbit_task_keys", Key, named=True)
-BLOBS = Table("orbit_blobs", Blob)
+BLOBS = Table("orbit_blobs", Blob, rows_per_query=100)
 ATTEMPTS = Table("orbit_attempts", PastAttempt)
 HOLDS = Table("orbit_holds", Hold)
 DEFINITIONS = Table("orbit_definitions", weave.Published, named=True)
