@@ -102,3 +102,18 @@ def test_children_count_towards_the_limit_of_unfinished_workflows(engine, monkey
 
     assert "limit of 3 unfinished workflows" in flow.get()["error"]["message"]
     assert flow.state == "FAILED"
+
+
+def test_a_child_can_be_recovered_by_itself_and_its_output_given_to_the_parent(engine, worker):
+    publish(engine, {"first": task("first"), "second": task("second", after=["first"])}, "child", output=7)
+    flow = start(engine, {"sub": call()}, output=ref("steps", "sub"))
+    worker.start_next().succeed()
+    worker.start_next().fail()
+    child = flow.child("sub")
+
+    child.recover()
+    worker.start_next().succeed()
+    assert flow.state == "FAILED"
+    flow.recover(step="sub", action="SKIP", output=child.get()["output"])
+
+    assert (flow.outcome, inputs(worker.attempts)) == (("SUCCEEDED", 7), ["first", "second", "second"])

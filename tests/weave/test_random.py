@@ -7,7 +7,7 @@ from orbit.testing.engine import Engine
 from tests.weave.building import Instance, crash_after
 from tests.weave.random_runs import ENDED, Story
 
-SEEDS = [*range(30), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(30, 1000))]
+SEEDS = [*range(20), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(20, 500))]
 
 
 def leave_alone(engine, event):

@@ -181,9 +181,10 @@ def send_while_events_cannot_be_written(engine, flow, name):
     statements = journal._statements
 
     def failing(dialect, batch):
-        yield from statements(dialect, batch)
-        if b"orbit_events" in batch.changes:
-            yield "INSERT INTO no_such_table VALUES (1)"
+        for statement in statements(dialect, batch):
+            if statement == "COMMIT" and b"orbit_events" in batch.changes:
+                yield "INSERT INTO no_such_table VALUES (1)"
+            yield statement
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(journal, "_statements", failing)
