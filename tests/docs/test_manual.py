@@ -1,0 +1,70 @@
+"""The README, the tutorial and the page on tasks run as written, and every link in the manual leads somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from orbit_bench.rig.process import environment
+from tests.support import WorkerProcess
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def follow(launch, tmp_path):
+    """Saves `shop.py`, serves it, and gives what a program then prints."""
+    node = launch.dev()
+
+    def run(shop, *program):
+        if shop:
+            (tmp_path / "shop.py").write_text(shop)
+            launch.start(WorkerProcess(tmp_path, node, "shop:app"))
+        command = [sys.executable, *program]
+        finished = subprocess.run(
+            command, cwd=tmp_path, env=environment(node.client_env), capture_output=True, text=True
+        )
+        assert finished.returncode == 0, finished.stderr
+        return finished.stdout
+
+    return run
+
+
+def test_the_readme(follow):
+    [shop] = python_blocks("README.md")
+
+    assert follow(shop, "shop.py") == "charged 1200\n"
+
+
+def test_the_tutorial(follow):
+    shop, *session = python_blocks("docs/tutorial.md")
+
+    printed = follow(shop, "-c", "\n".join(session))
+
+    assert "the bank did not answer" in printed
+    assert printed.endswith("['pay']\n")
+
+
+def test_the_page_on_tasks(follow):
+    assert follow(None, "-c", "\n".join(python_blocks("docs/tasks.md"))) == ""
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
