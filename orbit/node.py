@@ -79,6 +79,7 @@ async def serve(
     async def stop_on_signal(signals: AsyncIterator[int]) -> None:
         await anext(signals)
         log.info("stopping")
+        bound.close()  # Callers are refused from now on, and do not wait in the backlog for the process to end.
         node.root.shut_down().when_done(node.failed.set)
 
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:

@@ -17,7 +17,7 @@ from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, StopC
 from orbit.actors.site import Site, Tenure
 from orbit.store import cluster
 from orbit.store.cluster import Fence, Placement, Roster
-from orbit.store.sql import StoreError
+from orbit.store.sql import StoreError, Transient
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class OwnershipActor(LoopActor):
         self._site = site
         self._alarm = Alarm(self, Ring(), routine=True)
         self._asked_at = dispatcher.now - SHORTEST_GAP
-        self._beating = self._leaving = self._left = self._failing = False
+        self._beating = self._leaving = self._left = False
         self._steady_since = dispatcher.now
         self._anchor_within = ANCHOR_WITHIN
         self._orphaned_since: dict[int, int] = {}
@@ -62,12 +62,16 @@ class OwnershipActor(LoopActor):
         try:
             roster = await site.storage.write(partial(cluster.heartbeat, member=site.member, seen=seen))
         except StoreError as error:
-            if not self._failing:
+            if not site.cut_off:
                 log.warning("cannot renew this node's lease: %s", error)
-            self._failing = True
+            site.cut_off = True
+            if not site.holds_lease():  # Another node may serve by now, so nobody should go on waiting here.
+                for realm in [tenure.realm for tenure in site.tenures.values() if tenure.realm is not None]:
+                    realm.link(Transient("this node's lease has run out"))
+                site.notify()
             self._alarm.ring_by(self.dispatcher.now + 2 * SHORTEST_GAP)
         else:
-            self._failing = False
+            site.cut_off = False
             if site.lease_until is None and site.scheduler.now() - self._asked_at > self._anchor_within:
                 # The clock would lag by as long as this answer took. A distant database gets more time at each try.
                 self._beating, self._anchor_within = False, 2 * self._anchor_within
@@ -77,7 +81,8 @@ class OwnershipActor(LoopActor):
             self._follow(roster, fences)
             site.lease_until = self._asked_at + site.member.lease
             site.notify()
-            self._alarm.ring_by(self._asked_at + site.member.lease // 4)
+            lapse = site.scheduler.now() + roster.next_lapse + MILLISECOND  # A takeover need not wait for the routine.
+            self._alarm.ring_by(min(self._asked_at + site.member.lease // 4, lapse))
         self._beating = False
 
     def shut_down(self) -> Promise[None]:
@@ -153,7 +158,7 @@ class OwnershipActor(LoopActor):
     def _should_claim(self, tenure: Tenure, below_share: bool) -> bool:
         site, now = self._site, self.dispatcher.now
         heir, until = self._given.get(tenure.id, ("", 0))
-        if now < until and heir in site.nodes:
+        if now < until and heir in site.nodes and tenure.id not in self._stopping:
             tenure.address = site.nodes[heir]  # The first request that reaches the heir makes it claim.
             return False
         if self._leaving or tenure.id in self._stopping:

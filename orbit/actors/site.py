@@ -16,6 +16,19 @@ from orbit.store.cluster import Fence, Member
 LOCATE_WITHIN = 2 * SECOND
 
 
+class Moved(Refused):
+    """The namespace changed hands or restarted under a request. A repeat waits at the door, so it may come at once."""
+
+    retry_after = 0
+
+    def __init__(self, message: str) -> None:
+        super().__init__("UNAVAILABLE", message)
+
+
+class Misdirected(Moved):
+    """A forwarded request came to a node that does not own its namespace, and nothing was done."""
+
+
 @dataclass(eq=False)
 class Tenure:
     """A namespace, as this node sees it. It outlives restarts of the namespace's actors."""
@@ -46,6 +59,7 @@ class Site:
         self.clock = Clock(scheduler.now, 0)  # Anchored by the first heartbeat
         self.clock_alarm = False
         self.lease_until: int | None = None
+        self.cut_off = False  # The last heartbeat failed
         self.tenures: dict[int, Tenure] = {}
         self.nodes: dict[str, str] = {}
         self.poke: Callable[[], None] = lambda: None  # Asks for a heartbeat now
@@ -84,7 +98,8 @@ class Site:
 
     async def locate(self, namespace: int, may_forward: bool, avoid: str | None = None) -> Realm | str:
         """The namespace itself, or its owner's address. One that nobody serves is claimed on the spot."""
-        deadline = self.scheduler.now() + LOCATE_WITHIN
+        arrived = self.scheduler.now()
+        deadline = arrived + LOCATE_WITHIN
         while True:
             tenure = self.tenures.get(namespace)
             if tenure is not None:
@@ -94,8 +109,11 @@ class Site:
                     raise Refused("UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {tenure.halted}")
                 if may_forward and tenure.address not in (None, avoid) and self.holds_lease():
                     return str(tenure.address)
+                beat_since = (self.lease_until or 0) - self.member.lease >= arrived
+                if not may_forward and tenure.address and beat_since and not tenure.mine:
+                    raise Misdirected("the namespace has moved to another node: try again")
                 tenure.wanted = True
-            if self.scheduler.now() >= deadline:
+            if self.scheduler.now() >= deadline or (self.cut_off and not self.holds_lease()):
                 raise Refused("UNAVAILABLE", "the namespace is moving, loading or cut off from its database: try again")
             self.poke()
             await self.changed(deadline - self.scheduler.now())

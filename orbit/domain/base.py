@@ -21,6 +21,8 @@ _CUT = "\n[cut]"
 class Refused(Exception):
     """A request that the rules do not allow. It is raised before anything has changed."""
 
+    retry_after = 1  # Seconds, for the codes that invite a retry
+
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(message)
         self.code: ErrorCode = code

@@ -7,7 +7,7 @@ import orbit.net.routes  # noqa: F401 (fills the route table)
 from orbit.actors.inspection.inspector import InspectorActor
 from orbit.actors.runtime.messages import Overloaded, Stopped
 from orbit.actors.runtime.supervisor import Supervisor
-from orbit.actors.site import Site
+from orbit.actors.site import Moved, Site
 from orbit.domain.base import Refused
 from orbit.net import routing
 from orbit.net.auth import Doorman
@@ -67,7 +67,7 @@ def as_refusal(error: Exception, request_id: str) -> Refused:
     if isinstance(error, Overloaded):
         return Refused("RESOURCE_EXHAUSTED", "the node is overloaded, and did nothing: retry after a pause")
     if isinstance(error, Stopped):
-        return Refused("UNAVAILABLE", f"the namespace restarted, so {UNKNOWN}")
+        return Moved(f"the namespace restarted, so {UNKNOWN}")
     if isinstance(error, StoreError):
         return Refused("UNAVAILABLE", f"the database failed ({error}), so {UNKNOWN}")
     log.error("a request failed", exc_info=error, extra={"request_id": request_id})

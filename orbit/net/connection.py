@@ -7,11 +7,12 @@ import time
 import trio
 
 from orbit.actors.runtime.promise import spawn
+from orbit.actors.site import Moved
 from orbit.domain.base import Refused
 from orbit.net import request_log, worker_socket
 from orbit.net.api import UNKNOWN, Api
 from orbit.net.bridge import settled
-from orbit.net.forwarding import Forwarder, Unreached
+from orbit.net.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.http import Request, Response, error_response
 from orbit.net.parser import CONTINUE, RequestParser, render_response
 from orbit_sdk.wire.worker import WORKER_PATH
@@ -111,8 +112,8 @@ class Connection:
         return keep_alive and not self.closing
 
     async def _respond(self, request: Request, request_id: str) -> Response | bytes:
-        avoid = None
-        for _ in range(2):
+        avoid, unanswered = None, f"the namespace's owner did not answer, so {UNKNOWN}"
+        for _ in range(MOST_TRIES):
             reply = await settled(spawn(self._api.site.scheduler, self._api.handle(request, request_id, avoid)))
             if isinstance(reply, Response):
                 return reply
@@ -120,9 +121,9 @@ class Connection:
                 return await self._forwarder.exchange(reply, request)
             except Unreached as failure:
                 if failure.sent:
-                    break
+                    return error_response(Moved(unanswered), request_id)
                 avoid = reply.address
-        return error_response(Refused("UNAVAILABLE", f"the namespace's owner did not answer, so {UNKNOWN}"), request_id)
+        return error_response(Refused("UNAVAILABLE", unanswered), request_id)
 
     async def _refuse(self, refusal: Refused) -> None:
         request_id = self._api.request_id()

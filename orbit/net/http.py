@@ -5,10 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from orbit.actors.site import Misdirected, Moved
 from orbit.domain.base import Refused
 from orbit_sdk.wire.common import HTTP_STATUS, ApiError, ErrorReply
 
 FORWARDED = b"orbit-forwarded"
+MOVED, MISDIRECTED = "Orbit-Moved", "misdirected"
 JSON = "application/json"
 
 encode = msgspec.json.Encoder().encode
@@ -47,5 +49,9 @@ def api_error(refusal: Refused, request_id: str) -> ApiError:
 
 def error_response(refusal: Refused, request_id: str) -> Response:
     status = HTTP_STATUS[refusal.code]
-    headers = {401: (("WWW-Authenticate", "Bearer"),), 429: (("Retry-After", "1"),), 503: (("Retry-After", "1"),)}
-    return Response(status, encode(ErrorReply(api_error(refusal, request_id))), JSON, headers.get(status, ()))
+    headers = [("WWW-Authenticate", "Bearer")] if status == 401 else []
+    if status in (429, 503):
+        headers.append(("Retry-After", str(refusal.retry_after)))
+    if isinstance(refusal, Moved):  # Tells a client that this node is well, and there is no need to try another.
+        headers.append((MOVED, MISDIRECTED if isinstance(refusal, Misdirected) else "1"))
+    return Response(status, encode(ErrorReply(api_error(refusal, request_id))), JSON, tuple(headers))

@@ -68,6 +68,7 @@ class Listener:
                     nursery.start_soon(self._forwarder.watch)
                     with self._accepting:
                         await self._accept(nursery)
+                    self._socket.close()
         except Exception as error:
             self._link(error)
 

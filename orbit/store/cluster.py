@@ -50,9 +50,12 @@ class Placement(Struct, frozen=True):
 
 
 class Roster(Struct, frozen=True):
+    """`next_lapse` is how long the shortest lease of a node still has to run."""
+
     time: int
     nodes: dict[str, str]
     namespaces: list[Placement]
+    next_lapse: int
 
 
 class Fenced(StoreError):
@@ -87,11 +90,11 @@ async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, i
         for place in behind:
             await halt(connection, place.id, LOST_COMMITS.format(seen=seen[place.id], found=place.batch))
         found = await placements(connection)
-    nodes = await live_nodes(connection)
-    [(time, primary)] = await connection.query(f"SELECT {dialect.now}, {dialect.is_primary}")
+    soonest = f"SELECT MIN(beat_at + lease) FROM orbit_nodes WHERE beat_at + lease > {dialect.now}"
+    [(time, primary, lapse)] = await connection.query(f"SELECT {dialect.now}, {dialect.is_primary}, ({soonest})")
     if not primary:
         raise Disconnected("the database has turned read-only")
-    return Roster(time, nodes, found)
+    return Roster(time, await live_nodes(connection), found, lapse - time if lapse else member.lease)
 
 
 async def claim(connection: Connection, member: Member, namespace: int, token: str, seen: int) -> Claim:
