@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 URL_FORMS = "give mysql://user:password@host:port/name or sqlite:///PATH"
 REST_AFTER_FAILURE = 100_000
+# Firewalls forget idle connections without a word, and the next query would wait out its whole time-out.
+LONGEST_IDLE = 60_000_000
 
 
 def system_time() -> int:
@@ -25,6 +27,8 @@ class Database:
         self._path = url.removeprefix("sqlite:///") if url.startswith("sqlite:///") else None
         # The server that the writer uses. A reader elsewhere is on a demoted primary, whose rows are out of date.
         self.primary: str | None = None
+        # What broke the writer's connection has most likely broken the readers' too, and may have left them open.
+        self.writer_breaks = 0
         try:
             self._url = urlsplit(url)
             complete = self._url.scheme == "mysql" and self._url.hostname and self._url.path[1:] and self._url.port != 0
@@ -56,14 +60,21 @@ class Session:
         self._timeout, self._idle_seconds = timeout, idle_seconds
         self._connection: Connection | None = None
         self._outage: tuple[int, str] | None = None
+        self._writer_breaks = self._used_at = 0
 
     async def run(self, job: Job[T]) -> T:
-        connection = self._connection
-        if connection is not None and not connection.closed and connection.server == self._database.primary:
+        connection, now = self._connection, self._monotonic()
+        doubtful = self._read_only and (
+            self._writer_breaks != self._database.writer_breaks or now > self._used_at + LONGEST_IDLE
+        )
+        self._used_at = now
+        if connection and not (doubtful or connection.closed) and connection.server == self._database.primary:
             try:
                 return await job(connection)
-            except Disconnected:
-                pass
+            except Transient as error:
+                self._database.writer_breaks += connection.closed and not self._read_only
+                if not isinstance(error, Disconnected):
+                    raise
         return await job(await self._reconnect())
 
     def close(self) -> None:
@@ -83,6 +94,7 @@ class Session:
         except Transient as error:
             self._outage = (self._monotonic() + REST_AFTER_FAILURE, str(error))
             raise
+        self._writer_breaks = self._database.writer_breaks
         if not self._read_only or self._database.primary is None:
             self._database.primary = connection.server
         elif connection.server != self._database.primary:
