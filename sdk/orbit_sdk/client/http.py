@@ -34,12 +34,13 @@ def format_request(address: Address, token: str, method: str, target: str, body:
 class Reply:
     """Feed it what arrives until it says that it is complete."""
 
-    __slots__ = ("_chunks", "_framed", "_parser", "_size", "body", "keep_alive", "retry_after", "status")
+    __slots__ = ("_chunks", "_framed", "_parser", "_size", "body", "keep_alive", "moved", "retry_after", "status")
 
     def __init__(self) -> None:
         self.status = 0
         self.body = b""
         self.keep_alive = False
+        self.moved = False  # The namespace changed hands under the request, and the node itself is well.
         self.retry_after: float | None = None
         self._chunks: list[bytes] = []
         self._size = 0
@@ -71,6 +72,8 @@ class Reply:
             self._framed = True
         elif name == b"retry-after" and value.isdigit():
             self.retry_after = float(value)
+        elif name == b"orbit-moved":
+            self.moved = True
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)

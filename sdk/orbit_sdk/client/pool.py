@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from time import monotonic
 from typing import Any
@@ -12,6 +12,7 @@ import msgspec
 from orbit_sdk import codec
 from orbit_sdk.client.http import Address, Reply, format_request
 from orbit_sdk.client.runtimes import Connection, Runtime
+from orbit_sdk.client.sentry import ANSWER_SECONDS, Sentry
 from orbit_sdk.credentials import Credentials
 from orbit_sdk.errors import (
     ClientClosed,
@@ -29,6 +30,8 @@ CLOSED = "The client is closed. Make the call inside its `with` block, or make a
 CONNECT_SECONDS = 5.0
 # Nodes and proxies drop idle connections, and a request that crosses such a close has an unknown outcome.
 MAX_IDLE_SECONDS = 20.0
+# Longer than a takeover, during which the other nodes may refuse a request or two.
+SHUN_SECONDS = 15.0
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Cluster:
     preferred: int = 0
     has_connected: bool = False
     closed: bool = False
+    shunned_until: dict[Address, float] = field(default_factory=dict)
 
     @cached_property
     def addresses(self) -> list[Address]:
@@ -55,7 +59,14 @@ class Cluster:
 
     def move_on_from(self, address: Address) -> None:
         if self.addresses[self.preferred] is address:
-            self.preferred = (self.preferred + 1) % len(self.addresses)
+            count, now = len(self.addresses), monotonic()
+            turn = [(self.preferred + step) % count for step in range(1, count + 1)]
+            self.preferred = next((n for n in turn if self.shunned_until.get(self.addresses[n], 0) < now), turn[0])
+
+    def shun(self, address: Address) -> None:
+        """For a node that is silent: going back to it would cost another time-out."""
+        self.shunned_until[address] = monotonic() + SHUN_SECONDS
+        self.move_on_from(address)
 
 
 class Pool:
@@ -66,6 +77,7 @@ class Pool:
         self.runtime = runtime
         self._idle: list[tuple[Address, Connection, float]] = []
         self._open: set[Connection] = set()
+        self._sentry = Sentry(runtime, self._dial, cluster.shun) if len(cluster.addresses) > 1 else None
 
     async def exchange(self, method: str, target: str, body: bytes = b"", wait: float = 0) -> Reply:
         """Sends the request once and returns a successful reply. The node may hold it for `wait` seconds."""
@@ -77,6 +89,8 @@ class Pool:
         try:
             self.check_open()
             request = format_request(address, cluster.credentials.token, method, target, body)
+            if self._sentry:
+                self._sentry.watch(connection, address)
             reply = await connection.exchange(request, cluster.timeout + wait)
             reusable = reply.keep_alive and not cluster.closed
         except OSError as error:
@@ -86,11 +100,13 @@ class Pool:
                 raise RequestTimeout(f"{address.url} did not answer within {cluster.timeout + wait:g} s.") from None
             raise Unavailable(f"No answer from {address.url}: {_reason(error)}.") from None
         finally:
+            if self._sentry:
+                self._sentry.forget(connection, answered=reusable)
             if reusable:
                 self._idle.append((address, connection, monotonic()))
             else:
                 self._discard(connection)
-        if reply.status >= 500:
+        if reply.status >= 500 and not reply.moved:
             cluster.move_on_from(address)
         if reply.status >= 300:
             raise _refusal(address, reply)
@@ -101,6 +117,8 @@ class Pool:
             raise ClientClosed(CLOSED)
 
     def close(self) -> None:
+        if self._sentry:
+            self._sentry.dismiss()
         self._idle.clear()
         for connection in list(self._open):
             self._discard(connection)
@@ -119,13 +137,13 @@ class Pool:
     async def _connect(self) -> tuple[Address, Connection]:
         cluster, reasons, first = self.cluster, [], self.cluster.preferred
         fix = "Start a node with `orbit dev`, or set ORBIT_URL to one that is running."
-        for address in cluster.addresses[first:] + cluster.addresses[:first]:
+        turn = cluster.addresses[first:] + cluster.addresses[:first]
+        for address in turn:
             self.check_open()
-            tls = cluster.tls if address.secure else None
             try:
-                connection = await self.runtime.connect(address, tls, min(cluster.timeout, CONNECT_SECONDS))
+                connection = await self._dial(address, CONNECT_SECONDS if address is turn[-1] else ANSWER_SECONDS)
             except (OSError, UnicodeError) as error:
-                cluster.move_on_from(address)
+                (cluster.shun if isinstance(error, TimeoutError) else cluster.move_on_from)(address)
                 reasons.append(f"{address.url} ({_reason(error)})")
                 if isinstance(error, ssl.SSLCertVerificationError):
                     fix = "Set ORBIT_CA_FILE to the PEM file of the authority that signed the node's certificate."
@@ -136,6 +154,10 @@ class Pool:
                 self._open.add(connection)
                 return address, connection
         raise Unreachable(f"Cannot connect to {', '.join(reasons)}. {fix}")
+
+    async def _dial(self, address: Address, timeout: float) -> Connection:
+        tls = self.cluster.tls if address.secure else None
+        return await self.runtime.connect(address, tls, min(self.cluster.timeout, timeout))
 
     def _discard(self, connection: Connection) -> None:
         self._open.discard(connection)

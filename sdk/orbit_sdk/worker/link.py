@@ -69,7 +69,8 @@ class Link:
             complained = {text: at for text, at in complained.items() if now - at < _COMPLAIN_EVERY}
             if complained.setdefault(complaint, now) == now:
                 log.warning("%s", complaint)
-            await trio.sleep(pause * random.uniform(0.3, 1))
+            waited = 0 if self.welcomes > welcomes else now - began
+            await trio.sleep(max(0, pause * random.uniform(0.3, 1) - waited))
             urgent = self._lease.length / 12 if now < self._lease.ends_at else _LONGEST_PAUSE
             pause = min(2 * pause, _LONGEST_PAUSE, urgent)
 
@@ -88,7 +89,7 @@ class Link:
         """Holds one connection for as long as it lasts, and returns why it ended."""
         # With a lease to save, a node that does not answer must leave time to try another.
         hurried = time.monotonic() < self._lease.stop_at
-        timeout = min(_CONNECT_TIMEOUT, max(0.3, self._lease.length / 8)) if hurried else _CONNECT_TIMEOUT
+        timeout = min(_CONNECT_TIMEOUT, max(0.3, self._lease.length / 12)) if hurried else _CONNECT_TIMEOUT
         try:
             with trio.move_on_after(timeout) as self._connection:
                 async with dial(url, self._credentials.token, self._tls) as socket:

@@ -34,6 +34,9 @@ class Connection(Protocol):
     def is_quiet(self) -> bool:
         """False once the other end has closed an idle connection."""
 
+    def interrupt(self) -> None:
+        """Makes an exchange that is under way raise. Its caller then closes the connection."""
+
     def close(self) -> None:
         """Also ends an exchange that is under way."""
 

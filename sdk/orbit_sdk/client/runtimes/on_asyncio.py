@@ -81,6 +81,8 @@ class AsyncioConnection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.abort()
 
+    interrupt = close
+
 
 class AsyncioRuntime:
     blocking = False

@@ -85,10 +85,13 @@ class BlockingConnection:
     def is_quiet(self) -> bool:
         return self._socket.fileno() >= 0 and is_quiet(self._socket)
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
         with suppress(OSError):
             # Closing alone would not wake a thread that is reading. TLS's own shutdown is unsafe beside one.
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.interrupt()
         self._socket.close()
 
 

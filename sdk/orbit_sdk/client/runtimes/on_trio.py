@@ -68,6 +68,8 @@ class TrioConnection:
     def close(self) -> None:
         self._socket.close()
 
+    interrupt = close
+
 
 class TrioRuntime:
     blocking = False
