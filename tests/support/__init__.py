@@ -2,7 +2,7 @@
 
 from orbit_bench.rig.api import Api, Reply
 from orbit_bench.rig.mysql import Mysqld, query
-from orbit_bench.rig.node import Node, Tls, WorkerProcess, run
+from orbit_bench.rig.node import Node, Tls, WorkerProcess, run, throwaway_tls
 from orbit_bench.rig.process import Process, free_port
 from orbit_bench.rig.proxy import Proxy
 from orbit_bench.rig.waiting import eventually
@@ -20,4 +20,5 @@ __all__ = [
     "free_port",
     "query",
     "run",
+    "throwaway_tls",
 ]

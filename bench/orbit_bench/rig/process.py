@@ -91,7 +91,10 @@ class Process:
         return self
 
     def start(self) -> Self:
-        self.launch()
+        return self.launch().ready()
+
+    def ready(self) -> Self:
+        """Wait for a launched process."""
         try:
             self.wait_until(self.is_ready, "be ready")
         except BaseException:

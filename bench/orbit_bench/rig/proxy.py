@@ -29,6 +29,11 @@ class Link:
     server: socket.socket
     # Once a trap has caught this link, no reply reaches the client.
     doomed_by: Trap | None = None
+    stranded: bool = False
+
+    def pass_on_end(self) -> None:
+        if not self.stranded:
+            self.cut()
 
     def cut(self) -> None:
         for end in (self.client, self.server):
@@ -88,6 +93,12 @@ class Proxy:
     def silence(self) -> None:
         """Keep connections open but hold back all that they carry, their closing included, until `restore`."""
         self._flowing.clear()
+
+    def strand(self) -> None:
+        """Drop all that the open connections carry from now on, as a firewall that forgot them does. New ones work."""
+        with self._lock:
+            for link in self._links:
+                link.stranded = True
 
     def restore(self) -> None:
         self._refusing = False
@@ -167,6 +178,8 @@ class Proxy:
         earlier = b""
         with suppress(OSError):
             while chunk := self._receive(link.client):
+                if link.stranded:
+                    continue
                 link.doomed_by = trap = self._spring(earlier, chunk) if self._traps else None
                 if trap and not trap.forward:
                     break
@@ -178,11 +191,11 @@ class Proxy:
                     trap.sprung.set()
                     return
                 earlier = chunk
-        link.cut()
+        link.pass_on_end()
 
     def _carry_replies(self, link: Link) -> None:
         with suppress(OSError):
             while chunk := self._receive(link.server):
-                if not link.doomed_by:
+                if not (link.doomed_by or link.stranded):
                     link.client.sendall(self.rewrite(chunk))
-        link.cut()
+        link.pass_on_end()

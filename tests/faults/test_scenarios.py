@@ -1,0 +1,46 @@
+"""`orbit-faults`: short forms of most scenarios, and under `soak` all of them with default settings."""
+
+import pytest
+
+from orbit_bench.faults import trial
+from orbit_bench.faults.catalogue import SCENARIOS
+from orbit_bench.faults.workload import Job
+from tests.support import run
+
+# These wait out a worker's lease, start another MySQL, or only mean something at full size.
+SLOW = {"kill-worker", "freeze-worker", "kill-mysql", "freeze-mysql", "lose-primary", "slow-reader", "overload", "soak"}
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in SLOW])
+def test_promises_hold(stage, name):
+    verdict = trial.run(SCENARIOS[name], stage, trial.QUICK)
+
+    assert verdict.failures == []
+    assert verdict.figures["tasks acknowledged"] > 20
+
+
+def test_a_verdict_fails_when_work_is_lost_or_runs_twice(stage):
+    def cheat(running):
+        running.traffic.tasks[10**6] = "0" * 32
+        running.traffic.ledger.note("charged", Job("", 1))
+
+    failures = " ".join(trial.run(cheat, stage, trial.QUICK).failures)
+
+    assert "1 acknowledged tasks are lost" in failures
+    assert "1 RECONCILE_ONLY handlers ran twice" in failures
+
+
+def test_the_command_lists_its_scenarios_and_refuses_others():
+    listed, refused = run("orbit-faults", "--list"), run("orbit-faults", "kill-everything")
+
+    assert [line.split()[0] for line in listed.stdout.splitlines()] == list(SCENARIOS)
+    assert refused.returncode == 2
+    assert "kill-node" in refused.stderr
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("line", [*SCENARIOS, "--tls kill-node freeze-node rolling-restart reconnect-storm"])
+def test_promises_hold_at_full_size(line):
+    finished = run("orbit-faults", *line.split(), timeout=3000)
+
+    assert finished.returncode == 0, finished.stdout + finished.stderr
