@@ -77,6 +77,7 @@ def dev(data: Path, port: int, database: str | None, lease: int, log_format: str
 
     write_credentials(credentials, url, run_job(database, prepare))
     ready = f"Orbit is ready at {url}. Credentials are in {credentials}."
+    ready += f"\nThe console is at {url}/console: sign in with that file."
     _run(partial(node.serve, Database(database), bound, url, lease, on_ready=lambda: click.echo(ready)))
 
 

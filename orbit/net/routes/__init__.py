@@ -2,6 +2,7 @@
 
 from orbit.net.routes import (
     access,
+    console,
     definitions,
     health,
     monitoring,
@@ -18,6 +19,7 @@ from orbit.net.routes import (
 
 __all__ = [
     "access",
+    "console",
     "definitions",
     "health",
     "monitoring",

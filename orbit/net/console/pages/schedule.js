@@ -1,0 +1,55 @@
+import { scheduleButtons } from "../actions/schedules.js";
+import { get, path } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { Feed, OFTEN } from "../core/feed.js";
+import { count, plural, words } from "../core/format.js";
+import { live, paged, panel, quiet } from "../parts/panel.js";
+import { byId, table } from "../parts/table.js";
+import { ago, badge, facts, heading, idLink, json, link, muted, when } from "../parts/text.js";
+import { scheduleBadge, timing, work } from "./schedules.js";
+
+export function schedulePage({ signal, id }) {
+  const target = path`/v1/schedules/${id}`;
+  const feed = new Feed(signal, OFTEN, () => get(target));
+  return [
+    live(feed, (schedule) => [
+      heading(id, { beside: scheduleBadge(schedule), below: timing(schedule), actions: scheduleButtons(schedule) }),
+      schedule.error && h("p.notice.bad", schedule.error),
+    ]),
+    h(
+      "div.columns",
+      panel("Ticks", paged(signal, `${target}/ticks`, { nothing: "It has not ticked yet.", render: tickTable })),
+      quiet(feed, (schedule) => [panel("Details", details(schedule)), panel("Data", json("Input", schedule.input))]),
+    ),
+  ];
+}
+
+function tickTable(ticks) {
+  return table(ticks, byId, {
+    Due: (tick) => ago(tick.scheduled_at),
+    State: (tick) => badge(tick.state),
+    Cause: (tick) => words(tick.cause),
+    Outcome: outcome,
+  });
+}
+
+function outcome({ task_id, workflow_id, reason, message, count: ticks }) {
+  if (task_id) return idLink("tasks", task_id);
+  if (workflow_id) return idLink("workflows", workflow_id);
+  const many = ticks !== 1 && muted(`, ${ticks === null ? "over 1,000 ticks" : plural(ticks, "tick")}`);
+  return [words(reason), many, message && h("p.muted", message)];
+}
+
+function details(schedule) {
+  return facts({
+    Starts: work(schedule),
+    Queue: schedule.handler && link("queues", schedule.queue_id),
+    "Next tick": when(schedule.next_tick_at),
+    "Last tick": when(schedule.last_tick_at),
+    "On overlap": words(schedule.overlap),
+    "Missed ticks": `Run ${{ LATEST: "the latest", ALL: `up to ${count(schedule.missed_limit)}`, NONE: "none" }[schedule.missed]}`,
+    "Ticks waiting": count(schedule.waiting),
+    "Business key": schedule.business_key,
+    "Declared by": schedule.declared_by,
+  });
+}

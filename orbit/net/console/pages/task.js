@@ -1,0 +1,96 @@
+import { taskButton } from "../actions/tasks.js";
+import { get, path } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { Feed, OFTEN } from "../core/feed.js";
+import { between, count, duration, words } from "../core/format.js";
+import { explanation } from "../parts/causes.js";
+import { live, paged, panel, quiet } from "../parts/panel.js";
+import { ago, badge, facts, failure, heading, json, link, muted, source, when } from "../parts/text.js";
+
+export function taskPage({ signal, id }) {
+  const target = path`/v1/tasks/${id}`;
+  const feed = new Feed(signal, OFTEN, async (last) => {
+    if (last?.task.completed_at) return last;
+    const [task, why] = await Promise.all([get(target), get(`${target}/explain`)]);
+    return { task, why };
+  });
+  const attempts = paged(signal, `${target}/attempts`, {
+    every: OFTEN,
+    nothing: "It has not started.",
+    render: attemptList,
+  });
+  return [
+    live(feed, summary),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
+        panel("Attempts", attempts),
+        quiet(feed, ({ task }) => panel("Data", data(task))),
+      ),
+      quiet(feed, ({ task }) => panel("Details", details(task))),
+    ),
+  ];
+}
+
+function summary({ task, why }) {
+  const isWaiting = why.causes.length > 0;
+  return [
+    heading(task.handler, {
+      beside: [badge(task.state), task.effect_uncertain && task.state !== "RECONCILING" && badge("UNCERTAIN")],
+      below: ["Task ", h("code", task.id)],
+      actions: task.state !== "RECONCILING" && taskButton(task),
+    }),
+    isWaiting && panel("Why it is not running", explanation(why, { queueId: task.queue_id })),
+    !isWaiting && task.error && panel("Error", failure({ ...task.error, traceback: null })),
+  ];
+}
+
+function attemptList(attempts) {
+  const item = (attempt) =>
+    h(
+      "li",
+      { "data-key": attempt.generation },
+      h(
+        "div.title",
+        h("strong", `Attempt ${attempt.generation}`),
+        badge(attempt.state),
+        muted(
+          ago(attempt.authorized_at),
+          ` for ${between(attempt.authorized_at, attempt.ended_at)} on ${attempt.worker}`,
+        ),
+      ),
+      failure(attempt.error, { open: attempt === attempts.at(-1) }),
+    );
+  return h("ol.rows", attempts.map(item));
+}
+
+function data(task) {
+  return [
+    json("Input", task.input),
+    task.progress !== null && json("Progress", task.progress),
+    task.state === "SUCCEEDED" && json("Result", task.result),
+  ];
+}
+
+function details({ policy, ...task }) {
+  return facts({
+    Queue: link("queues", task.queue_id),
+    "Handler version": task.handler_version,
+    Priority: words(task.priority_level),
+    Safety: words(policy.safety),
+    Attempts: `${count(task.attempt_count)} of ${count(policy.max_attempts)}`,
+    "Attempt timeout": duration(policy.attempt_timeout_ms),
+    "Total timeout": policy.total_timeout_ms && duration(policy.total_timeout_ms),
+    "Business key": task.business_key,
+    "Mutex key": task.mutex_key,
+    "Fairness key": task.fairness_key,
+    "Idempotency key": task.idempotency_key,
+    Source: source(task.source),
+    Cancel: task.cancel_requested && "Requested",
+    Created: when(task.created_at),
+    Due: when(task.next_attempt_at),
+    "Start by": when(task.start_by),
+    Completed: when(task.completed_at),
+  });
+}
