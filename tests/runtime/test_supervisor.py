@@ -52,7 +52,7 @@ class Tree:
             self.scheduler.advance(SECOND)
 
     def states(self):
-        return [child.state for child in self.root.describe("root").children]
+        return [slot.state for slot in self.root.slots.values()]
 
 
 @pytest.mark.parametrize(("strategy", "events"), [(ONE, "-b +b"), (REST, "-b -c +b +c"), (ALL, "-b -c -a +a +b +c")])

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from orbit.actors.ownership import OwnershipActor
 from orbit.actors.runtime.actor import Child, LoopActor
 from orbit.actors.runtime.dispatcher import Dispatcher
-from orbit.actors.runtime.scheduler import MILLISECOND
 from orbit.actors.runtime.supervisor import Slot, Supervisor
 from orbit.domain.base import Refused
 from orbit_sdk.wire.node import NAMESPACE_ACTOR, ActorView
@@ -55,24 +54,14 @@ class Tree:
         name, path, actor, slot, _ = branch
         restarts = slot.restarts if slot else 0
         if actor is None:
-            return ActorView(name, path, "", "parked" if slot and slot.parked else "restarting", 0, 0, restarts, 0)
-        if not isinstance(actor, LoopActor):
-            info = actor.describe(name)
-            return ActorView(name, path, info.kind, info.state, info.mailbox, info.handled, restarts, info.uptime_ms)
-        every = self._children(actor)
+            return ActorView(name, path, "", slot.state if slot else "", 0, 0, restarts, 0)
+        info, every = actor.describe(name), self._children(actor)
+        mailbox = self._mailbox(actor) if isinstance(actor, LoopActor) else info.mailbox
         shown = every if len(every) <= MOST_CHILDREN else nlargest(MOST_CHILDREN, every, key=self._load)
         children = tuple(self.view(self._branch(branch, *child), depth - 1) for child in shown) if depth else ()
+        omitted = len(every) - len(children)
         return ActorView(
-            name,
-            path,
-            type(actor).__name__,
-            "running",
-            self._mailbox(actor),
-            actor.handled,
-            restarts,
-            (actor.dispatcher.clock() - actor.started_at) // MILLISECOND,
-            children,
-            len(every) - len(children),
+            name, path, info.kind, info.state, mailbox, info.handled, restarts, info.uptime_ms, children, omitted
         )
 
     def _own(self) -> list[Branch]:

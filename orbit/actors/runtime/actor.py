@@ -108,13 +108,9 @@ class LoopActor(pykka.Actor):
             self.on_stop()
 
     def describe(self, name: str) -> ActorInfo:
-        return ActorInfo(
-            name,
-            type(self).__name__,
-            handled=self.handled,
-            uptime_ms=(self.dispatcher.clock() - self.started_at) // MILLISECOND,
-            children=tuple(child.describe(child_name) for child_name, child in self.children()),
-        )
+        """Its messages wait in the dispatcher, so it cannot tell its mailbox."""
+        uptime_ms = (self.dispatcher.clock() - self.started_at) // MILLISECOND
+        return ActorInfo(name, type(self).__name__, handled=self.handled, uptime_ms=uptime_ms)
 
 
 def ask(ref: Ref, message: Ask[R]) -> Promise[R]:

@@ -30,13 +30,11 @@ class Blameless(Exception):
 
 
 class ActorInfo(Struct, frozen=True):
-    """A snapshot of one branch of the supervision tree."""
+    """A snapshot of one actor."""
 
     name: str
     kind: str
     state: str = "running"
     mailbox: int = 0
     handled: int = 0
-    restarts: int = 0
     uptime_ms: int = 0
-    children: tuple["ActorInfo", ...] = ()

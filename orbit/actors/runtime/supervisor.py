@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from orbit.actors.runtime.actor import Child, Link, LoopActor, ask, tell
 from orbit.actors.runtime.dispatcher import Dispatcher
-from orbit.actors.runtime.messages import ActorInfo, Ask, Blameless, Message
+from orbit.actors.runtime.messages import Ask, Blameless, Message
 from orbit.actors.runtime.promise import Promise, sleep, within
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 
@@ -84,6 +84,10 @@ class Slot:
     failures: deque[int] = field(default_factory=lambda: deque(maxlen=16))
     faults: deque[int] = field(default_factory=deque)
 
+    @property
+    def state(self) -> str:
+        return "running" if self.child is not None else "parked" if self.parked else "restarting"
+
 
 class Supervisor(LoopActor):
     def __init__(
@@ -154,17 +158,6 @@ class Supervisor(LoopActor):
     def children(self) -> list[tuple[str, Child]]:
         running = [(name, slot.child) for name, slot in self._slots.items() if slot.child is not None]
         return running + [(name, child) for child, name in self._leaving.items()]
-
-    def describe(self, name: str) -> ActorInfo:
-        uptime_ms = (self.dispatcher.clock() - self.started_at) // MILLISECOND
-        children = tuple(map(self._describe_slot, self._slots.values()))
-        return ActorInfo(name, "Supervisor", handled=self.handled, uptime_ms=uptime_ms, children=children)
-
-    @staticmethod
-    def _describe_slot(slot: Slot) -> ActorInfo:
-        if slot.child is None:
-            return ActorInfo(slot.spec.name, "", "parked" if slot.parked else "restarting", restarts=slot.restarts)
-        return structs.replace(slot.child.describe(slot.spec.name), restarts=slot.restarts)
 
     def _count(self, times: deque[int]) -> int:
         """Adds now, and tells how many fall in the budget's period."""
