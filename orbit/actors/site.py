@@ -14,6 +14,10 @@ from orbit.domain.base import Refused
 from orbit.store.cluster import Fence, Member
 
 LOCATE_WITHIN = 2 * SECOND
+NOT_SERVING = (
+    "the namespace is moving, loading or cut off from its database: try again. "
+    "If this lasts, it may be parked: see `status` in `orbit repl`"
+)
 
 
 class Moved(Refused):
@@ -114,6 +118,6 @@ class Site:
                     raise Misdirected("the namespace has moved to another node: try again")
                 tenure.wanted = True
             if self.scheduler.now() >= deadline or (self.cut_off and not self.holds_lease()):
-                raise Refused("UNAVAILABLE", "the namespace is moving, loading or cut off from its database: try again")
+                raise Refused("UNAVAILABLE", NOT_SERVING)
             self.poke()
             await self.changed(deadline - self.scheduler.now())

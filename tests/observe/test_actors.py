@@ -120,6 +120,7 @@ def test_reading_and_restarting_have_scopes_of_their_own(fast_engine):
 def test_a_parked_namespace_can_be_inspected_and_revived(engine, park):
     task = engine.post("/v1/tasks", {"handler": "echo"})
     mend = park(engine, "default")
+    assert "may be parked" in engine.request("GET", "/v1/queues").json["error"]["message"]
     assert engine.get("/v1/node")["state"] == "parked"
     assert by_path(engine.get(ACTORS))["namespace"]["state"] == "parked"
     crashes = engine.request("GET", "/v1/node/crashes")
