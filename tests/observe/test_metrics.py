@@ -3,9 +3,13 @@ from functools import partial
 from pathlib import Path
 
 import yaml
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+from orbit.cli.main import main
+from orbit.domain import lifecycle
 from orbit.store import cluster
+from tests.support import Api
 
 GUIDE = (Path(__file__).parents[2] / "docs/observability.md").read_text()
 
@@ -68,6 +72,28 @@ def test_parked_and_halted_namespaces_are_counted(fast_engine, park):
     scrape = Scrape(fast_engine)
     assert scrape("orbit_namespace_state", state="parked") == 1
     assert scrape("orbit_node_namespaces", state="parked") == scrape("orbit_node_namespaces", state="halted") == 1
+
+
+def test_quarantined_tasks_are_counted(fast_engine, monkeypatch):
+    monkeypatch.setattr(lifecycle, "authorize", lambda *arguments: 1 / 0)
+    fast_engine.worker("echo")
+    submit(fast_engine, "echo")
+    assert Scrape(fast_engine)("orbit_quarantined") == 1
+
+
+def test_a_jump_in_the_databases_time_raises_the_alarm(fast_engine, monkeypatch):
+    assert Scrape(fast_engine)("orbit_node_clock_alarm") == 0
+    monkeypatch.setattr(fast_engine.machine, "_start_time", fast_engine.machine.now() + 3600_000_000)
+    fast_engine.advance(seconds=4)
+    assert Scrape(fast_engine)("orbit_node_clock_alarm") == 1
+
+
+def test_the_guides_token_scrapes_a_real_node(live_node, point_at):
+    point_at(live_node)
+    line = re.search(r"^orbit (tokens create .*)", GUIDE, re.MULTILINE)[1]
+    reply = Api(live_node.url, CliRunner().invoke(main, line).stdout.strip()).request("GET", "/metrics")
+    assert reply.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+    assert b"orbit_node_ready 1.0" in reply.body
 
 
 def test_labels_are_bounded_and_no_queue_changes_its_label(fast_engine):

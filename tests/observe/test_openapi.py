@@ -20,6 +20,15 @@ STEPS = {
 }
 # Rules that span fields refuse some requests that fit the schema, and a wrong method is NOT_FOUND here, not 405.
 UNFITTING_CHECKS = "positive_data_acceptance,unsupported_method"
+# Long polls are cut short. That also overwrites an invalid `wait_ms`, so no refusal can be expected of them.
+SETTINGS = """
+headers = { Authorization = "Bearer ${TOKEN}" }
+[[operations]]
+include-operation-id = ["get_task", "get_workflow", "trace_actor"]
+parameters = { "query.wait_ms" = 0 }
+checks.negative_data_rejection.enabled = false
+[parameters]
+"""
 
 
 def furnish(api):
@@ -37,7 +46,6 @@ def furnish(api):
         "path.name": "sample",
         "path.actor": "permits",
         "query.step": "each",
-        "query.wait_ms": 0,
     }
 
 
@@ -47,14 +55,18 @@ def furnish(api):
 def test_a_node_does_as_its_description_says(launch, tmp_path, phases, examples):
     node = launch.dev()
     parameters = "".join(f'"{name}" = {json.dumps(value)}\n' for name, value in furnish(node.api).items())
-    settings = 'headers = { Authorization = "Bearer ${TOKEN}" }\n[parameters]\n' + parameters
-    (tmp_path / "schemathesis.toml").write_text(settings)
+    (tmp_path / "schemathesis.toml").write_text(SETTINGS + parameters)
     options = f"--seed 1 --phases {phases} -n {examples} --exclude-checks {UNFITTING_CHECKS} --no-shrink --no-color"
-    options += " --suppress-health-check all --generation-database none"
-    url, env = f"{node.url}/openapi.json", {"TOKEN": node.token}
-    finished = run("schemathesis", "run", url, *options.split(), env=env, cwd=tmp_path, timeout=3000)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert int(re.search(r"Tested: (\d+)", finished.stdout)[1]) >= len(ROUTES) - 1  # It skips the description itself.
+    options += " --suppress-health-check all --generation-database none --max-failures 10"
+
+    def check(methods):
+        arguments = ["run", f"{node.url}/openapi.json", *options.split(), methods, "GET"]
+        finished = run("schemathesis", *arguments, env={"TOKEN": node.token}, cwd=tmp_path, timeout=3000)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        return int(re.search(r"Tested: (\d+)", finished.stdout)[1])
+
+    # Reads go first, since writes delete and purge what there is to read.
+    assert check("--include-method") + check("--exclude-method") == len(ROUTES)
     assert "Traceback" not in node.log
 
 
@@ -71,6 +83,11 @@ def test_users_values_are_described_as_any_json(fast_engine):
 def test_null_in_a_query_does_not_drop_a_filter(fast_engine):
     assert fast_engine.request("GET", "/v1/tasks?created_after=null").status == 400
     assert fast_engine.get("/v1/tasks", business_key="null")["items"] == []
+
+
+def test_the_references_example_submits_a_task(fast_engine):
+    path, body = re.search(r"\$ORBIT_URL(\S+)\".*?-d '(.*?)'", REFERENCE, re.DOTALL).groups()
+    assert [fast_engine.request("POST", path, body.encode()).status for _ in range(2)] == [201, 200]
 
 
 def test_the_reference_has_every_route_scope_and_error():

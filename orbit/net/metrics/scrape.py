@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from orbit.actors.inspection.inspector import Standing
 from orbit.actors.ledger import Commit
@@ -70,7 +71,8 @@ class Metrics:
             node.add("orbit_namespace_state", states.get(tenure) == state, namespace=tenure.name, state=state)
         for actor, count in restarts.items():
             node.add("orbit_actor_restarts_total", count, actor=actor)
-        return b"".join(map(generate_latest, (self._registry, node, history, work)))
+        parts: list[Collector] = [self._registry, node, history, work]
+        return b"".join(generate_latest(part) for part in parts)
 
     def _history(self, tenure: Tenure) -> History:
         if tenure not in self._histories:
