@@ -59,8 +59,7 @@ class Calendar(Struct, frozen=True):
         """How many there are, or None if counting would take long."""
         if self.interval:
             return last // self.interval - (first - 1) // self.interval
-        found = len(list(islice(self.between(first, last), MAX_TICKS + 1)))
-        return found if found <= MAX_TICKS else None
+        return _cron_count(self, first, last)
 
 
 def calendar_of(timing: Timing) -> Calendar:
@@ -105,6 +104,13 @@ def _checked(cron: str) -> str:
     except StopIteration:
         raise Refused("INVALID_ARGUMENT", f"`cron` {cron!r} matches no date: change its day fields") from None
     return expression
+
+
+@lru_cache(maxsize=1 << 10)
+def _cron_count(calendar: Calendar, first: int, last: int) -> int | None:
+    """After an outage, many schedules ask the same."""
+    found = len(list(islice(calendar.between(first, last), MAX_TICKS + 1)))
+    return found if found <= MAX_TICKS else None
 
 
 @lru_cache(maxsize=1 << 16)
