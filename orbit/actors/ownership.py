@@ -46,6 +46,7 @@ class OwnershipActor(LoopActor):
         self._stopping: set[int] = set()
         self._given: dict[int, tuple[str, int]] = {}  # To which node, and until when it has first refusal
         site.poke = lambda: self._alarm.ring_by(self._asked_at + SHORTEST_GAP)
+        site.is_parked = self.namespaces.is_parked
         site.poke()
 
     def children(self) -> list[tuple[str, Child]]:

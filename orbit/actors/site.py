@@ -67,6 +67,7 @@ class Site:
         self.tenures: dict[int, Tenure] = {}
         self.nodes: dict[str, str] = {}
         self.poke: Callable[[], None] = lambda: None  # Asks for a heartbeat now
+        self.is_parked: Callable[[str], bool] = lambda name: False
         self.commit_observers: list[Callable[[Tenure, Commit], None]] = []
         self._watchers: dict[Promise[None], None] = {}
 
@@ -74,9 +75,9 @@ class Site:
         return self.lease_until is not None and self.scheduler.now() < self.lease_until
 
     def is_ready(self) -> bool:
-        """Every namespace that is this node's to serve is being served."""
+        """Every namespace that is this node's to serve is being served, or waits for an operator."""
         unserved = (t for t in self.tenures.values() if t.realm is None and (t.mine or not (t.address or t.halted)))
-        return self.holds_lease() and next(unserved, None) is None
+        return self.holds_lease() and all(self.is_parked(tenure.name) for tenure in unserved)
 
     def set_realm(self, tenure: Tenure, realm: Realm | None) -> None:
         tenure.realm = realm

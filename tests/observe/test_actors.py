@@ -122,6 +122,7 @@ def test_a_parked_namespace_can_be_inspected_and_revived(engine, park):
     mend = park(engine, "default")
     assert "may be parked" in engine.request("GET", "/v1/queues").json["error"]["message"]
     assert engine.get("/v1/node")["state"] == "parked"
+    assert engine.request("GET", "/readyz").status == 200  # The node's other namespaces must stay reachable.
     assert by_path(engine.get(ACTORS))["namespace"]["state"] == "parked"
     crashes = engine.request("GET", "/v1/node/crashes")
     assert crashes.json["items"][0]["error"] == "LookupError"

@@ -155,6 +155,9 @@ class Supervisor(LoopActor):
     def slots(self) -> Mapping[str, Slot]:
         return self._slots
 
+    def is_parked(self, name: str) -> bool:
+        return name in self._slots and self._slots[name].parked
+
     def children(self) -> list[tuple[str, Child]]:
         running = [(name, slot.child) for name, slot in self._slots.items() if slot.child is not None]
         return running + [(name, child) for child, name in self._leaving.items()]
