@@ -1,5 +1,6 @@
 """One SQLite in memory, reached as a remote server is: slowly, out of order, and sometimes not at all."""
 
+import sqlite3
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -10,27 +11,38 @@ from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise, sleep, spawn
 from orbit.actors.runtime.scheduler import SECOND
 from orbit.store import migrations
+from orbit.store.database import Database
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
 from orbit.testing.machine import run_inline
 
 TIMEOUT = 5 * SECOND
-# A trigger shares the fate of its transaction, so this sees exactly what is committed.
 WITNESS = (
-    "CREATE TABLE witnessed (namespace, batch, body, owner)",
-    "CREATE TRIGGER witness AFTER INSERT ON orbit_journal BEGIN INSERT INTO witnessed"
-    " SELECT NEW.namespace, NEW.batch, NEW.body, node FROM orbit_namespaces WHERE id=NEW.namespace; END",
+    "CREATE TRIGGER witness AFTER INSERT ON orbit_journal BEGIN"
+    " SELECT witness(NEW.namespace, NEW.batch, NEW.body, node) FROM orbit_namespaces WHERE id=NEW.namespace; END"
 )
+
+
+class InMemory(SqliteConnection):
+    """It keeps prepared statements, since much of a run is heartbeats."""
+
+    def __init__(self, now, witness):
+        self._raw = sqlite3.connect(":memory:", isolation_level=None, cached_statements=256)
+        self._raw.text_factory = bytes
+        self._raw.create_function("orbit_now", 0, now)
+        self._raw.create_function("witness", 4, witness)
 
 
 class Server:
     def __init__(self, world):
         self.world = world
-        self.sqlite = SqliteConnection(":memory:", False, world.now)
+        self.sqlite = InMemory(world.now, lambda *row: self._journalled.append(row))
         self.on_commit = self.on_claim = None
         self.write_faults = self.read_faults = 0.0
+        self.delayed_writes = 0
+        self._journalled = []
         self.run(migrations.migrate)
-        run_inline(self.sqlite.execute(*WITNESS))
+        self.query(WITNESS)
 
     def run(self, job):
         return run_inline(job(self.sqlite))
@@ -39,27 +51,33 @@ class Server:
         return run_inline(self.sqlite.query(statement))
 
     def execute(self, writer, statements):
+        """A batch is one call, so it has been committed exactly if this does not raise."""
+        self._journalled = []
         run_inline(self.sqlite.execute(*statements))
-        if len(statements) > 2 and (rows := self.query("DELETE FROM witnessed RETURNING *")):
-            for namespace, number, body, owner in rows:
-                try:
-                    self.on_commit(namespace, number, zstandard.decompress(body), writer, owner and owner.decode())
-                except Exception as error:
-                    self.world.crashed("the witness", error)
+        for namespace, number, body, owner in self._journalled:
+            try:
+                self.on_commit(namespace, number, zstandard.decompress(body), writer, owner and owner.decode())
+            except Exception as error:
+                self.world.crashed("the witness", error)
 
-    def execute_late(self, writer, statements):
-        with suppress(StoreError):
-            self.execute(writer, statements)
-            self.world.note("late write landed")
+    def execute_later(self, writer, statements):
+        def arrive():
+            self.delayed_writes -= 1
+            with suppress(StoreError):
+                self.execute(writer, statements)
+                self.world.note("late write landed")
+
+        self.delayed_writes += 1
+        self.world.scheduler.call_later(self.world.leases(0, self.world.random.choice([0.001, 0.05, 1])), arrive)
 
 
-class Route:
-    """One node's way to the server. It stands in for `Database`."""
+class Route(Database):
+    """One node's way to the server."""
 
     def __init__(self, server, process):
+        super().__init__("sqlite:///:memory:")
         self.server, self.process = server, process
-        self.primary = self.member_id = None
-        self.writer_connections = 0
+        self.member_id = None
         self.down_until = 0
         self.silent = False  # An outage swallows packets, rather than refusing them.
 
@@ -117,8 +135,7 @@ class Connection:
                 self._in_transaction = True
                 return server.execute(writer, statements)
             if fault == "delayed write":
-                delay = world.leases(0, world.random.choice([0.001, 0.05, 1]))
-                world.scheduler.call_later(delay, partial(server.execute_late, writer, statements))
+                server.execute_later(writer, statements)
             if fault in ("failed write", "delayed write"):
                 self._break(fault)
         server.execute(writer, statements)
@@ -134,7 +151,7 @@ class Connection:
         await self._check()
 
     async def _travel(self):
-        if self._world.chance(0.4):
+        if self._world.chance(0.35 if self._world.stormy else 0.03):
             await sleep(self._route.process, self._world.latency())
 
     async def _check(self):

@@ -10,7 +10,7 @@ from orbit_sdk.wire.worker import HandlerOffer, Report
 
 QUEUES = ("default", "narrow")
 OFFERS = (
-    *map(HandlerOffer, ["work", "undo", "poll", "count", "source", "tick", "notify"]),
+    *map(HandlerOffer, ["work", "undo", "poll", "count", "source", "tick", "notify", "slow"]),
     HandlerOffer("charge", reconciles=True),
 )
 MISHAPS = ["PERMANENT", "RETRY", "RETRY", "RAISED", "RAISED", "UNCERTAIN", "UNSTORABLE"]
@@ -19,7 +19,9 @@ MISHAPS = ["PERMANENT", "RETRY", "RETRY", "RAISED", "RAISED", "UNCERTAIN", "UNST
 def run(world, grant):
     """Gives how long the handler takes, and its report."""
     duration = world.leases(0, world.random.choice([0.002, 0.02, 0.02, 0.2, 1.5] if world.stormy else [0.01]))
-    if world.stormy and world.chance(0.5 if grant.reconcile else 0.15):
+    if grant.handler == "slow":
+        duration = world.leases(1.4, 1.5)
+    elif world.stormy and world.chance(0.5 if grant.reconcile else 0.15):
         ending = world.random.choice(MISHAPS)
         return duration, Report(grant.task_id, grant.token, ending, error=Failure(ending, "on purpose"))
     return duration, Report(grant.task_id, grant.token, "SUCCEEDED", Raw(encode(_result(world, grant))))

@@ -19,7 +19,7 @@ class Pipe:
         if not self.silent:
             scheduler = self._world.scheduler
             self.clear_at = max(self.clear_at, scheduler.now() + self._world.latency())
-            scheduler.call_later(self.clear_at - scheduler.now(), partial(self._process.call_soon, arrive))
+            scheduler.call_later(self.clear_at - scheduler.now(), partial(self._process.enter, arrive))
 
 
 class Line:

@@ -82,17 +82,17 @@ class Cluster:
     def living(self):
         return [host for host in self.hosts.values() if host.process.alive]
 
-    async def call(self, token, method, path, body=None):
+    async def call(self, token, method, path, body=None, entry=None):
         """Gives the status and the body. The status is None if no answer came."""
         request = Request(method, path.encode(), headers(token), b"" if body is None else encode(body))
-        _, reply = await self.reach(request, lambda api, *given: api.handle(given[0], api.request_id(), given[1]))
+        _, reply = await self.reach(request, _handle, entry)
         return (None, None) if reply is None else (reply.status, json.loads(reply.body))
 
-    async def reach(self, request, serve, patience=None):
+    async def reach(self, request, serve, entry=None, patience=None):
         """Any node, and from there the owner. Gives the host that answered, and what `serve` gave."""
         living, avoid = self.living(), None
         patience = patience or self.world.lease // 3
-        entry = self.world.random.choice(living) if living else None
+        entry = entry or (self.world.random.choice(living) if living else None)
         for _ in range(2):
             host, reply = entry, await self._visit(entry, serve, request, avoid, patience)
             if not isinstance(reply, Forward):
@@ -121,6 +121,10 @@ class Cluster:
         answered = await within(world.scheduler, patience, reply)
         host.connections.pop(reply, None)
         return reply.get() if answered else NO_ANSWER
+
+
+def _handle(api, request, avoid):
+    return api.handle(request, api.request_id(), avoid)
 
 
 def headers(token):

@@ -9,14 +9,14 @@ from orbit.actors.runtime import dispatcher
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 from orbit.domain.weave import run as weave
 from orbit.store import queries
-from tests.simulation import audit
+from tests.simulation import audit, drill
 from tests.simulation.database import Server
 from tests.simulation.faults import Faults
 from tests.simulation.nodes import Cluster
 from tests.simulation.tenant import Tenant
 from tests.simulation.world import Alarms, World
 
-ACTIONS = 26
+ACTIONS = 22
 CALM_LEASES = 40
 
 # Small limits make a short run take the paths that a large, busy node does.
@@ -67,6 +67,8 @@ async def _story(world, server):
         await tenant.set_up()
     await _storm(world, server, tenants, faults)
     await _calm(world, tenants, faults)
+    if len(cluster.living()) > 1 and not server.delayed_writes and world.chance(0.15):
+        await drill.fail_over(world, cluster, tenants[0])
     for number, tenant in enumerate(tenants, 1):
         await audit.namespace(world, cluster, tenant, number)
     world.require(world.counts["task SUCCEEDED"], "some work gets done", world.counts)
@@ -74,7 +76,7 @@ async def _story(world, server):
 
 async def _storm(world, server, tenants, faults):
     """Things come in bursts, since races need neighbours."""
-    choice, length = world.random.choice, world.leases(0.5, 2)
+    choice, length = world.random.choice, world.leases(0.4, 1.6)
     server.write_faults, server.read_faults = choice([0, 0.02, 0.15]), choice([0, 0, 0.01, 0.05])
     world.stormy = True
     bursts = [world.random.randrange(length) for _ in range(world.random.randint(3, 20))]

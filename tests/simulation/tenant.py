@@ -86,7 +86,9 @@ class Tenant:
 
     async def prove_alive(self):
         """However little the storm let through, this must succeed."""
-        await self.call("POST", "/v1/tasks", self._new(handler="work", policy={"safety": "IDEMPOTENT"}), tries=100)
+        await self.call(
+            "POST", "/v1/tasks", self.new_request(handler="work", policy={"safety": "IDEMPOTENT"}), tries=100
+        )
 
     def is_done(self):
         paused = any(queue.paused for queue in self.witness.committed[tables.QUEUES].values())
@@ -111,7 +113,7 @@ class Tenant:
             if step.kind == "SIGNAL" and step.state == "ACTIVE" and step.deadline is None:
                 await self._signal(step.id[:32])
 
-    def _new(self, **fields):
+    def new_request(self, **fields):
         """Each request has a business key of its own, by which the witness knows when it was first sent."""
         world, number = self.world, len(self._sent)
         self.witness.asked["sent", f"request-{number}"] = world.now()
@@ -123,7 +125,7 @@ class Tenant:
 
     def _new_task(self):
         start_by = some(self.world, 0.15, start_by=to_text(self.world.now() + self.world.leases(0, 1)))
-        return self._new(**shapes.task_options(self.world), **start_by)
+        return self.new_request(**shapes.task_options(self.world), **start_by)
 
     async def _send(self, request):
         view = await self.call("POST", "/v1/tasks" if "handler" in request else "/v1/workflows", request, tries=3)
@@ -133,7 +135,7 @@ class Tenant:
         await self._send(self._new_task())
 
     async def _start(self):
-        await self._send(self._new(definition=self.world.random.choice(list(self.witness.definitions))))
+        await self._send(self.new_request(definition=self.world.random.choice(list(self.witness.definitions))))
 
     async def _repeat(self):
         if self._sent:

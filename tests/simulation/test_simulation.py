@@ -13,7 +13,7 @@ REACHED = [
     *(f"step {kind}" for kind in ["TASK", "TIMER", "POLL", "SIGNAL", "FAIL", "CALL", "MAP", "LOOP"]),
     *(f"{what} {state}" for what in ["task", "workflow"] for state in ["SUCCEEDED", "FAILED", "CANCELLED"]),
     *(f"node {fault}" for fault in ["kill", "freeze", "stop", "outage", "lose_fence", "crash_actor", "crash_service"]),
-    *["compensation", "reconcile call", "tick", "delivery", "purge", "forwarded", "signal CONSUMED"],
+    *["compensation", "reconcile call", "tick", "delivery", "purge", "forwarded", "drill", "signal CONSUMED"],
     *["failed write", "failed read", "lost commit reply", "late write landed"],
     *["kill_worker", "freeze_worker", "harm_line", "duplicate"],
 ]

@@ -83,7 +83,7 @@ class Worker:
 
     async def _dial(self):
         request = Request("GET", wire.WORKER_PATH.encode(), headers(self.tenant.token))
-        host, admitted = await self.cluster.reach(request, handshake, self.world.lease // 8)
+        host, admitted = await self.cluster.reach(request, handshake, patience=self.world.lease // 8)
         self.process.call_soon(partial(self._greet, host, admitted))
 
     def _greet(self, host, admitted):

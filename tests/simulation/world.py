@@ -1,16 +1,16 @@
 """What every part of one run shares: its seed, its time, its trace and its verdict."""
 
 import logging
-from collections import Counter, deque
+from collections import Counter
 from functools import partial
 from random import Random
 from zlib import crc32
 
 from orbit.actors.runtime.promise import sleep, spawn
-from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler, VirtualScheduler
+from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler, Timer, VirtualScheduler
 
 START = 1_800_000_000 * SECOND
-MOST_PASSES_IN_AN_INSTANT = 20_000
+MOST_STEPS_IN_AN_INSTANT = 50_000
 
 
 class Injected(Exception):
@@ -101,33 +101,38 @@ class Process(Scheduler):
         self.name, self.alive, self.frozen = name, True, False
         self._world, self._host = world, world.scheduler
         self._origin = world.random.randrange(10**12)
-        self._woken = False
-        self._passes = deque(maxlen=MOST_PASSES_IN_AN_INSTANT)
+        self._overdue = []
+        self._instant = self._steps = 0
 
     def now(self):
         return self._host.now() + self._origin
 
     def call_soon(self, callback):
-        self._ready.append(callback)
-        self._wake()
+        self._host.call_soon(partial(self.enter, callback))
 
     def call_later(self, delay, callback):
-        self._host.call_later(delay, self._wake)
-        return super().call_later(delay, callback)
+        timer = Timer(self, callback)
+        self._host.call_later(delay, partial(self.enter, partial(_fire, timer)))
+        return timer
+
+    def enter(self, callback):
+        """Runs it now, if this process can."""
+        if self.frozen:
+            self._overdue.append(callback)
+        elif self.alive:
+            now = self._host.now()
+            self._instant, self._steps = now, self._steps + 1 if now == self._instant else 0
+            if self._steps > MOST_STEPS_IN_AN_INSTANT:
+                raise RuntimeError(f"{self.name} spins without letting time pass")
+            callback()
 
     def thaw(self):
-        self.frozen = False
-        self._wake()
+        self.frozen, overdue, self._overdue = False, self._overdue, []
+        for callback in overdue:
+            self.enter(callback)
 
-    def _wake(self):
-        if not self._woken:
-            self._woken = True
-            self._host.call_soon(self._run)
 
-    def _run(self):
-        self._woken = False
-        if self.alive and not self.frozen:
-            self._passes.append(self._host.now())
-            if len(self._passes) == MOST_PASSES_IN_AN_INSTANT and self._passes[0] == self._passes[-1]:
-                raise RuntimeError(f"{self.name} spins without letting time pass")
-            self._run_once()
+def _fire(timer):
+    callback, timer.callback = timer.callback, None
+    if callback is not None:
+        callback()
