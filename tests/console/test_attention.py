@@ -1,8 +1,10 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.console import at_rest, settled, start
-from tests.support import eventually
 
 BIG = 2**64 + 1
 MARKUP = "<img src=x onerror=alert(1)><b>`bold`</b>"
@@ -99,4 +101,25 @@ def test_tasks_are_filtered_paged_and_cancelled(console, api, unique):
     expect(console.panel("Why it is not running")).to_contain_text("not due until")
     console.press("Cancel task")
     console.confirm("Cancel task")
-    assert eventually(lambda: at_rest(api, "tasks", oldest)["state"] == "CANCELLED")
+    assert at_rest(api, "tasks", oldest)["state"] == "CANCELLED"
+
+
+def test_a_task_is_released_from_quarantine_once_its_row_is_mended(console, shop, api):
+    api.put("/v1/queues/default", {"paused": True})
+    task = api.post("/v1/tasks", {"handler": "echo"})
+    api.get("/v1/tasks")  # A list brings the row to its table.
+    shop.stop()
+    where = f"WHERE id = X'{task['id']}'"
+    with closing(sqlite3.connect(shop.folder / "orbit.db", isolation_level=None, timeout=30)) as database:
+        [sound] = database.execute(f"SELECT body FROM orbit_tasks {where}")
+        database.execute(f"UPDATE orbit_tasks SET body = X'00' {where}")
+        shop.start()
+        api.put("/v1/queues/default", {"paused": False})
+        shop.wait_until(lambda: api.get("/v1/quarantine")["items"], "set the task aside")
+        database.execute(f"UPDATE orbit_tasks SET body = ? {where}", sound)
+
+    console.open("attention")
+    console.press("Release", console.row("Quarantine", task["id"]))
+    console.confirm("Release")
+    expect(console.panel("Quarantine")).to_contain_text("Nothing has been set aside")
+    assert at_rest(api, "tasks", task)["state"] == "SUCCEEDED"

@@ -44,6 +44,16 @@ def test_a_failed_step_is_skipped_with_an_output(console, api, unique):
     assert at_rest(api, "workflows", workflow)["output"] == BIG
 
 
+def test_a_workflow_is_found_by_its_id_and_a_map_lists_its_failed_items(console, api, unique):
+    steps = {"print": {"kind": "MAP", "handler": "refuse", "items": ["no ink", "no glue"], "tolerated_failures": 1}}
+    workflow = at_rest(api, "workflows", start(api, unique, steps))
+    console.open("workflows")
+    console.page.get_by_label("go to an id").fill(workflow["id"])
+    console.press("Filter")
+    console.press("Failed items")
+    expect(console.dialog.get_by_role("row")).to_contain_text(["Error", "no ink", "no glue"])
+
+
 def test_two_thousand_steps_can_be_searched_walked_and_cancelled(console, api, unique):
     fan = {f"fan-{number}": {"kind": "TIMER", "duration_ms": 0} for number in range(1000)}
     chain = {f"link-{n}": {"kind": "TIMER", "duration_ms": 0, "after": [f"link-{n - 1}"]} for n in range(1, 1000)}

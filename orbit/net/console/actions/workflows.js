@@ -50,12 +50,15 @@ export function recoverWorkflow(id, step) {
   );
   const everything = h(
     "p",
-    "Every step that failed runs again, so mend the cause first. To skip a step, choose it in the graph.",
+    "Every step that failed runs again, even one that may have taken effect, so mend the cause first. To skip a step, choose it in the graph.",
   );
   ask({
     title: step ? `Recover step ${step.name}` : "Recover this workflow",
     content: [
       step?.effect_uncertain && h("p.notice.warn", "Its effect may already have happened once."),
+      step?.state === "ACTIVE" &&
+        step.task_id &&
+        h("p.notice.warn", "Its task may be running, and may still take effect."),
       step ? ways : everything,
       reasonField(),
     ],

@@ -40,7 +40,7 @@ function progress(activation) {
   return {
     "Correlation key": activation.correlation_key,
     Work: work(activation),
-    Rounds: activation.rounds > 0 && count(activation.rounds),
+    Rounds: ["POLL", "LOOP"].includes(activation.kind) && count(activation.rounds),
     Items:
       items && `${count(items.started)} started, ${count(items.succeeded)} succeeded, ${count(items.failed)} failed`,
     [ended_at ? "Took" : "Active for"]: between(activation.started_at, ended_at),
