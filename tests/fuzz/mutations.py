@@ -90,7 +90,8 @@ class Mutator:
             case inspect.UnionType():
                 return self._sample(choice(kind.types), name)
             case inspect.StructType():
-                chosen = [field for field in kind.fields if field.required or random.random() < 2 / len(kind.fields)]
+                often = min(0.3, 2 / (len(kind.fields) + 1))
+                chosen = [field for field in kind.fields if field.required or random.random() < often]
                 fields = {field.encode_name: self._sample(field.type, field.encode_name) for field in chosen}
                 return fields if kind.tag_field is None else {kind.tag_field: kind.tag, **fields}
             case inspect.CollectionType():

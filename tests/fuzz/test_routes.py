@@ -9,6 +9,7 @@ import pytest
 
 from orbit.net.routing import ROUTES
 from orbit.testing.engine import Engine
+from orbit_sdk.wire.schedules import PreviewSchedule, ScheduleSettings
 from tests.fuzz.mutations import ANYTHING, Mutator
 from tests.fuzz.wired import check_error
 from tests.simulation import shapes
@@ -17,6 +18,9 @@ from tests.simulation.world import World
 HANDLERS = ["work", "charge", "undo", "poll", "count", "source"]
 # Restarting the namespace is what this route is for.
 FUZZED = [route for route in ROUTES if not route.path.endswith("/restart")]
+FUZZED.sort(key=lambda route: route.method == "DELETE")
+# Fields that are optional one by one, though a request needs one of them.
+SOUND = {ScheduleSettings: {"name": "leaf", "cron": "@daily", "handler": "work"}, PreviewSchedule: {"cron": "@daily"}}
 
 
 class Caller:
@@ -27,7 +31,10 @@ class Caller:
             "queue_id": ["default", "narrow"],
             "queues[]": ["default"],
             "definition": ["leaf", "tree"],
-            "name": ["leaf", "tree", "go"],
+            "name": ["leaf", "leaf", "leaf", "go"],
+            "limit": [1, 2],
+            "retention_ms": [86_400_000],
+            "max_backlog": [1000],
             "step": ["step-0", "step-1"],
             "business_key": ["order"],
             "actor": ["namespace"],
@@ -36,24 +43,29 @@ class Caller:
             "tasks[]": [{"handler": "work"}],
             "workflows[]": [{"definition": "tree"}],
         }
-        self.mutator = Mutator(self.random, known)
+        self.mutator, self.accepted = Mutator(self.random, known), set()
         engine.put("/v1/queues/narrow", {})
         engine.post("/v1/workflow-definitions", shapes.definition(self.world, "leaf", []))
         engine.post("/v1/workflow-definitions", shapes.definition(self.world, "tree", ["leaf"]))
         engine.worker(*HANDLERS, queues=known["queue_id"], run=self._run)
-        for _ in range(3):
+
+    def restock(self):
+        """Replaces what the last round has finished or deleted."""
+        self.send("PUT", "/v1/schedules/leaf", json.dumps(SOUND[ScheduleSettings]).encode())
+        self.send("PUT", "/v1/subscriptions/leaf", b'{"handler": "notify"}')
+        for _ in range(2):
             self.send("POST", "/v1/tasks", json.dumps(shapes.task_options(self.world)).encode())
             self.send("POST", "/v1/workflows", b'{"definition": "tree", "business_key": "order"}')
-        self.send("PUT", "/v1/schedules/leaf", b'{"cron": "@daily", "handler": "work"}')
-        self.send("PUT", "/v1/subscriptions/leaf", b'{"handler": "notify"}')
 
     def fuzz(self, route):
         mutator = self.mutator
         path = re.sub(r"{(\w+)}", lambda name: quote(mutator.named(name[1]), "", errors="surrogatepass"), route.path)
         if route.query_type is not None:
             path += "?" + urlencode(mutator.sample(route.query_type), errors="surrogatepass")
-        body = mutator.encoded(mutator.sample(route.body_type)) if route.body_type else b""
-        self.send(route.method, path[:30_000], body)
+        sound = SOUND.get(route.body_type, {})
+        body = mutator.encoded(sound | mutator.sample(route.body_type)) if route.body_type else b""
+        if self.send(route.method, path[:30_000], body) < 300:
+            self.accepted.add(route)
 
     def define(self):
         """Damaged definitions that are still accepted go on to run."""
@@ -92,11 +104,13 @@ def test_bad_requests_are_refused_and_harm_nothing(seed):
         [tenure] = engine.node.site.tenures.values()
         realm, caller = tenure.realm, Caller(engine, seed)
         for _ in range(8):
+            caller.restock()
             for route in FUZZED:
                 for _ in range(3 if route.body_type else 1):
                     caller.fuzz(route)
             for _ in range(10):
                 caller.define()
             engine.advance(milliseconds=300)
+        assert len(caller.accepted) > 0.7 * len(FUZZED), "too little gets past the first checks"
         assert tenure.realm is realm
         assert engine.get("/v1/quarantine")["items"] == []

@@ -31,7 +31,9 @@ def _leftovers(cluster, tenant):
     [realm] = realms
     permits = realm.refs["permits"].actor_inbox.actor._permits
     lines = permits.waiting.lines.values()
+    loads = [len(host.realms()) for host in cluster.living()]
     held = {
+        "namespaces to hand to an idle node": max(loads) - min(loads) > 1,
         "unfinished work": tenant.witness.unfinished(),
         "namespace permits": permits.running,
         "queue permits": [line.settings for line in lines if line.running or line.pending],

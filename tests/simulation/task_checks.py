@@ -30,11 +30,13 @@ def past_attempt(witness, before, after):
     _attempt(witness, witness.tasks[after.id[:32]], after.attempt)
 
 
-def limits(witness, tasks, handlers=False):
-    """`tasks` are those whose handlers are running, or else those that the database shows as started."""
+def mutexes(witness, tasks):
     keys = Counter(task.spec.mutex_key for task in tasks if task.spec.mutex_key)
     witness.require(keys.total() == len(keys), "no limit is exceeded", "a mutex key has two holders", tasks)
-    queues = Counter(task.spec.queue for task in tasks if handlers or task.state == "RUNNING")
+
+
+def concurrency(witness, tasks):
+    queues = Counter(task.spec.queue for task in tasks)
     counted = [(witness.committed[tables.QUEUES][queue], count) for queue, count in queues.items()]
     counted += [(settings, queues.total()) for settings in witness.committed[tables.SETTINGS].values()]
     for settings, count in counted:

@@ -62,7 +62,9 @@ class Witness:
         producer_checks.after_batch(self)
         self.fencing_number = self.next_fencing_number
         if tables.TASKS in self.changed:
-            task_checks.limits(self, [task for task in self.tasks.values() if task.state in ("RUNNING", "RECONCILING")])
+            started = [task for task in self.tasks.values() if task.state in ("RUNNING", "RECONCILING")]
+            task_checks.mutexes(self, started)
+            task_checks.concurrency(self, [task for task in started if task.state == "RUNNING"])
 
     def once(self, what, made, promise):
         self.require(self.unique.setdefault(what, made) == made, promise, what, self.unique[what], made)
@@ -87,20 +89,19 @@ class Witness:
         world, task = self.world, self.tasks.get(grant.task_id)
         world.note("reconcile call" if grant.reconcile else "handler call", worker.process.name, grant.task_id)
         self.once(grant.token, world.counts.total(), "a grant is delivered once")
-        if grant.reconcile or task is None or task.id in self.purged:
+        if task is None or task.id in self.purged:
             return
         stored = task.spec.input if isinstance(task.spec.input, bytes) else self.committed[tables.BLOBS][task.id].value
         self.require(bytes(grant.input) == stored, "a handler gets its own input", grant)
-        self.calls[task.id] += 1
+        self.calls[task.id] += not grant.reconcile
         if not task.spec.policy.idempotent:
             words = self.cleared[task.id] + task.extra_attempts
             self.require(self.calls[task.id] <= 1 + words, "an uncertain task is not run again", task)
         # A frozen worker may wake late, so only handlers under a live lease count.
-        leased = [each for each in self.workers if world.now() < each.stop_at]
-        running = [self.tasks[g.task_id] for each in leased for g in each.running.values() if not g.reconcile]
-        task_checks.limits(self, running, handlers=True)
-        busy = sum(not each.reconcile for each in worker.running.values())
-        self.require(busy <= worker.capacity, "no limit is exceeded", "the capacity of", worker.process.name)
+        running = [held for each in self.workers if world.now() < each.stop_at for held in each.running.values()]
+        task_checks.concurrency(self, [self.tasks[each.task_id] for each in running])
+        task_checks.mutexes(self, [self.tasks[each.task_id] for each in running if not each.reconcile])
+        self.require(len(worker.running) <= worker.capacity, "no limit is exceeded", worker.running)
 
     def ended(self, grant, report):
         self.world.note("handler end", grant.task_id, report.ending)

@@ -2,6 +2,9 @@
 
 from datetime import timedelta
 
+from orbit.actors import workflows
+from orbit.actors.records import Records
+from orbit.actors.runtime.promise import sleep
 from orbit.actors.runtime.scheduler import SECOND
 from orbit.store import cluster
 
@@ -35,3 +38,24 @@ def test_a_node_that_freezes_while_reading_the_time_does_not_keep_that_time(fast
     engine.advance(timedelta(seconds=1))
 
     assert engine.node.site.clock.now() == engine.machine.now()
+
+
+def test_a_node_does_not_spin_on_instances_that_it_cannot_evict_yet(fast_engine, monkeypatch):
+    engine, select = fast_engine, Records.select
+
+    async def slowly(records, selection):
+        await sleep(engine.scheduler, SECOND)
+        return await select(records, selection)
+
+    monkeypatch.setattr(Records, "select", slowly)
+    monkeypatch.setattr(workflows, "MOST_RESIDENT", 0)
+    step = {"kind": "MAP", "handler": "work", "items": [1]}
+    engine.post("/v1/workflow-definitions", {"name": "flow", "steps": {"only": step}})
+    worker = engine.worker("work")
+    instance = engine.post("/v1/workflows", {"definition": "flow"})
+    worker.start_next().fail()
+
+    engine.post(f"/v1/workflows/{instance['id']}/recover")  # It reads the failed items back, and time must pass.
+    engine.advance(seconds=2)
+
+    assert worker.start_next().input == 1
