@@ -27,12 +27,12 @@ SMALL_BYTES = 64 << 10
 
 
 class Intake:
-    """Bytes of large requests that the node has read and not yet answered."""
+    """Bytes of large requests that the node has read and not yet answered, and of large replies not yet taken."""
 
     LIMIT = 128 << 20
 
     def __init__(self) -> None:
-        self.used = 0
+        self.used = self.unsent = 0
 
 
 class Connection:
@@ -102,14 +102,25 @@ class Connection:
         if request_log.log.isEnabledFor(logging.DEBUG):
             request_log.log_request(request, request_id, reply, time.monotonic() - began)
         keep_alive = keep_alive and upgraded is None and not self.closing
+        if self._intake.unsent > Intake.LIMIT and _is_large_read(request, reply):
+            crowded = Refused("RESOURCE_EXHAUSTED", "too many large replies are waiting to be read: retry shortly")
+            reply = error_response(crowded, request_id)
         if isinstance(reply, Response):
             reply = render_response(reply, request_id, keep_alive, request.method != "HEAD")
-        self.scope.deadline = trio.current_time() + SEND_SECONDS
-        await self._stream.send_all(reply)
+        await self._send(reply)
         self.busy = False
         self._intake.used -= self._charged
         self._received = self._charged = 0
         return keep_alive and not self.closing
+
+    async def _send(self, reply: bytes) -> None:
+        self.scope.deadline = trio.current_time() + SEND_SECONDS
+        size = len(reply) if len(reply) > SMALL_BYTES else 0
+        self._intake.unsent += size
+        try:
+            await self._stream.send_all(reply)
+        finally:
+            self._intake.unsent -= size
 
     async def _respond(self, request: Request, request_id: str) -> Response | bytes:
         avoid, unanswered = None, f"the namespace's owner did not answer, so {UNKNOWN}"
@@ -134,3 +145,9 @@ class Connection:
         # Closing with input unread would reset the connection, and the client might never see why.
         while await self._stream.receive_some(RECEIVE_BYTES):
             pass
+
+
+def _is_large_read(request: Request, reply: Response | bytes) -> bool:
+    """Only a read can be refused after the event, since it changed nothing."""
+    size = len(reply.body if isinstance(reply, Response) else reply)
+    return size > SMALL_BYTES and (request.method == "GET" or request.target.endswith(b"/wait"))
