@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 HAND_OVER_WITHIN = 5 * SECOND
 SHORTEST_GAP = 100 * MILLISECOND
+TWIN_LEASES = 2
 CLOCK_TOLERANCE = 50 * MILLISECOND
 CLOCK_JUMP = 10 * SECOND
 ANCHOR_WITHIN = 150 * MILLISECOND
@@ -40,7 +41,7 @@ class OwnershipActor(LoopActor):
         self._alarm = Alarm(self, Ring(), routine=True)
         self._asked_at = dispatcher.now - SHORTEST_GAP
         self._beating = self._leaving = self._left = False
-        self._steady_since = dispatcher.now
+        self._steady_since = self._alone_at = dispatcher.now
         self._anchor_within = ANCHOR_WITHIN
         self._orphaned_since: dict[int, int] = {}
         self._stopping: set[int] = set()
@@ -117,6 +118,7 @@ class OwnershipActor(LoopActor):
     def _follow(self, roster: Roster, fences: dict[int, Fence | None]) -> None:
         site, now = self._site, self.dispatcher.now
         others = {node: address for node, address in roster.nodes.items() if address != site.member.address}
+        self._look_for_twin(len(roster.nodes) - len(others) > 1)
         if others != site.nodes:
             site.nodes, self._steady_since = others, now
         share = -(-sum(not place.halted for place in roster.namespaces) // (len(others) + 1))
@@ -144,6 +146,15 @@ class OwnershipActor(LoopActor):
                 self._give_up(tenure)
         if others and now > self._steady_since + site.member.lease and not self._stopping:
             self._rebalance(roster, mine)
+
+    def _look_for_twin(self, address_is_shared: bool) -> None:
+        """The row of a node that died at this address lapses within a lease. One that stays belongs to a live node."""
+        now, member = self.dispatcher.now, self._site.member
+        if not address_is_shared:
+            self._alone_at = now
+        elif now > self._alone_at + TWIN_LEASES * member.lease:
+            self._alone_at = now
+            log.error("another live node is also known as %s: give each its own --advertise", member.address)
 
     def _check(self, tenure: Tenure, place: Placement, fence_when_asked: Fence | None) -> None:
         fence = tenure.fence

@@ -10,7 +10,7 @@ import trio
 
 from orbit_bench.rig.node import admin
 from orbit_sdk import AsyncClient, Client, TaskCancelled
-from tests.support import Api, Proxy, eventually
+from tests.support import Api, Node, Proxy, eventually
 
 HANDLERS = """
     from orbit_sdk import App
@@ -70,6 +70,22 @@ def test_a_request_and_a_worker_are_forwarded_over_tls(stage):
     with Client(other.node.url, stage.token) as client:
         assert [client.submit("discard", queue=side.queue).result(60) for side in stage.sides] == [None, None]
     stage.other(other).worker_link.restore()
+
+
+def test_a_node_that_does_not_trust_the_owner_says_so(stage, launch):
+    untrusting = launch.serve(stage.database, lease="10s", beside=stage.nodes[0])
+
+    assert untrusting.api.request("GET", "/v1/tasks").status == 503
+    assert "Check --tls-ca" in untrusting.log
+    assert untrusting.stop() == 0
+
+
+def test_nodes_that_share_an_address_say_so(launch, mysql_url):
+    options = (mysql_url, "--advertise", "http://127.0.0.1:1")
+    first = launch.serve(*options, lease="1s")
+    launch.callback(Node.serve(launch.folder("twin"), *options, lease="1s", beside=first).launch().kill)
+
+    assert eventually(lambda: "give each its own --advertise" in first.log)
 
 
 def test_waits_leave_a_silent_node_long_before_their_time_out(launch):
