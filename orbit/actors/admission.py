@@ -66,7 +66,7 @@ class AdmissionActor(RealmActor):
                         take(request.queue_id)
                         results.append(originals.add(request.idempotency_key, admitted))
                 except Refused as refusal:
-                    results.append(refusal)
+                    results.append(refusal.bare())
         enqueue(realm, originals.new.values())
         return results
 
@@ -89,7 +89,7 @@ class AdmissionActor(RealmActor):
                         results.append(originals.add(key, copy))
                         realm.audit(message.by, "task.retry", task.id, copy[0].id)
                 except Refused as refusal:
-                    results.append(refusal)
+                    results.append(refusal.bare())
         enqueue(realm, originals.new.values())
         return results
 

@@ -68,7 +68,7 @@ class DefinitionsActor(RealmActor):
                         library.check_room(unfinished + len(originals.new))
                     results.append((*original, False) if original else originals.add(request.idempotency_key, started))
                 except Refused as refusal:
-                    results.append(refusal)
+                    results.append(refusal.bare())
         realm.refs["workflow"].tell(Open(tuple(originals.new.values())))
         return results
 

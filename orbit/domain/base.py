@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from random import Random
 from typing import Literal
 
@@ -27,6 +28,10 @@ class Refused(Exception):
         super().__init__(message)
         self.code: ErrorCode = code
         self.message = message
+
+    def bare(self) -> "Refused":
+        """For keeping as a result. Its traceback would tie the whole request into a cycle that is freed late."""
+        return self.with_traceback(None)
 
 
 class Stored(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -108,16 +113,18 @@ class Mint:
         self.random = Random(entropy(16)).random
         self.fencing_number = 0
         self._entropy = entropy
-        self._suffix = entropy(4).hex()
-        self._count = 0
+        # An id is the time in 14 hex digits, a count in 10, and 8 that are random for each owner.
+        self._counts = count(1 << 72 | int.from_bytes(entropy(4)), 1 << 32)
+        self._now, self._prefix = -1, ""
 
     def id(self, now: int) -> str:
-        self._count += 1
-        return (now << 40 | self._count).to_bytes(12).hex() + self._suffix
+        if now != self._now:
+            self._now, self._prefix = now, f"{now:014x}"
+        return self._prefix + hex(next(self._counts))[3:]
 
     def next_fencing_number(self, now: int) -> int:
         number = self.fencing_number = now if now > self.fencing_number else self.fencing_number + 1
         return number
 
-    def tokens(self, count: int) -> list[str]:
-        return self._entropy(16 * count).hex(" ", 16).split()
+    def tokens(self, number: int) -> list[str]:
+        return self._entropy(16 * number).hex(" ", 16).split()

@@ -38,7 +38,7 @@ async def admit_each(
                 check(request)
             requests.append(request)
         except Refused as refusal:
-            refused[index] = refusal
+            refused[index] = refusal.bare()
     results = list(await admit(tuple(requests))) if requests else []
     for index, early in refused.items():
         results.insert(index, early)

@@ -22,6 +22,7 @@ CROWD_PROCESSES = 4
 STORM_SECONDS = 15
 OVERLOAD = 10
 BACKLOG = 20_000
+FULL_QUEUE_MIB = 120
 REFUSAL_SECONDS = 2
 SLOW_READERS = 16
 UNREAD_REPLIES = 100
@@ -79,7 +80,7 @@ def overload(trial: Trial) -> None:
     options = ("--queue", "flood", "--capacity", 256 if trial.scale.timed else 4)
     with WorkerProcess(stage.new_path("worker"), stage.owner().node, APP, *options):
         eventually(lambda: any(w["queues"] == ["flood"] for w in api.items("/v1/workers")), what="the flood's worker")
-        began = time.monotonic()
+        began, at_rest = time.monotonic(), trial.memory.peak_mib()
         finished = flood(api, "flood", per_second=2 * backlog, seconds=seconds / 8).accepted
         _drain(api)
         capacity = finished / (time.monotonic() - began)
@@ -98,6 +99,7 @@ def overload(trial: Trial) -> None:
     trial.measure("offered, tasks a second", round((first.offered + second.offered) / seconds))
     trial.measure("accepted, tasks a second", round((first.accepted + second.accepted) / seconds))
     trial.measure("seconds to refuse, 99th percentile", refusals[len(refusals) * 99 // 100], REFUSAL_SECONDS)
+    trial.measure("growth of memory in the first half, MiB", peak - at_rest, FULL_QUEUE_MIB)
     trial.measure("growth of memory in the second half, MiB", growth, GROWTH_MIB)
 
 
