@@ -7,8 +7,9 @@ from orbit_bench.faults.catalogue import SCENARIOS
 from orbit_bench.faults.workload import Job
 from tests.support import run
 
-# These wait out a worker's lease, start another MySQL, or only mean something at full size.
-SLOW = {"kill-worker", "freeze-worker", "kill-mysql", "freeze-mysql", "lose-primary", "slow-reader", "overload", "soak"}
+# These wait out long time-outs, repeat what another test shows, or only mean something at full size.
+SLOW = {"kill-worker", "freeze-worker", "silence-database-link", "kill-mysql", "freeze-mysql", "lose-primary"}
+SLOW |= {"slow-reader", "overload", "soak"}
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in SLOW])

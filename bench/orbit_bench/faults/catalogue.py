@@ -14,6 +14,7 @@ SCENARIOS: dict[str, Scenario] = {
         processes.freeze_worker,
         links.cut_database_link,
         links.silence_database_link,
+        links.strand_database_link,
         links.cut_worker_link,
         links.silence_worker_link,
         database.kill_mysql,

@@ -25,15 +25,17 @@ def cut_database_link(trial: Trial) -> None:
 
 
 def silence_database_link(trial: Trial) -> None:
-    """Hold back the owner's traffic to MySQL and deliver it late, then strand every open database connection."""
-    stage = trial.stage
-    link = stage.owner().database_link
+    """Hold back the owner's traffic to MySQL until the other node serves, then deliver it late."""
+    link = trial.stage.owner().database_link
     with trial.fault("owner's link silent", SILENCE_SECONDS):
         link.silence()
     link.restore()
-    stage.wait_until_whole()
+
+
+def strand_database_link(trial: Trial) -> None:
+    """Let nothing pass on the open connections to MySQL, and close none. New ones work."""
     with trial.fault("connections stranded", SILENCE_SECONDS):
-        for side in stage.sides:
+        for side in trial.stage.sides:
             side.database_link.strand()
 
 
@@ -52,7 +54,7 @@ def cut_worker_link(trial: Trial) -> None:
 
 
 def silence_worker_link(trial: Trial) -> None:
-    """Strand the workers' connections: nothing passes, and nothing is closed."""
+    """Let nothing pass on the workers' open connections, and close none."""
     for _ in range(trial.scale.rounds):
         with trial.fault("connections stranded", TAKEOVER_SECONDS):
             for side in trial.stage.sides:

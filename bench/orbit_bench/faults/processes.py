@@ -54,7 +54,7 @@ def rolling_restart(trial: Trial) -> None:
 def kill_actor(trial: Trial) -> None:
     """Kill actors of the live namespace, as `orbit repl` can."""
     stage = trial.stage
-    for actor in ACTORS * trial.scale.rounds:
+    for actor in ACTORS[: trial.scale.rounds]:
         epoch = stage.fence()[0]
         with trial.fault("actor killed", TAKEOVER_SECONDS):
             stage.other(stage.owner()).node.api.post(f"/v1/node/actors/{actor}/restart", {"kill": True})
