@@ -14,7 +14,6 @@ from orbit.domain.base import Ended, Refused
 from orbit.domain.weave import controls, explain, interpreter, maps, signals
 from orbit.domain.weave.records import (
     Activation,
-    EventPage,
     Force,
     Instance,
     Item,
@@ -33,7 +32,7 @@ from orbit_sdk.wire.workflows import Recover, SendSignal
 
 T = TypeVar("T")
 
-TABLES: dict[type, Table[Any]] = {Activation: ACTIVATIONS, EventPage: EVENTS, Item: ITEMS, Signal: SIGNALS}
+TABLES: dict[type, Table[Any]] = {Activation: ACTIVATIONS, Item: ITEMS, Signal: SIGNALS}
 SWEEP_ROWS = 1000
 
 
@@ -91,11 +90,12 @@ class InstanceActor(RealmActor):
             for order in orders:
                 controls.obey(run, order, controls.BY_PARENT)
 
-        if self._turn(take):
+        taken = self._turn(take)
+        if taken and message.letters:
             for letter in message.letters:
                 self.realm.records.shelf(INBOX).delete(letter.id)
-            self.realm.letters.pop(run.id, None)
-        elif not message.letters:
+            del self.realm.letters[run.id]
+        elif not taken and not message.letters:
             for ended in endings:
                 post_letter(self.realm, run.id, ended, None)
             for order in orders:
@@ -180,11 +180,19 @@ class InstanceActor(RealmActor):
         run, shelf = self.run, self.realm.records.shelf
         for record in effects.records.values():
             shelf(TABLES[type(record)]).put(record)
+        if effects.events:
+            for page in run.pages_for(effects.events):
+                shelf(EVENTS).put(page)
         # After a restart, an instance that was waiting on memory alone must be loaded at once.
         wake_at = 0 if run.blocked or effects.sweeps or self.fetching else wake_at
         attention = interpreter.needs_attention(run)
         stored = self._stored
-        if effects.records or run.instance is not stored or (wake_at, attention) != (stored.wake_at, stored.attention):
+        if (
+            effects.records
+            or effects.events
+            or run.instance is not stored
+            or (wake_at, attention) != (stored.wake_at, stored.attention)
+        ):
             run.instance = replace(run.instance, wake_at=wake_at, attention=attention, activations=run.activations)
             self._store(run.instance)
 

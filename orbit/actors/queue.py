@@ -25,7 +25,7 @@ from orbit.actors.messages import (
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.records import Reading
 from orbit.actors.runtime.actor import Alarm, ask
-from orbit.actors.runtime.messages import Ask
+from orbit.actors.runtime.messages import Ask, Message
 from orbit.actors.runtime.promise import Promise
 from orbit.domain import lifecycle
 from orbit.domain.access import Operator
@@ -62,6 +62,10 @@ class Explain(Ask[Explanation], frozen=True):
     task: Task | None = None
 
 
+class PassOn(Message, frozen=True):
+    pass
+
+
 class QueueActor(RealmActor):
     def __init__(self, realm: Realm, settings: QueueSettings) -> None:
         super().__init__(realm)
@@ -69,6 +73,7 @@ class QueueActor(RealmActor):
         self._book = Book(realm, settings.id)
         self._alarm = Alarm(self, Ring())
         self._permits = realm.refs["permits"]
+        self._passing_on = False
 
     def on_stop(self) -> None:
         self._alarm.cancel()
@@ -79,6 +84,12 @@ class QueueActor(RealmActor):
     def on_enqueue(self, message: Enqueue) -> None:
         for task, value in message.tasks:
             self._book.add(task, value)
+        if not self._passing_on:  # Many instances may each add a task in one turn.
+            self._passing_on = True
+            self.actor_ref.tell(PassOn())
+
+    def on_pass_on(self, message: PassOn) -> None:
+        self._passing_on = False
         self._book.send()
 
     def on_adopt(self, message: Adopt) -> None:
@@ -218,6 +229,7 @@ class QueueActor(RealmActor):
 
     async def _load(self, task_ids: Sequence[str], waiting: bool = False) -> list[Task]:
         """Leaves out tasks that are gone, corrupt or in quarantine. A corrupt one that was `waiting` is set aside."""
+        self._book.send()  # A ticket must reach the permits before it can be withdrawn.
         with self.realm.records.reading() as reading:
             await reading.fetch(TASKS, task_ids)
             found = reading.present(TASKS, task_ids)

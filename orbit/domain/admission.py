@@ -28,7 +28,7 @@ def freeze(policy: Policy) -> FrozenPolicy:
 
 
 def admit(request: SubmitTask, origin: Origin, task_id: str, now: int) -> Admitted:
-    value = values.checked(request.input, "input")
+    value = values.checked(request.input, "input", origin.kind == "workflow")
     values.check_key(request.handler, "handler")
     values.check_key(request.idempotency_key, "idempotency_key")
     if request.business_key or request.fairness_key or request.mutex_key:

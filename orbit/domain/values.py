@@ -27,13 +27,14 @@ def inline(value: bytes) -> bytes | int:
     return value if len(value) <= INLINE_BYTES else len(value)
 
 
-def checked(raw: msgspec.Raw | bytes, field: str) -> bytes:
+def checked(raw: msgspec.Raw | bytes, field: str, derived: bool = False) -> bytes:
+    """A `derived` value is put together from checked ones, so only its size and depth can be wrong."""
     value = bytes(raw)
     if len(value) > MAX_VALUE_BYTES:
         raise too_large(field, len(value))
+    too_deep = len(value) > 2 * MAX_NESTING and value.count(b"[") + value.count(b"{") > MAX_NESTING
     try:
-        decoded = decode(value)
-        too_deep = len(value) > 2 * MAX_NESTING and value.count(b"[") + value.count(b"{") > MAX_NESTING
+        decoded = decode(value) if too_deep or not derived else None
         too_deep = too_deep and _exceeds_nesting(decoded)
     except RecursionError:
         too_deep = True

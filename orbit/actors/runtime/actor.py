@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import count
 from typing import Any, ClassVar, NoReturn, Protocol, TypeVar, cast
 
 import pykka
@@ -14,6 +15,8 @@ from orbit.actors.runtime.scheduler import MILLISECOND, Timer
 R = TypeVar("R")
 Ref = pykka.ActorRef[Any]
 Link = Callable[[Exception], None]
+
+_numbers = count(1)
 
 
 class Child(Protocol):
@@ -28,7 +31,10 @@ class Child(Protocol):
 
 
 class Inbox:
-    """Feeds the dispatcher, which keeps the messages of all its actors in one order."""
+    """Feeds the dispatcher, which keeps the messages of all its actors in one order.
+
+    It is also pykka's stop flag, since on one thread a `threading.Event` would be a third of an actor's weight.
+    """
 
     __slots__ = ("actor",)
 
@@ -45,6 +51,23 @@ class Inbox:
     def empty(self) -> bool:
         return True
 
+    def is_set(self) -> bool:
+        return self.actor is None
+
+    def set(self) -> None:
+        self.actor = None
+
+
+class LoopRef(pykka.ActorRef[Any]):
+    actor_inbox: Inbox
+
+    def tell(self, message: Any) -> None:
+        """As pykka's, without the envelope."""
+        actor = self.actor_inbox.actor
+        if actor is None:
+            raise pykka.ActorDeadError(f"{self} not found")
+        actor.dispatcher.post(actor, message, None)
+
 
 class LoopActor(pykka.Actor):
     """Handles a message of class `LeaseExpired` in its method `on_lease_expired`.
@@ -59,7 +82,11 @@ class LoopActor(pykka.Actor):
 
     def __init__(self, dispatcher: Dispatcher, link: Link) -> None:
         """`link` hears of a crash."""
-        super().__init__()
+        # As pykka's own constructor, with no UUID and no lock: an actor is made for every workflow instance.
+        self.actor_urn = f"urn:orbit:{next(_numbers)}"
+        self.actor_inbox = self._create_actor_inbox()
+        self.actor_stopped = cast(Any, self.actor_inbox)
+        self._actor_ref = LoopRef(self)
         self.dispatcher = dispatcher
         self.link = link
         self.alive = True
@@ -104,7 +131,6 @@ class LoopActor(pykka.Actor):
                 child.kill()
             self.alive = False
             self.actor_stopped.set()
-            cast(Inbox, self.actor_inbox).actor = None
             self.on_stop()
 
     def describe(self, name: str) -> ActorInfo:

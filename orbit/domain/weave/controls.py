@@ -99,7 +99,7 @@ def _replace(run: Run, old: Activation, output: bytes | None, by: Signature) -> 
     if old.state == "ACTIVE":
         jobs.withdraw(run, old, "safe")
         superseded = Failure("SUPERSEDED", "an operator gave the step a new activation")
-        run.end(old, "CANCELLED", superseded, uncertain=old.uncertain or old.busy)
+        run.end(replace(old, uncertain=old.uncertain or old.busy), "CANCELLED", superseded)
     if output is None and old.undo:
         interpreter.activate(run, node, True, by)
     elif output is None:  # A step whose `when` could not be judged must not run just because it is retried.

@@ -46,11 +46,16 @@ def hear(run: Run, endings: Iterable[Ended]) -> None:
 
 def advance(run: Run) -> None:
     """Does all that can be done now. Call it after results, so that a stored result is judged before a time-out."""
+    has_deadline = run.instance.deadline is not None
     while run.instance.completed_at is None:
         if run.failure is not None:
             failure, run.failure = run.failure, None
             settle(run, "FAILED", failure)
-        elif run.turn_is_full() or not (_fire_timer(run) or _start_next(run) or _wind_up(run)):
+        elif run.turn_is_full() or not (
+            ((run.timers or has_deadline) and _fire_timer(run))
+            or ((run.stirred or run.ready) and _start_next(run))
+            or (not run.active and _wind_up(run))
+        ):
             break
 
 
@@ -83,7 +88,7 @@ def activate(run: Run, node: Node, undo: bool = False, by: dict[str, str] | None
 
 
 def successor(run: Run, node: Node, previous: Activation | None, undo: bool = False) -> Activation:
-    new = Activation(run.id + run.world.new_id(), node.name, node.kind, run.now)
+    new = Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now)
     if previous is not None:
         new = replace(new, number=previous.number + 1, uncertain=previous.uncertain)
     return replace(new, undo=True) if undo else new
@@ -189,7 +194,7 @@ def reach(run: Run, node: Node, overdue: bool = False, by: dict[str, str] | None
     elif overdue:
         settle(run, "FAILED", DEADLINE_EXCEEDED)
     else:
-        activate(run, node, by=by)
+        activate(run, node, False, by)
 
 
 def _is_wanted(run: Run, node: Node) -> bool:
@@ -205,8 +210,6 @@ def _is_wanted(run: Run, node: Node) -> bool:
 def _wind_up(run: Run) -> bool:
     """With nothing in flight, takes the next step towards the end. Tells whether it took one."""
     instance = run.instance
-    if run.active:
-        return False
     if instance.ending is not None:
         return _compensate(run)
     if run.ready or (instance.paused and (instance.deadline is None or run.now < instance.deadline)):
@@ -215,7 +218,7 @@ def _wind_up(run: Run) -> bool:
         settle(run, "FAILED", failure_of(unrecovered[0]))
         return True
     try:
-        _finish(run, "SUCCEEDED", values.checked(run.plan.output(run), "output"))
+        _finish(run, "SUCCEEDED", values.checked(run.plan.output(run), "output", derived=True))
     except (Fault, Refused) as error:
         settle(run, "FAILED", Failure(error.code, f"`output`: {error}"))
     return True

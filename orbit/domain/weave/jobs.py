@@ -44,8 +44,8 @@ def may_launch(run: Run, activation: Activation, job: Job) -> bool:
 
 def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: bytes, index: int = 0) -> str:
     effects, traceparent = run.effects, run.instance.traceparent
-    options = {name: option(scope) for name, option in job.options.items()}
-    origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.world.new_id()
+    options = {name: option(scope) for name, option in job.options.items()} if job.options else {}
+    origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.new_id(run.now)
     if job.request is not None:
         request = replace(job.request, input=Raw(value), traceparent=traceparent, **options)
         effects.tasks.append(admission.admit(request, origin, job_id, run.now))

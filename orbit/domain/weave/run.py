@@ -1,7 +1,7 @@
 """One instance in memory, and the primitive changes to it. Each change is recorded with its event."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from heapq import heappush
 from itertools import islice
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from orbit.domain.admission import Admitted
-from orbit.domain.base import Record, bounded, cut
+from orbit.domain.base import Mint, Record, bounded, cut
 from orbit.domain.settings import Backlog
 from orbit.domain.weave.expressions import Missing, encode
 from orbit.domain.weave.library import Library, Started
@@ -46,7 +46,8 @@ class World(Protocol):
     @property
     def unfinished(self) -> Counter[tuple[str, int]]: ...
 
-    def new_id(self) -> str: ...
+    @property
+    def mint(self) -> Mint: ...
 
 
 class Sweep(Struct, frozen=True):
@@ -63,6 +64,7 @@ class Effects(Struct):
     """What a turn has decided. None of it happens unless all of it does."""
 
     records: dict[str, Record] = {}
+    events: list[Event] = []
     tasks: list[Admitted] = []
     children: list[Started] = []
     withdrawals: list[tuple[str, str, Force]] = []  # Queue, task id, and whether to interrupt it
@@ -90,7 +92,7 @@ class Spread(Struct):
 class Run:
     def __init__(self, world: World, plan: Plan, instance: Instance, value: bytes, now: int) -> None:
         self.world, self.plan, self.instance, self.input, self.now = world, plan, instance, value, now
-        self.id = instance.id
+        self.id, self.new_id = instance.id, world.mint.id
         self.effects = Effects()
         self.activations = instance.activations
         self.steps: dict[str, Activation] = {}  # The latest activation of each step
@@ -106,8 +108,8 @@ class Run:
         self.waits: dict[str, dict[str, None]] = {}  # Open waits by signal name
         self.failure: Failure | None = None  # Raised by a step, and not yet acted on
         self.to_undo: list[Activation] | None = None
-        self._met: Counter[str] = Counter()
-        self._page: EventPage | None = None
+        self._met: dict[str, int] = {}
+        self._open_page: tuple[Event, ...] = ()
 
     def restore(self, activations: Iterable[Activation], signals: Iterable[Signal], items: Iterable[Item]) -> None:
         for activation in activations:
@@ -153,13 +155,15 @@ class Run:
     # Changes
 
     def event(self, aggregate: Aggregate, of: str, revision: int, kind: str, name: str | None, detail: Any) -> None:
-        event = Event(self.world.new_id(), aggregate, of, revision, kind, name, detail or None)
-        page = self._page
-        if page is None or len(page.events) >= EVENTS_PER_PAGE:
-            page = self._page = EventPage(self.id + event.id, (event,))
-        else:
-            page = self._page = EventPage(page.id, (*page.events, event))
-        self.effects.records["e" + page.id] = page
+        self.effects.events.append(Event(self.new_id(self.now), aggregate, of, revision, kind, name, detail or None))
+
+    def pages_for(self, events: list[Event]) -> Iterator[EventPage]:
+        """Adds a turn's events to the timeline."""
+        every = self._open_page + tuple(events)
+        while every:
+            page, every = every[:EVENTS_PER_PAGE], every[EVENTS_PER_PAGE:]
+            self._open_page = page if len(page) < EVENTS_PER_PAGE else ()
+            yield EventPage(self.id + page[0].id, page)
 
     def change(self, kind: str, detail: dict[str, str] | None = None, **changes: Any) -> None:
         before = self.instance
@@ -181,16 +185,24 @@ class Run:
         self.effects.records[activation.id] = activation
         return activation
 
-    def end(self, activation: Activation, state: StepState, error: Failure | None = None, **changes: Any) -> None:
+    def end(
+        self, activation: Activation, state: StepState, error: Failure | None = None, output: bytes | None = None
+    ) -> None:
         error = error and bounded(error)
-        if state == "SUCCEEDED":
-            changes["uncertain"] = False
-        detail = error and describe(error)
-        self.save(
-            activation, state, detail, state=state, error=error, ended_at=self.now, busy=False, held=False, **changes
+        ended = replace(
+            activation,
+            state=state,
+            busy=False,
+            output=output or activation.output,
+            ended_at=self.now,
+            error=error,
+            uncertain=activation.uncertain and state != "SUCCEEDED",
+            held=False,
         )
+        self.save(ended, state, error and describe(error))
         node = self.plan.nodes[activation.name]
-        self.note_held(activation.job, False)
+        if self.held:
+            self.note_held(activation.job, False)
         if self.blocked or self.spreads or node.signal:
             self.unblock(activation.id)
             self.spreads.pop(activation.id, None)
@@ -250,7 +262,7 @@ class Run:
         met = self._met
         for dependent in node.dependents:
             if len(dependent.needs) > 1:
-                met[dependent.name] += 1
+                met[dependent.name] = met.get(dependent.name, 0) + 1
                 if met[dependent.name] < len(dependent.needs):
                     continue
             self.ready.append(dependent)

@@ -37,7 +37,7 @@ def check(run: Run, request: SendSignal) -> Signal | None:
 
 def receive(run: Run, request: SendSignal) -> str:
     signal = Signal(
-        run.id + run.world.new_id(),
+        run.id + run.new_id(run.now),
         request.name,
         bytes(request.payload),
         request.correlation_key,

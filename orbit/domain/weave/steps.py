@@ -40,9 +40,10 @@ class Kind:
     def hear(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
         if not activation.busy or ended.id != activation.job:
             return
-        run.note_held(ended.id, ended.state == "RECONCILING")
-        if ended.state in ("RECONCILING", "QUEUED"):
-            held = ended.state == "RECONCILING"
+        held = ended.state == "RECONCILING"
+        if held or run.held:
+            run.note_held(ended.id, held)
+        if held or ended.state == "QUEUED":
             run.save(activation, "UNCERTAIN" if held else "RESOLVED", {"task_id": ended.id}, held=held)
             return
         activation = replace(activation, busy=False, held=False)
