@@ -39,7 +39,7 @@ class Witness:
         self._decoder.replay([(number, body)])
         self.changed = {tables.ALL[name]: ids for name, ids in self._decoder.entries.pop().changes.items()}
         self.world.note("commit", number, crc32(body), *(f"{t.name[6:]}={len(ids)}" for t, ids in self.changed.items()))
-        changes = defaultdict(list)
+        changes, purged = defaultdict(list), []
         for table, ids in self.changed.items():
             records, latest = self.committed[table], self._decoder.shelf(table).latest
             for key in ids:
@@ -49,9 +49,11 @@ class Witness:
                     records[key] = after
                     changes[table].append((before, after))
                 elif before is not None and table in (tables.TASKS, tables.INSTANCES):
-                    task_checks.purged(self, before)
+                    purged.append(before)
         self.tasks.update((after.id, after) for _, after in changes[tables.TASKS])
         self.instances.update((after.id, after) for _, after in changes[tables.INSTANCES])
+        for record in purged:
+            task_checks.purged(self, record)
         if self.changed:
             self._check(changes)
 
