@@ -24,6 +24,7 @@ ALIASES = {
 RANGES = "minute 0-59, hour 0-23, day of month 1-31, month 1-12 or JAN-DEC, day of week 0-7 or SUN-SAT"
 END_OF_TIME = to_micros(datetime(3999, 1, 1, tzinfo=UTC), "")
 _MINUTE = timedelta(minutes=1)
+_SEARCH_YEARS = 50  # As far as cronsim looks for a date
 
 
 class Calendar(Struct, frozen=True):
@@ -38,6 +39,12 @@ class Calendar(Struct, frozen=True):
             tick = time - time % self.interval + self.interval
             return tick if tick < END_OF_TIME else None
         return _cron_after(self.cron, self.zone, time - time % SECOND)
+
+    def require_next(self, now: int) -> int:
+        if (tick := self.after(now)) is None:
+            reason = f"the clocks of {self.zone} skip all of its times: choose another hour, or a fixed minute and hour"
+            raise Refused("INVALID_ARGUMENT", f"`cron` {self.cron!r} never fires, since {reason}")
+        return tick
 
     def between(self, first: int, last: int) -> Iterator[int]:
         """The ticks from `first` through `last`."""
@@ -124,6 +131,8 @@ def _cron_after(cron: str, zone_name: str, time: int) -> int | None:
     best = None
     # While the clock is about to go back, earlier wall times are still to come again.
     for wall in CronSim(cron, start - (second - first)):
+        if wall.year > start.year + _SEARCH_YEARS:  # The clock skips every one of its times.
+            break
         instants = _instants(wall, zone, fixed)
         for instant in instants:
             if instant > after and (best is None or instant < best):

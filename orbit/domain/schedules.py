@@ -96,7 +96,7 @@ def draft(name: str, settings: ScheduleSettings, library: Library, token: Token,
     token.require_queues(*schedule.queues)
     trial = Pass(schedule, library, lambda: uid, now)
     trial.start(Due(now, "TRIGGER"))
-    return replace(schedule, next_at=trial.calendar.after(now))
+    return replace(schedule, next_at=trial.calendar.require_next(now))
 
 
 def queues_of(settings: ScheduleSettings, library: Library) -> tuple[str, ...]:

@@ -132,6 +132,7 @@ def test_sunday_has_many_spellings(orbit, cron):
         ({"cron": "0 0 * * 8"}, "bad day-of-week"),
         ({"cron": "0 0 31 2 *"}, "bad day-of-month"),
         ({"cron": "0 0 */20 * MON#2"}, "matches no date"),
+        ({"cron": "* 2 * MAR SUN#2", "timezone": "America/Chicago"}, "skip all of its times"),
         ({"cron": "* * * * * *"}, "for seconds, use `interval_ms`"),
         ({"cron": "@reboot"}, "@daily"),
         ({"cron": ""}, "five fields"),

@@ -39,8 +39,10 @@ async def create_schedule(call: Call, body: ScheduleSettings) -> ScheduleView:
 @route("POST", "/v1/schedules/preview", "schedules:read")
 async def preview_schedule(call: Call, body: PreviewSchedule) -> Times:
     """Gives the next `count` times of a cron expression or interval, each later than `after`, within 200 years."""
-    after = call.site.clock.now() if body.after is None else to_micros(body.after, "after")
-    ticks = calendar_of(body).between(after + 1, after + PREVIEW_HORIZON)
+    now, calendar = call.site.clock.now(), calendar_of(body)
+    calendar.require_next(now)
+    after = now if body.after is None else to_micros(body.after, "after")
+    ticks = calendar.between(after + 1, after + PREVIEW_HORIZON)
     return Times([views.time(tick) for tick in islice(ticks, body.count)])
 
 
