@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
+from functools import partial
 from operator import attrgetter
 
 from msgspec import json
@@ -16,6 +17,8 @@ from orbit.domain.access import Operator
 from orbit.domain.base import Refused
 from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
 from orbit.domain.tasks import FINISHED, Hold, Task, Ticket, level_of, ticket_of
+from orbit.store import queries
+from orbit.store.table import Corrupt
 from orbit.store.tables import HOLDS, QUARANTINE, QUEUES, SETTINGS, TASKS
 from orbit_sdk.wire.queues import NeededHandler, UpdateNamespace, UpdateQueue
 
@@ -123,12 +126,25 @@ class QueuesActor(RealmActor):
         tasks: defaultdict[str, list[Task]] = defaultdict(list)
         holds: defaultdict[str, list[Hold]] = defaultdict(list)
         for state in ("RUNNING", "RECONCILING"):
-            for task in self.realm.sound("task", await records.everything(TASKS, state=state)):
+            found = await records.everything(TASKS, state=state)
+            for corrupt in found.corrupt:
+                await self._set_aside_started(corrupt)
+            for task in self.realm.sound("task", found):
                 tasks[task.spec.queue].append(task)
         for hold in (await records.everything(HOLDS)).records:
             holds[hold.ticket.queue].append(hold)
         for queue in sorted({*tasks, *holds}):
             self.realm.queues[queue].tell(Adopt(tuple(tasks[queue]), tuple(holds[queue])))
+
+    async def _set_aside_started(self, corrupt: Corrupt) -> None:
+        """Its handler may have run, or still be running, so it keeps the mutex key that its header names."""
+        realm = self.realm
+        if corrupt.key not in realm.quarantined:
+            ticket = await realm.records.query(partial(queries.header, table=TASKS, key=corrupt.key, kind=Ticket))
+            mutex_key = ticket.mutex_key if ticket else None
+            realm.set_aside("task", corrupt.key, corrupt, mutex_key)
+            if mutex_key is not None:
+                realm.refs["permits"].tell(Changed(locked=((mutex_key, corrupt.key),)))
 
 
 def _shared(ticket: Ticket) -> Ticket:

@@ -1,13 +1,15 @@
 """Reads of the tables. None scans more rows than it returns, unless filters are combined."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from orbit.store.sql import Cell, Connection, literal, row
 from orbit.store.table import Corrupt, R, Table
+
+T = TypeVar("T")
 
 SPANS_PER_QUERY = 100
 HEADERS_PER_QUERY = 20_000
@@ -110,6 +112,15 @@ async def headers(
     except (msgspec.DecodeError, UnicodeDecodeError):
         decoded = None
     return decoded if decoded is not None and len(decoded) == count else None, last and table.key_of(last)
+
+
+async def header(connection: Connection, namespace: int, table: Table[Any], key: str, kind: type[T]) -> T | None:
+    """One row's header, unless it has none or that is corrupt."""
+    rows = await connection.query(f"SELECT header FROM {table.name} WHERE {table.where_keys(namespace, [key])}")
+    try:
+        return msgspec.json.decode(rows[0][0], type=kind) if rows and rows[0][0] else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:

@@ -88,7 +88,11 @@ FIRST = [
         ("handler", NAME, "The handler"),
         BUSINESS_KEY,
         COMPLETED,
-        ("header", "VARBINARY(8192)", "While QUEUED, the JSON ticket that a node loads at start"),
+        (
+            "header",
+            "VARBINARY(8192)",
+            "While QUEUED or holding a mutex key, the JSON ticket that a node loads at start",
+        ),
         state="state",
         queue="queue, state",
         handler="handler, state",

@@ -21,7 +21,8 @@ _json = msgspec.json.Encoder().encode
 
 def _task_cells(task: Task) -> tuple[Cell, ...]:
     spec = task.spec
-    header = _json(ticket_of(task)) if task.state == "QUEUED" else None
+    holds_key = spec.mutex_key is not None and task.completed_at is None
+    header = _json(ticket_of(task)) if task.state == "QUEUED" or holds_key else None
     return task.state, spec.queue, spec.handler, spec.business_key, purgeable_from(task), header
 
 

@@ -55,6 +55,28 @@ def test_a_corrupt_started_task_is_set_aside_at_start_up(engine):
     assert bad.resolve("FAILED")["state"] == "FAILED"
 
 
+@pytest.mark.parametrize("state", ["RUNNING", "RECONCILING"])
+def test_a_started_task_that_is_corrupt_at_start_up_keeps_its_mutex_key(engine, state):
+    if state == "RUNNING":
+        engine.worker("slow")
+    bad = submit(engine, "slow", mutex_key="m") if state == "RUNNING" else uncertain(engine, mutex_key="m")
+    blocked = submit(engine, "next", mutex_key="m")
+    engine.worker("next", run=succeed)
+    assert bad["state"] == state
+    mend = damage(bad)
+
+    for _ in range(2):
+        engine.restart()
+        engine.worker("next", run=succeed)
+        assert (quarantined(engine), blocked["state"]) == ([bad.id], "QUEUED")
+
+    mend()
+    release(bad)
+    assert (bad["state"], blocked["state"]) == ("RECONCILING", "QUEUED")
+    bad.resolve("FAILED")
+    assert blocked["state"] == "SUCCEEDED"
+
+
 def test_a_corrupt_task_whose_deadline_passes_is_set_aside(fast_engine):
     bad = submit(fast_engine, total_timeout_ms=10_000)
     mend = damage(bad)
