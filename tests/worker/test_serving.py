@@ -140,6 +140,20 @@ def test_mistakes_get_one_line_that_names_the_fix(desk):
         assert worker.log.count(fix) == 1 and "Traceback" not in worker.log
 
 
+def test_revoking_its_token_stops_a_busy_worker_and_runs_nothing_twice(desk, tmp_path):
+    token = desk.api.post("/v1/tokens", {"name": "worker", "scopes": ["workers:connect", "workers:consume"]})
+    worker = desk.worker(ORBIT_TOKEN=token["token"])
+    id, _ = desk.start("await_file", str(tmp_path / "never"))
+
+    desk.api.post(f"/v1/tokens/{token['id']}/revoke")
+    waiting = desk.submit("echo")
+
+    assert worker.wait() == 1
+    assert "revoked" in worker.log and "Traceback" not in worker.log and token["token"] not in worker.log
+    task = desk.rested(id)
+    assert (task["state"], task["attempt_count"], desk.task(waiting)["state"]) == ("RECONCILING", 1, "QUEUED")
+
+
 def test_a_worker_waits_for_its_node(desk):
     with Proxy(desk.node.port) as proxy:
         proxy.cut(refuse=True)
