@@ -1,5 +1,6 @@
 """When a schedule's ticks fall. Preview, live firing, catch-up and backfill all step through `Calendar.after`."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
@@ -24,6 +25,8 @@ ALIASES = {
 RANGES = "minute 0-59, hour 0-23, day of month 1-31, month 1-12 or JAN-DEC, day of week 0-7 or SUN-SAT"
 END_OF_TIME = to_micros(datetime(3999, 1, 1, tzinfo=UTC), "")
 _MINUTE = timedelta(minutes=1)
+# cronsim reads SUN as 0, which would make SAT-SUN run backwards.
+_UP_TO_SUNDAY = re.compile(r"(MON|TUE|WED|THU|FRI|SAT)-SUN", re.IGNORECASE)
 _SEARCH_YEARS = 50  # As far as cronsim looks for a date
 
 
@@ -102,6 +105,7 @@ def _checked(cron: str) -> str:
             f"`cron` {cron!r} must be five fields ({RANGES}) or one of {', '.join(ALIASES)}: "
             "for seconds, use `interval_ms`",
         )
+    fields[4] = _UP_TO_SUNDAY.sub(r"\1-7", fields[4])
     expression = " ".join(fields)
     try:
         next(CronSim(expression, datetime(2000, 1, 1)))

@@ -127,6 +127,13 @@ def test_sunday_has_many_spellings(orbit, cron):
 
 
 @pytest.mark.parametrize(
+    ("days", "expected"), [("sat-sun", [5, 6, 12]), ("WED,FRI-SUN", [2, 4, 5]), ("SUN-SUN", [6, 13, 20])]
+)
+def test_a_range_of_days_may_end_on_sunday(orbit, days, expected):
+    assert [datetime.fromisoformat(time).day for time in preview(orbit, f"0 0 * * {days}")] == expected
+
+
+@pytest.mark.parametrize(
     ("timing", "reason"),
     [
         ({"cron": "0 0 * * 8"}, "bad day-of-week"),
