@@ -3,10 +3,11 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
-from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.durations import Duration
 from orbit_sdk.flow import Flow, Workflow
 from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions
-from orbit_sdk.handlers import AsyncHandler, DefHandler, Handler, Input, Output, amend_policy
+from orbit_sdk.handlers import AsyncHandler, DefHandler, Handler, Input, Output
+from orbit_sdk.policies import amend_policy
 from orbit_sdk.resources import Resource
 from orbit_sdk.schedules import Declaration, ScheduleOptions, Target, settings_of
 from orbit_sdk.wire.common import MAX_KEY_BYTES
@@ -158,22 +159,10 @@ def _make_handler(function: Callable[..., Any], options: dict[str, Any]) -> Hand
     fails_on = _as_tuple(options.pop("fails_on", ()))
     if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in fails_on):
         raise TypeError(f"fails_on takes exception classes, not {fails_on!r}")
-    policy = _make_policy(options)
+    policy = amend_policy(Policy(), options)
     return Handler(
         function, name=name, version=version, aliases=aliases, policy=policy, queue_id=queue_id, fails_on=fails_on
     )
-
-
-def _make_policy(options: dict[str, Any]) -> Policy:
-    for timeout in ("attempt_timeout", "total_timeout"):
-        if timeout in options:
-            if f"{timeout}_ms" in options:
-                raise TypeError(f"Give {timeout} or {timeout}_ms, not both")
-            options[f"{timeout}_ms"] = to_ms(options.pop(timeout), timeout)
-    if "backoff" in options and not isinstance(options["backoff"], Backoff | Mapping):
-        initial_ms = to_ms(options["backoff"], "backoff")
-        options["backoff"] = Backoff(initial_ms=initial_ms, max_ms=max(initial_ms, Backoff().max_ms))
-    return amend_policy(Policy(), options)
 
 
 def _as_tuple(one_or_many: Any) -> tuple[Any, ...]:

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, TypeVar, get_type_hints, overload
 
-import msgspec
-
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.endings import Verdict
+from orbit_sdk.policies import amend_policy
 from orbit_sdk.wire.tasks import Policy
 
 Input = TypeVar("Input")
@@ -121,11 +120,3 @@ class AsyncHandler(Handler[Input, Output]):
     """Tells type checkers that a direct call must be awaited."""
 
     __call__: Callable[[Input], Coroutine[Any, Any, Output]]
-
-
-def amend_policy(policy: Policy, changes: dict[str, Any]) -> Policy:
-    """Applies changes given under the wire's names, and checks them as a node would."""
-    try:
-        return msgspec.convert(msgspec.to_builtins(policy) | msgspec.to_builtins(changes), Policy)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"Invalid task policy: {error}") from None

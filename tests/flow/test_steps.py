@@ -72,7 +72,10 @@ def test_wide_blocks_in_a_row_keep_the_definition_linear():
                 for position in range(200):
                     w.task(f"{stage}.{position}", "work")
 
-    assert sum(map(len, edges(build(wide)).values())) == 4 * 200
+    built = build(wide)
+
+    assert sum(map(len, edges(built).values())) == 4 * 200
+    assert [step["kind"] for step in built["steps"].values() if step.get("internal")] == ["TIMER", "TIMER"]
 
 
 def test_a_step_takes_every_task_option_over_its_handlers_own():
@@ -89,6 +92,7 @@ def test_a_step_takes_every_task_option_over_its_handlers_own():
             priority="HIGH",
             max_attempts=2,
             attempt_timeout=1.5,
+            backoff=timedelta(seconds=3),
             total_timeout=timedelta(minutes=1),
             idempotency_key=w.text(w.instance_id, "/all"),
             business_key=order.id,
@@ -106,7 +110,13 @@ def test_a_step_takes_every_task_option_over_its_handlers_own():
         "handler_version": 2,
         "input": ref("input"),
         "queue_id": "slow",
-        "policy": {"safety": "IDEMPOTENT", "max_attempts": 2, "attempt_timeout_ms": 1500, "total_timeout_ms": 60_000},
+        "policy": {
+            "safety": "IDEMPOTENT",
+            "max_attempts": 2,
+            "attempt_timeout_ms": 1500,
+            "total_timeout_ms": 60_000,
+            "backoff": {"initial_ms": 3000},
+        },
         "priority": "HIGH",
         "idempotency_key": {"$join": [ref("instance_id"), "/all"]},
         "business_key": ref("input", "id"),

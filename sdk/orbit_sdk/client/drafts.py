@@ -10,7 +10,8 @@ from orbit_sdk import codec
 from orbit_sdk.client.keys import new_keys
 from orbit_sdk.client.tracing import in_current_trace
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.handlers import Handler, amend_policy
+from orbit_sdk.handlers import Handler
+from orbit_sdk.policies import POLICY_OPTIONS, amend_policy
 from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety, SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
 
@@ -55,8 +56,7 @@ class StartOptions(TypedDict, total=False):
     traceparent: str | None
 
 
-_DURATIONS = ("delay", "attempt_timeout", "total_timeout", "reconcile_after")
-_WIRE_NAMES = {"queue": "queue_id", "version": "handler_version"} | {name: f"{name}_ms" for name in _DURATIONS}
+_WIRE_NAMES = {"queue": "queue_id", "version": "handler_version", "delay": "delay_ms"}
 _NO_POLICY = Policy()
 _encode = msgspec.json.Encoder().encode
 
@@ -120,13 +120,9 @@ def _amend(task: SubmitTask, options: Mapping[str, Any]) -> SubmitTask:
         wire_name, value = _WIRE_NAMES[name], fields.pop(name)
         if wire_name in fields:
             raise TypeError(f"Give {name} or {wire_name}, not both")
-        fields[wire_name] = to_ms(value, name) if name in _DURATIONS else value
+        fields[wire_name] = to_ms(value, name) if name == "delay" else value
     policy: Any = fields.pop("policy", task.policy)
-    changes = {name: fields.pop(name) for name in fields.keys() & Policy.__struct_fields__}
     if not isinstance(policy, Policy):
-        policy, changes = task.policy, {**policy, **changes}
-    if not isinstance(changes.get("backoff", {}), Backoff | Mapping):
-        initial_ms = to_ms(changes["backoff"], "backoff")
-        longest_ms = max(initial_ms, policy.backoff.max_ms)
-        changes["backoff"] = msgspec.structs.replace(policy.backoff, initial_ms=initial_ms, max_ms=longest_ms)
-    return msgspec.structs.replace(task, policy=amend_policy(policy, changes) if changes else policy, **fields)
+        policy = amend_policy(task.policy, {**policy})
+    changes = {name: fields.pop(name) for name in fields.keys() & POLICY_OPTIONS}
+    return msgspec.structs.replace(task, policy=amend_policy(policy, changes), **fields)

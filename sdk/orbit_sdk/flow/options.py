@@ -16,7 +16,8 @@ from orbit_sdk.flow.graph import Graph
 from orbit_sdk.flow.messages import Compensation
 from orbit_sdk.flow.operators import MILLISECONDS, text
 from orbit_sdk.flow.references import Reference, value_of
-from orbit_sdk.handlers import Handler, amend_policy
+from orbit_sdk.handlers import Handler
+from orbit_sdk.policies import POLICY_OPTIONS, amend_policy
 from orbit_sdk.wire.definitions import ABSENT, TaskCall
 from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety
 
@@ -35,7 +36,7 @@ class FixedOptions(TypedDict, total=False):
     max_attempts: int
     attempt_timeout: Duration
     total_timeout: Duration
-    backoff: Backoff
+    backoff: Duration | Backoff
 
 
 class StepOptions(FixedOptions, total=False):
@@ -151,11 +152,7 @@ def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any
             f"{getattr(handler, '__name__', None) or repr(handler)} is not a handler: pass a function decorated with "
             "@app.task, without calling it, or a handler's name. Run a workflow with w.call"
         )
-    changes = {option: given[option] for option in given.keys() & {"safety", "max_attempts", "backoff"}}
-    for timeout in ("attempt_timeout", "total_timeout"):
-        if timeout in given:
-            changes[f"{timeout}_ms"] = to_ms(given[timeout], timeout)
-    policy = amend_policy(policy, changes)
+    policy = amend_policy(policy, {option: given[option] for option in given.keys() & POLICY_OPTIONS})
     return fixed(
         handler=name,
         handler_version=given.get("version", version),
