@@ -1,12 +1,12 @@
 """Users' JSON and keys. Values stay the bytes that were sent; they are checked once, on the way in."""
 
 import re
-from typing import Any
 
 import msgspec
 
 from orbit.domain.base import Record, Refused
 from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_NESTING, MAX_VALUE_BYTES
+from orbit_sdk.wire.nesting import nests_too_deeply
 
 NULL = b"null"
 INLINE_BYTES = 1024
@@ -32,12 +32,15 @@ def checked(raw: msgspec.Raw | bytes, field: str, derived: bool = False) -> byte
     value = bytes(raw)
     if len(value) > MAX_VALUE_BYTES:
         raise too_large(field, len(value))
-    too_deep = len(value) > 2 * MAX_NESTING and value.count(b"[") + value.count(b"{") > MAX_NESTING
     try:
-        decoded = decode(value) if too_deep or not derived else None
-        too_deep = too_deep and _exceeds_nesting(decoded)
+        if not derived:
+            decode(value)
+        too_deep = nests_too_deeply(value)
     except RecursionError:
         too_deep = True
+    except msgspec.ValidationError:  # With no type to match, only a number can be at fault.
+        limits = "an integer of 4,300 digits, or a float of 1.79e308"
+        raise Refused("INVALID_ARGUMENT", f"`{field}` has a number over the limit ({limits}): send a string") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refused("INVALID_ARGUMENT", f"`{field}` is not valid JSON: {error}") from None
     if too_deep:
@@ -65,21 +68,6 @@ def same(left: bytes, right: bytes) -> bool:
 
 def canonical(value: bytes) -> bytes:
     return msgspec.json.encode(decode(value), order="sorted")
-
-
-def _exceeds_nesting(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            if type(parent) in (dict, list)
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (dict, list)
-        ]
-        if not level:
-            return False
-    return True
 
 
 def is_valid(raw: msgspec.Raw) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from orbit_sdk.wire.common import MAX_NESTING
+from orbit_sdk.wire.nesting import nests_too_deeply
 
 
 class EncodeError(TypeError, ValueError):
@@ -34,8 +35,6 @@ def _load_model(model: Any, value: Any) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def _expose(value: Any) -> Any:
@@ -80,20 +79,9 @@ def encode_storable(value: object, max_bytes: int) -> bytes:
         _check_syntax(data.decode())  # A `msgspec.Raw` is copied into the output unread.
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise EncodeError(f"Not JSON: {error}") from None
-    if len(data) > 2 * MAX_NESTING and nests_too_deeply(data):
+    if nests_too_deeply(data):
         raise EncodeError(f"It is nested more than {MAX_NESTING} levels deep: flatten it")
     return data
-
-
-def nests_too_deeply(data: bytes) -> bool:
-    """Whether well-formed JSON goes beyond `MAX_NESTING` levels."""
-    if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
-        return False
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARE, _NOT_STRUCTURE)
-    brackets = b"".join(marks.split(b'"')[::2])
-    for _ in range(MAX_NESTING):
-        brackets = brackets.replace(b"[]", b"")  # Peels off the innermost level.
-    return bool(brackets)
 
 
 @lru_cache(maxsize=4096)

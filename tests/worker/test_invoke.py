@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orbit_sdk import App, Applied, NotApplied, Permanent, Retry, StillUnknown, TaskContext, Uncertain, current_task
-from orbit_sdk.codec import EncodeError, decode, encode, nests_too_deeply
+from orbit_sdk.codec import EncodeError, decode, encode
 from orbit_sdk.durations import parse_ms
+from orbit_sdk.wire.nesting import nests_too_deeply
 from orbit_sdk.wire.worker import Grant
 from orbit_sdk.worker import invoke_blocking
 
