@@ -1,5 +1,7 @@
 """The Orbit SDK."""
 
+from typing import TYPE_CHECKING
+
 from orbit_sdk.app import App
 from orbit_sdk.client import AsyncClient, AsyncTaskHandle, AsyncWorkflowHandle, Client, TaskHandle, WorkflowHandle
 from orbit_sdk.context import TaskContext, current_task
@@ -31,6 +33,19 @@ from orbit_sdk.handlers import Handler
 from orbit_sdk.wire.schedules import Tick
 from orbit_sdk.wire.subscriptions import StateEvent
 from orbit_sdk.wire.tasks import Backoff
+
+if TYPE_CHECKING:
+    from orbit_sdk.worker import Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        """`Worker` brings Trio with it, which a program that only submits should not wait for."""
+        if name != "Worker":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from orbit_sdk.worker import Worker
+
+        return Worker
+
 
 __all__ = [
     "App",
@@ -78,6 +93,7 @@ __all__ = [
     "Unreachable",
     "Verdict",
     "WaitTimeout",
+    "Worker",
     "Workflow",
     "WorkflowCancelled",
     "WorkflowFailed",

@@ -5,7 +5,6 @@ import trio
 from orbit_bench.measuring.run import Run
 from orbit_bench.measuring.verifier import Verifier
 from orbit_sdk import App, Permanent, current_task
-from orbit_sdk.wire.common import HTTP_STATUS
 from orbit_sdk.worker import HandlerStuck, Worker, WorkerError
 
 GRACE_SECONDS = 5
@@ -61,5 +60,5 @@ class Crew:
         try:
             await worker.run()
         except (WorkerError, HandlerStuck) as error:
-            refusal = next((code for code in HTTP_STATUS if f"with {code}:" in str(error)), None)
+            refusal = error.code if isinstance(error, WorkerError) else None
             self._run.abort(refusal or "WORKER_FAILED", str(error))

@@ -28,13 +28,17 @@ class LinkDown(Exception):
 class Refused(Exception):
     """The node will not have this worker, however often it asks."""
 
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 def refusal(code: str, message: str) -> LinkDown | Refused:
     text = "".join(character if character.isprintable() else " " for character in message)
     if code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
         return LinkDown(f"{code}: {text}")
     fix = f" ({_FIXES[code]})" if code in _FIXES else ""
-    return Refused(f"The node refused this worker with {code}: {text}{fix}")
+    return Refused(f"The node refused this worker with {code}: {text}{fix}", code)
 
 
 class _Transport(trio.abc.Stream):

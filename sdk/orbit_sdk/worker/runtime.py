@@ -37,6 +37,11 @@ _QUICK_TICK = 0.01
 class WorkerError(Exception):
     """The worker cannot run as it is set up. The message is one line that names the fix."""
 
+    def __init__(self, message: str, code: str | None = None) -> None:
+        """`code` is the node's error code, if it was the node that refused."""
+        super().__init__(message)
+        self.code = code
+
 
 class HandlerStuck(Exception):
     """A handler is running without authority, and only ending the process will stop it."""
@@ -178,7 +183,7 @@ class Worker:
         try:
             await self._link.run()
         except Refused as refused:
-            self._failure = WorkerError(str(refused))
+            self._failure = WorkerError(str(refused), refused.code)
 
     def _is_finished(self, now: float) -> bool:
         """Does what has fallen due, and says whether the worker's life is over."""
