@@ -4,10 +4,11 @@ import asyncio
 import ssl
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from urllib.parse import SplitResult, parse_qs, unquote
+from urllib.parse import SplitResult, parse_qs, unquote, unquote_to_bytes
 
 import aiomysql
 from pymysql import MySQLError
+from pymysql.constants import CLIENT
 
 from orbit.store.sql import Dialect, Disconnected, NullRejected, Row, StoreError, TableDefinition, Transient
 
@@ -18,8 +19,11 @@ CONNECT_SECONDS = 3
 
 NULL_REJECTED = 1048
 LOCK_CONFLICTS = {1205, 1213, 3572}
-# Too many connections, shutting down, out of space, killed, read-only, idle too long, or no link.
-UNUSABLE = {0, 1021, 1040, 1053, 1114, 1180, 1290, 1317, 1792, 1836, 1927, 4031, *range(1152, 1162), *range(2000, 2100)}
+QUERY_TIMED_OUT = 3024
+TOO_MANY_CONNECTIONS = {1040, 1203, 1226}
+NO_LINK = {0, *range(1152, 1162), *range(2000, 2100)}
+# The rest: shutting down, offline, out of space, killed, read-only, or idle too long.
+UNUSABLE = TOO_MANY_CONNECTIONS | NO_LINK | {1021, 1053, 1114, 1180, 1290, 1317, 1792, 1836, 1927, 3032, 4031}
 
 
 class MySqlDialect:
@@ -50,6 +54,14 @@ class Cursor(aiomysql.Cursor):  # type: ignore[misc]
         """The base class spends a round trip on them."""
 
 
+class Driver(aiomysql.Connection):  # type: ignore[misc]
+    async def _request_authentication(self) -> None:
+        """The base class goes on to log in without TLS when the server offers none."""
+        if self._ssl_context and not self.server_capabilities & CLIENT.SSL:
+            raise StoreError("the database URL asks for TLS, which this MySQL does not offer")
+        await super()._request_authentication()
+
+
 class MySqlConnection:
     dialect: Dialect = MySqlDialect()
 
@@ -59,26 +71,26 @@ class MySqlConnection:
 
     @classmethod
     async def open(cls, url: SplitResult, read_only: bool, timeout: float, idle_seconds: int) -> "MySqlConnection":
-        tls = tls_for(url)
+        raw = Driver(
+            host=url.hostname,
+            port=url.port or 3306,
+            user=unquote(url.username or ""),
+            password=unquote_to_bytes(url.password or "").decode("latin-1"),  # aiomysql encodes it as Latin-1.
+            db=unquote(url.path[1:]),
+            ssl=tls_for(url),
+            autocommit=True,
+            use_unicode=False,
+            charset="utf8mb4",
+            program_name="orbit",
+        )
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                raw = await aiomysql.connect(
-                    host=url.hostname,
-                    port=url.port or 3306,
-                    user=unquote(url.username or ""),
-                    password=unquote(url.password or ""),
-                    db=unquote(url.path[1:]),
-                    ssl=tls,
-                    autocommit=True,
-                    use_unicode=False,
-                    charset="utf8mb4",
-                    program_name="orbit",
-                )
+                await raw._connect()
         except (MySQLError, OSError) as error:
             raise _translate(error) from error
         connection = cls(raw, timeout)
         try:
-            await connection._prepare(read_only, idle_seconds, tls is not None)
+            await connection._prepare(read_only, idle_seconds)
         except StoreError:
             connection.close()
             raise
@@ -108,8 +120,11 @@ class MySqlConnection:
         await self.query(packet)
 
     async def concerns(self) -> list[str]:
-        settings = "@@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@max_allowed_packet"
-        [(flush, binary_log, sync_binlog, packet_limit)] = await self.query(f"SELECT {settings}")
+        [(flush, binary_log, sync_binlog, log_format, packet_limit)] = await self.query(
+            "SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@binlog_format, @@max_allowed_packet"
+        )
+        if binary_log and log_format == b"STATEMENT":
+            raise StoreError("MySQL's binlog_format is STATEMENT, which cannot log Orbit's writes: set it to ROW")
         if packet_limit < SMALLEST_PACKET_LIMIT:
             raise StoreError("MySQL's max_allowed_packet is too small for Orbit: set it to 32M or more")
         weak = {"innodb_flush_log_at_trx_commit": flush != 1, "sync_binlog": binary_log and sync_binlog != 1}
@@ -137,7 +152,7 @@ class MySqlConnection:
                 self.close()
             raise translated from error
 
-    async def _prepare(self, read_only: bool, idle_seconds: int, wants_tls: bool) -> None:
+    async def _prepare(self, read_only: bool, idle_seconds: int) -> None:
         await self.execute(
             "SET SESSION sql_mode='STRICT_ALL_TABLES', transaction_isolation='READ-COMMITTED',"
             f" transaction_read_only={int(read_only)}, innodb_lock_wait_timeout=1, lock_wait_timeout=3,"
@@ -148,17 +163,16 @@ class MySqlConnection:
         self.server = server.decode()
         if not primary:
             raise Transient("MySQL is read-only: the URL must lead to the primary")
-        if wants_tls and not (await self.query("SHOW SESSION STATUS LIKE 'Ssl_cipher'"))[0][1]:
-            raise StoreError("the database URL asks for TLS, which this MySQL does not offer")
 
 
 def tls_for(url: SplitResult) -> ssl.SSLContext | None:
-    options = parse_qs(url.query)
+    options = parse_qs(url.query, keep_blank_values=True)
     if unknown := options.keys() - {"ssl-ca"}:
         raise StoreError(f"the database URL has unknown option {min(unknown)!r}: the only one is ssl-ca=FILE|system")
     if not options:
         return None
-    authority = options["ssl-ca"][0]
+    if not (authority := options["ssl-ca"][0]):
+        raise StoreError("the database URL's ssl-ca is empty: give ssl-ca=FILE|system")
     try:
         return ssl.create_default_context(cafile=None if authority == "system" else authority)
     except OSError as error:
@@ -181,10 +195,12 @@ def _packets(statements: Iterable[str]) -> Iterator[tuple[str, bool]]:
 def _translate(error: Exception) -> StoreError:
     if isinstance(error, TimeoutError):
         return Transient("MySQL did not answer in time")
+    if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
+        return Disconnected(f"MySQL's certificate was refused ({cause.verify_message}): check the host and ssl-ca")
     code = error.args[0] if isinstance(error, MySQLError) and error.args and isinstance(error.args[0], int) else 0
     message = f"MySQL: {error.args[-1] if error.args else type(error).__name__}"[:300]
     if code in UNUSABLE:
         return Disconnected(message)
-    if code in LOCK_CONFLICTS:
+    if code in LOCK_CONFLICTS or code == QUERY_TIMED_OUT:
         return Transient(message)
     return NullRejected(message) if code == NULL_REJECTED else StoreError(message)
