@@ -72,7 +72,8 @@ class LoopRef(pykka.ActorRef[Any]):
 class LoopActor(pykka.Actor):
     """Handles a message of class `LeaseExpired` in its method `on_lease_expired`.
 
-    Actors are kept by their parents and not in pykka's registry, which is a list and slow to remove from.
+    Actors are kept by their parents and not in pykka's registry, which is a list and slow to remove from. A parent
+    ends one with `shut_down` and `kill`: pykka's `start`, `stop` and proxies do not apply.
     """
 
     _handlers: ClassVar[dict[type, Callable[[Any, Any], Any]]]
