@@ -1,6 +1,12 @@
 import json
 
+import click
+import pytest
+
+from orbit_bench.rig.api import Api
 from orbit_bench.rig.node import run
+from orbit_bench.rig.waiting import eventually
+from orbit_bench.scale.watching import POLLS, watching
 
 
 def test_the_backlog_tool_finds_urgent_and_fair_starts_ahead_of_a_backlog():
@@ -17,3 +23,12 @@ def test_the_width_tool_prints_a_row_for_a_case():
 
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.splitlines()[-1].startswith("| Batches on SQLite | tasks/s | 10,000: **")
+
+
+def test_a_watcher_makes_each_of_its_requests_and_a_refusal_fails_the_measurement(launch):
+    node = launch.dev(None, "--log-level", "debug")
+    with watching(node.api, 1):
+        assert eventually(lambda: all(path.partition("?")[0] in node.log for path, _ in POLLS))
+
+    with pytest.raises(click.ClickException, match="gave 401"), watching(Api(node.url), 1):
+        pass

@@ -19,9 +19,11 @@ from orbit_bench.rig.proxy import Proxy
 from orbit_bench.rig.waiting import eventually
 from orbit_bench.scale.handlers import echo
 from orbit_bench.scale.stand import Site, Stand, seconds, task
+from orbit_bench.scale.watching import watching
 from orbit_sdk import AsyncClient, Client
 
 CALLERS = 32
+WATCHED_TASKS = 300_000  # Enough to outlast several rounds of lists and scrapes
 
 # What was measured, with `{n}` for the size; the unit; the sizes; and how to measure one.
 Measure = Callable[[Site, int], float]
@@ -138,6 +140,13 @@ def payloads(site: Site, size: int) -> float:
     with working(site) as stand:
         count = min(30_000, 100_000_000 // size)
         return stand.throughput([task(number, text=os.urandom(size // 2).hex()) for number in range(count)])
+
+
+@case("Batches, with this many open consoles that each come with a metrics scraper", "tasks/s", 0, 1)
+def watched(site: Site, count: int) -> float:
+    tasks = [task(number) for number in range(WATCHED_TASKS)]
+    with working(site) as stand, watching(stand.node.api, count):
+        return stand.throughput(tasks)
 
 
 @case("This many workers, with 1,000 slots in all", "tasks/s", 1, 50, 500)
