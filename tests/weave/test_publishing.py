@@ -20,6 +20,7 @@ MISTAKES = {
     "long name": ({"é" * 128: task()}, "255 bytes"),
     "two times": ({"a": timer(1, until="2030-01-01T00:00:00Z")}, "`duration_ms` or `until`"),
     "two delays": ({"a": task(delay_ms=1, available_at="2030-01-01T00:00:00Z")}, "`delay_ms` or `available_at`"),
+    "hidden wait": ({"a": timer(1, internal=True)}, "give `duration_ms` 0"),
     "negative time": ({"a": timer(-1)}, "step 'a': `duration_ms` needs"),
     "constant condition": ({"a": task(when="yes")}, "true or false"),
     "constant items": ({"a": each(3)}, "needs a list"),

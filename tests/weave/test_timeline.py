@@ -2,7 +2,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.weave.building import MIB, fail, ref, refusal, sql, start, task, wait
+from tests.weave.building import MIB, fail, ref, refusal, sql, start, task, timer, wait
 
 SKIPPED_AT_ONCE = {str(number): task(when=False) for number in range(60)}
 
@@ -16,6 +16,17 @@ def test_paging_through_events_of_one_microsecond_has_no_gap_or_repeat(engine):
     assert [event["name"] for event in events] == [None, *reversed(SKIPPED_AT_ONCE), None]
     assert [event["id"] for event in events] == sorted({event["id"] for event in events}, reverse=True)
     assert events == flow.list("events", limit=1) == flow.list("events", limit=100)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 100])
+def test_internal_steps_are_hidden(engine, limit):
+    joins = {str(number): timer(0, internal=True, after=["first"]) for number in range(20)}
+    flow = start(engine, {"first": timer(0), **joins, "last": wait("0", after=list(joins))})
+    flow.signal("0")
+
+    assert [step["name"] for step in flow.list("steps", limit=limit)] == ["first", "last"]
+    names = [event["name"] for event in flow.list("events", limit=limit)]
+    assert names == [None, "last", "0", "0", "last", "first", "first", None]
 
 
 def test_each_aggregate_counts_its_own_revisions_and_summaries_carry_no_payload(engine, worker):

@@ -116,6 +116,7 @@ class Plan:
             raise Refused("INVALID_ARGUMENT", f"the steps form a cycle, {cycle}: break it, or use a LOOP") from None
         self.roots = [node for node in self.nodes.values() if not node.needs]
         self.compensates = any(node.undo for node in self.nodes.values())
+        self.internal = {name for name, step in definition.steps.items() if getattr(step, "internal", False)}
 
     def _find(self, name: str, where: str) -> Node:
         if name not in self.nodes:
@@ -138,6 +139,8 @@ def _check_shape(name: str, step: wire.AnyStep, kind: str, of: Fields) -> None:
     for first, second in choices:
         if bool(getattr(step, first)) == bool(getattr(step, second)):
             raise of.invalid(f"give `{first}` or `{second}`, and not both")
+    if isinstance(step, wire.TimerStep) and step.internal and bytes(step.duration_ms) != b"0":
+        raise of.invalid("an `internal` step is hidden, so it may not wait: give `duration_ms` 0")
     if isinstance(step, wire.PollStep) and step.signal is None and (step.schema or step.correlation_key):
         raise of.invalid("`schema` and `correlation_key` describe a final signal: give `signal` too")
 

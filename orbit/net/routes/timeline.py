@@ -6,7 +6,7 @@ from orbit.domain.weave.records import Event
 from orbit.net import workflow_views
 from orbit.net.call import Call
 from orbit.net.paging import Pager
-from orbit.net.routes.workflows import find_instance
+from orbit.net.routes.workflows import find_instance, plan_of
 from orbit.net.routing import route
 from orbit.store.queries import Selection, under
 from orbit.store.tables import EVENTS
@@ -19,9 +19,8 @@ async def list_events(call: Call, workflow_id: str, query: PageQuery) -> Page[Ev
     """Lists events without their details, newest first by time and then by id."""
     pager = Pager.of(call, query)
     before = pager.position if pager.position and values.is_id(pager.position) else None
-    events, more = await _events_before(call, workflow_id, before, query.limit)
-    shown = [workflow_views.event(workflow_id, event) for event in events]
-    return Page(shown, pager.cursor(shown[-1].id if more and shown else None))
+    events, resume_at = await _events_before(call, workflow_id, before, query.limit)
+    return Page([workflow_views.event(workflow_id, event) for event in events], pager.cursor(resume_at))
 
 
 @route("GET", "/v1/workflows/{workflow_id}/events/{event_id}", "workflows:audit:read")
@@ -33,11 +32,18 @@ async def get_event(call: Call, workflow_id: str, event_id: str) -> EventView:
     return workflow_views.event_detail(workflow_id, events[0])
 
 
-async def _events_before(call: Call, workflow_id: str, before: str | None, limit: int) -> tuple[list[Event], bool]:
+async def _events_before(
+    call: Call, workflow_id: str, before: str | None, limit: int
+) -> tuple[list[Event], str | None]:
+    """Also gives the id to go on from, if there may be more."""
     instance = await find_instance(call, workflow_id)
     await call.read(lambda realm: realm.records.input_of(instance.id, instance.input))  # Refuses a corrupt instance.
     above, below = under(workflow_id)
     chosen = Selection(EVENTS, limit, {}, above, below if before is None else workflow_id + before, True)
     pages, cursor = await Pager(call, None).rows(chosen)
     events = [event for page in pages for event in reversed(page.events) if before is None or event.id < before]
-    return events[:limit], len(events) > limit or cursor is not None
+    internal = plan_of(call, instance).internal
+    shown = [event for event in events if event.aggregate != "workflow_step" or event.name not in internal]
+    if len(shown) > limit:
+        return shown[:limit], shown[limit - 1].id
+    return shown, events[-1].id if events and cursor is not None else None

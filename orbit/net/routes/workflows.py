@@ -98,15 +98,16 @@ async def get_source(call: Call, workflow_id: str) -> Source:
 @route("GET", "/v1/workflows/{workflow_id}/steps", "workflows:read")
 async def list_steps(call: Call, workflow_id: str, query: PageQuery) -> Page[StepView]:
     """Lists every activation of a step or compensation, oldest first."""
-    nodes = _plan(call, await find_instance(call, workflow_id)).nodes
+    plan = plan_of(call, await find_instance(call, workflow_id))
     steps, cursor = await Pager.of(call, query).rows(Selection(ACTIVATIONS, query.limit, {}, *under(workflow_id)))
-    return Page([workflow_views.step(step, nodes[step.name]) for step in steps], cursor)
+    shown = [workflow_views.step(step, plan.nodes[step.name]) for step in steps if step.name not in plan.internal]
+    return Page(shown, cursor)
 
 
 @route("GET", "/v1/workflows/{workflow_id}/items", "workflows:read")
 async def list_items(call: Call, workflow_id: str, query: ItemQuery) -> Page[ItemView]:
     """Lists the items of a MAP step that have started, with their results, in order."""
-    node = _plan(call, await find_instance(call, workflow_id)).nodes.get(query.step)
+    node = plan_of(call, await find_instance(call, workflow_id)).nodes.get(query.step)
     if node is None or node.kind != "MAP":
         raise Refused("NOT_FOUND", f"`step` {query.step[:255]!r} is not a MAP step of this workflow")
 
@@ -167,7 +168,7 @@ def _published(call: Call, instance: Instance) -> Published:
     return call.realm.library.find(instance.definition, instance.version)
 
 
-def _plan(call: Call, instance: Instance) -> Plan:
+def plan_of(call: Call, instance: Instance) -> Plan:
     return call.realm.library.plan(_published(call, instance))
 
 

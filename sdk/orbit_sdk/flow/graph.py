@@ -141,7 +141,7 @@ class Graph:
         """Starts a block, and returns the steps that it comes after."""
         outer = self.block
         if instead_of is None and len(outer.frontier) > MAX_FAN_IN:
-            self.add(f"(join {len(self.drafts)})", TimerStep(duration_ms=msgspec.Raw(b"0")))
+            self.add(f"(join {len(self.drafts)})", TimerStep(duration_ms=msgspec.Raw(b"0"), internal=True))
         start = instead_of.start if instead_of else outer.frontier
         inner = Block(start, outer.guards, set(outer.known), condition, parallel)
         if condition:

@@ -120,8 +120,11 @@ class LoopStep(WorkStep, frozen=True, kw_only=True, tag="LOOP"):
 
 
 class TimerStep(Step, frozen=True, kw_only=True, tag="TIMER"):
+    """An `internal` timer takes no time and only joins other steps. Step lists and the timeline leave it out."""
+
     duration_ms: Expression = ABSENT
     until: Expression = ABSENT
+    internal: bool = False
 
 
 class SignalStep(Step, frozen=True, kw_only=True, tag="SIGNAL"):

@@ -17,6 +17,13 @@ export function progressFeed(signal, workflowFeed) {
     const activations = await readSteps(workflow.id, settledPages);
     const byName = Map.groupBy(activations, (activation) => activation.name);
     const steps = Object.entries(definition.definition.steps).map(([name, spec]) => step(name, spec, byName.get(name)));
+    for (const join of steps.filter(({ spec }) => spec.internal)) {
+      // The API lists no activation for it. It passes as soon as the steps before it have.
+      const passed = (name) => ["SUCCEEDED", "SKIPPED"].includes(byName.get(name)?.[0].state);
+      const followed = (name) => byName.has(name) && definition.needs[name].includes(join.name);
+      if (definition.needs[join.name].every(passed) || steps.some(({ name }) => followed(name)))
+        join.state = "SUCCEEDED";
+    }
     const active = activations.filter(({ state }) => state === "ACTIVE");
     return {
       needs: definition.needs,
