@@ -57,9 +57,9 @@ class PermitsActor(RealmActor):
         for task_id in message.withdrawn:
             waiting.withdraw(task_id)
         for key, task_id in message.locked:
-            waiting.mutexes.lock(key, task_id)
+            waiting.mutexes.stall(key, task_id)
         for key, task_id in message.unlocked:
-            permits.unlock(key, task_id)
+            waiting.unpark(waiting.mutexes.unstall(key, task_id))
         for ticket, worker_id in message.released:
             permits.release(ticket, worker_id)
         for ticket in message.waiting:
@@ -128,7 +128,8 @@ class PermitsActor(RealmActor):
         )
 
     def on_diagnose(self, message: Diagnose) -> Explanation:
-        scene = Scene(self._permits, message.queue, message.holding, message.uncertain, self.dispatcher.now)
+        quarantined, now = self.realm.quarantined, self.dispatcher.now
+        scene = Scene(self._permits, message.queue, message.holding, message.uncertain, quarantined, now)
         return scene.of_queue() if message.task is None else scene.of_task(message.task)
 
     def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:

@@ -1,7 +1,7 @@
 """Says why a task or a queue is not moving, and what would fix it."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from orbit.domain.base import to_text
 from orbit.domain.lanes import Line
@@ -24,9 +24,16 @@ class Scene:
     """The permits, with the tasks of one queue that hold them and that are uncertain."""
 
     def __init__(
-        self, permits: Permits, queue: str, holding: Sequence[str], uncertain: frozenset[str], now: int
+        self,
+        permits: Permits,
+        queue: str,
+        holding: Sequence[str],
+        uncertain: frozenset[str],
+        quarantined: Container[str],
+        now: int,
     ) -> None:
         self._permits, self._queue, self._holding, self._uncertain, self._now = permits, queue, holding, uncertain, now
+        self._quarantined = quarantined
         self._line: Line = permits.waiting.lines[queue]
 
     def of_task(self, task: Task) -> Explanation:
@@ -97,12 +104,16 @@ class Scene:
             yield Cause("NO_WORKER", message, f"start one with {start}")
 
     def _mutex(self, key: str) -> Cause:
-        holders = tuple(dict.fromkeys(self._permits.waiting.mutexes.holders[key]))
-        if self._uncertain.intersection(holders):
-            message = f"mutex key {key!r} is held by RECONCILING task {holders[0]}"
-            return Cause("MUTEX_HELD", message, _RESOLVE.format(holders[0]), holders)
-        fix = f"wait for that task; if `orbit tasks explain {holders[0]}` says that it is RECONCILING, resolve it"
-        return Cause("MUTEX_HELD", f"mutex key {key!r} is held by task {holders[0]}", fix, holders)
+        mutexes = self._permits.waiting.mutexes
+        holders = tuple(dict.fromkeys(mutexes.holders[key]))
+        holder = holders[0]
+        if holder in self._quarantined:
+            kind, fix = "quarantined task", QUARANTINED.fix
+        elif holder in mutexes.stalled:
+            kind, fix = "RECONCILING task", _RESOLVE.format(holder)
+        else:
+            kind, fix = "task", "wait for that task's handler to stop"
+        return Cause("MUTEX_HELD", f"mutex key {key!r} is held by {kind} {holder}", fix, holders)
 
     def _command(self, verb: str, *options: str) -> str:
         words = [*options, "--", self._queue] if self._queue.startswith("-") else [self._queue, *options]

@@ -1,5 +1,6 @@
 """Mutex keys: who holds each, and the tickets parked behind it, which cost nothing while they wait."""
 
+from collections import Counter
 from heapq import heappop, heappush
 
 from orbit.domain.tasks import Ticket
@@ -8,12 +9,24 @@ from orbit.domain.tasks import Ticket
 class Mutexes:
     def __init__(self, ready: dict[str, Ticket]) -> None:
         self.holders: dict[str, list[str]] = {}
+        self.stalled: Counter[str] = Counter()  # Holders that are RECONCILING or in quarantine, from any queue
         self._ready = ready
         self._parked: dict[str, dict[tuple[str, str, int], list[Ticket]]] = {}  # By queue, skill and level
 
     def lock(self, key: str, task_id: str) -> None:
         """A task may hold a key twice: for a handler that has not stopped, and for being RECONCILING."""
         self.holders.setdefault(key, []).append(task_id)
+
+    def stall(self, key: str, task_id: str) -> None:
+        """Locks the key for a task that keeps it without running."""
+        self.stalled[task_id] += 1
+        self.lock(key, task_id)
+
+    def unstall(self, key: str, task_id: str) -> list[Ticket]:
+        self.stalled[task_id] -= 1
+        if not self.stalled[task_id]:
+            del self.stalled[task_id]
+        return self.unlock(key, task_id)
 
     def unlock(self, key: str, task_id: str) -> list[Ticket]:
         holders = self.holders[key]

@@ -67,10 +67,7 @@ class Permits:
         self.running -= 1
         self.waiting.lines[ticket.queue].running -= 1
         if ticket.mutex_key is not None:
-            self.unlock(ticket.mutex_key, ticket.id)
-
-    def unlock(self, key: str, task_id: str) -> None:
-        self.waiting.unpark(self.waiting.mutexes.unlock(key, task_id))
+            self.waiting.unpark(self.waiting.mutexes.unlock(ticket.mutex_key, ticket.id))
 
     def decided(self, queue: str, count: int, now: int) -> None:
         """That many picks have been authorized or given up."""

@@ -70,6 +70,17 @@ def test_a_mutex_held_by_an_uncertain_task_says_to_resolve_it(fast_engine):
         assert (cause["task_ids"], "orbit tasks resolve" in cause["fix"]) == ([holder.id], True)
 
 
+def test_a_mutex_holder_in_another_queue_is_known_to_be_uncertain_while_it_is(fast_engine):
+    set_queue(fast_engine, "other")
+    holder = uncertain(fast_engine, mutex_key="m")
+    task = submit(fast_engine, queue_id="other", mutex_key="m")
+    assert f"orbit tasks resolve {holder.id}" in task.causes()["MUTEX_HELD"]["fix"]
+
+    holder.resolve("RETRY")
+    fast_engine.worker("doubtful")
+    assert task.causes()["MUTEX_HELD"]["message"] == f"mutex key 'm' is held by task {holder.id}"
+
+
 def test_a_delay_and_a_back_off_say_until_when(fast_engine):
     fast_engine.worker("job", run=lambda attempt: attempt.retry(after_ms=5000))
     delayed, retried = submit(fast_engine, delay_ms=5000), submit(fast_engine)

@@ -69,6 +69,7 @@ def test_a_started_task_that_is_corrupt_at_start_up_keeps_its_mutex_key(engine, 
         engine.restart()
         engine.worker("next", run=succeed)
         assert (quarantined(engine), blocked["state"]) == ([bad.id], "QUEUED")
+        assert f"quarantined task {bad.id}" in blocked.causes()["MUTEX_HELD"]["message"]
 
     mend()
     release(bad)
