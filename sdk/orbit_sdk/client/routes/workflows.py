@@ -186,7 +186,7 @@ def with_children(definition: Definition, versions: Mapping[str, int]) -> Defini
     """Pins the steps that run these child workflows."""
     steps = dict(definition.steps)
     for name, step in steps.items():
-        if isinstance(step, WorkStep) and step.definition in versions and step.version is None:
+        if isinstance(step, WorkStep) and step.definition and step.definition in versions and step.version is None:
             steps[name] = replace(step, version=versions[step.definition])
     return replace(definition, steps=steps)
 
