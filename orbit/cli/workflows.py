@@ -22,6 +22,7 @@ from orbit.cli.operating import (
     with_client,
 )
 from orbit.cli.output import Columns, Output, escape, note, print_json
+from orbit.domain.weave import mistakes
 from orbit_sdk import BuildError, Client, Workflow
 from orbit_sdk.loading import LoadError, load_app
 from orbit_sdk.wire.definitions import Definition
@@ -97,7 +98,10 @@ def _definitions_in(source: str) -> list[Definition | Workflow[Any, Any]]:
     if not (source.endswith(".json") or Path(source).is_file()) or source.endswith(".py"):
         return list(load_app(source).workflows.values())
     try:
-        return [msgspec.json.decode(Path(source).read_text(encoding="utf-8-sig"), type=Definition)]
+        text = Path(source).read_text(encoding="utf-8-sig")
+        return [msgspec.json.decode(text, type=Definition)]
+    except msgspec.ValidationError as error:
+        raise LoadError(f"{source} is not a definition in UTF-8 JSON: {mistakes.locate(error, text)}") from None
     except OSError as error:
         raise LoadError(f"Cannot read {source}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

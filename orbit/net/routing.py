@@ -9,6 +9,7 @@ import msgspec
 
 from orbit.domain import values
 from orbit.domain.base import Refused, cut
+from orbit.domain.weave import mistakes
 from orbit_sdk.wire.access import Scope
 
 T = TypeVar("T")
@@ -105,7 +106,7 @@ def decoded(decoder: "msgspec.json.Decoder[T]", data: bytes | str | msgspec.Raw)
     try:
         return decoder.decode(data)
     except msgspec.ValidationError as error:
-        raise Refused("INVALID_ARGUMENT", cut(str(error), 1000)) from None
+        raise Refused("INVALID_ARGUMENT", cut(mistakes.locate(error, data), 1000)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refused("INVALID_ARGUMENT", f"the body must be JSON in UTF-8: {error}") from None
     except RecursionError:
