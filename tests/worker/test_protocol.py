@@ -7,8 +7,7 @@ from functools import partial
 import trio
 from trio_websocket import serve_websocket
 
-from orbit_sdk import App, current_task
-from orbit_sdk.worker import Worker
+from orbit_sdk import App, Worker, current_task
 
 app = App()
 
