@@ -2,8 +2,10 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import orbit.net.routes  # noqa: F401 (fills the route table)
@@ -78,6 +80,12 @@ def test_users_values_are_described_as_any_json(fast_engine):
     operations = [operation for path in described["paths"].values() for operation in path.values()]
     assert len({operation["operationId"] for operation in operations}) == len(ROUTES)
     assert all(operation["summary"] for operation in operations)
+
+
+def test_msgspec_is_held_to_the_minor_version_whose_private_functions_are_tested():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    major, minor = map(int, msgspec.__version__.split(".")[:2])
+    assert f"msgspec>={major}.{minor},<{major}.{minor + 1}" in project["dependencies"]
 
 
 def test_null_in_a_query_does_not_drop_a_filter(fast_engine):
