@@ -58,6 +58,8 @@ REFUSED = [
     ("handler", "", INVALID, "length"),
     ("input", "x" * (MIB - 1), TOO_LARGE, "1 MiB"),
     ("input", nested(65), INVALID, "64"),
+    ("input", Raw(b"9" * 4301), INVALID, "4,300 digits"),
+    ("input", Raw(b"[1e400]"), INVALID, "send a string"),
     ("mutex_key", " m", INVALID, "space"),
     ("mutex_key", "m ", INVALID, "space"),
     ("queue_id", "missing", (404, "NOT_FOUND"), "PUT"),
