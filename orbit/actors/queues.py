@@ -61,7 +61,7 @@ class QueuesActor(RealmActor):
             queue.tell(Ring())
 
     def on_set_queue(self, message: SetQueue) -> None:
-        values.check_key(message.queue, "queue_id")
+        values.check_name(message.queue, "queue_id")
         if message.queue not in self._settings and len(self._settings) >= MAX_QUEUES:
             raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_QUEUES} queues")
         self._save(updated(self._settings.get(message.queue) or QueueSettings(message.queue), message.update))

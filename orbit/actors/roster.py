@@ -44,7 +44,7 @@ class Roster(Generic[N]):
 
     def replaced_by(self, drafted: N, token: Token, overwrite: bool) -> N | None:
         """Checks that `drafted` may be saved, and gives the record that has its name now."""
-        values.check_key(drafted.id, "name")
+        values.check_name(drafted.id, "name")
         if drafted.id not in self.by_name:
             if len(self.by_name) >= self._limit:
                 raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {self._limit} {self._noun}s")

@@ -61,6 +61,13 @@ def check_key(key: str | None, field: str) -> None:
         raise Refused("INVALID_ARGUMENT", f"`{field}` is over the limit of {MAX_KEY_BYTES} bytes: shorten or hash it")
 
 
+def check_name(name: str, field: str) -> None:
+    """For a name that becomes a segment of a path."""
+    check_key(name, field)
+    if name in (".", ".."):
+        raise Refused("INVALID_ARGUMENT", f"`{field}` cannot be {name!r}, which browsers drop from a URL: rename it")
+
+
 def same(left: bytes, right: bytes) -> bool:
     """Equal as JSON, whatever the spacing and key order."""
     return left == right or canonical(left) == canonical(right)

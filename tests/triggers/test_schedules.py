@@ -273,6 +273,7 @@ def test_a_schedule_inherits_nothing_from_a_deleted_namesake(orbit):
     [
         ({"name": None}, 400, "`name` is required"),
         ({"name": "é" * 200}, 400, "`name` is over"),
+        ({"name": ".."}, 400, "browsers drop"),
         ({"handler": None}, 400, "give `handler`"),
         ({"definition": "flow"}, 400, "not both"),
         ({"version": 1}, 400, "`version` does not go with `handler`"),
@@ -289,6 +290,13 @@ def test_bad_settings_are_refused_when_they_are_saved(orbit, body, status, words
     assert reply.status == status
     assert words in refusal(reply)[1]
     assert orbit.get("/v1/schedules")["items"] == []
+
+
+@pytest.mark.parametrize(("kind", "body"), [("queues", {}), ("subscriptions", {"handler": "feed"})])
+def test_a_name_that_browsers_drop_is_refused_elsewhere_too(orbit, kind, body):
+    statuses = [orbit.request("PUT", f"/v1/{kind}/{name}", body).status for name in (".", "..", "...")]
+
+    assert statuses == [400, 400, 200]
 
 
 def test_a_token_reaches_only_schedules_of_its_queues(orbit):
