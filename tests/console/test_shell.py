@@ -126,6 +126,19 @@ def test_a_schedule_is_paused_and_run_by_hand(console, api, unique):
     expect(console.page.get_by_role("group", name="Result")).to_contain_text(unique)
 
 
+def test_a_schedule_leads_to_the_start_that_its_ticks_are_skipped_for(console, api, unique):
+    api.post("/v1/schedules", {"name": unique, "cron": "0 3 29 2 *", "handler": unique})
+    task_id = api.post(f"/v1/schedules/{unique}/trigger")["task_id"]
+    console.open(f"schedules/{unique}")
+    console.panel("Details").locator(f'a[href$="{task_id}"]').click()
+    expect(console.page.get_by_role("heading", name=unique)).to_be_visible()
+
+    api.post(f"/v1/tasks/{task_id}/cancel")
+    console.open(f"schedules/{unique}")
+    expect(console.panel("Details")).to_contain_text("On overlap")
+    expect(console.panel("Details")).not_to_contain_text("Unfinished")
+
+
 def test_the_actor_tree_folds_by_keyboard_and_keeps_the_focus(console):
     console.open("actors")
     expect(console.page.get_by_role("row", name="permits")).to_be_visible()

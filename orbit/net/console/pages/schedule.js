@@ -40,12 +40,18 @@ function outcome({ task_id, workflow_id, reason, message, count: ticks }) {
   return [words(reason), many, message && h("p.muted", message)];
 }
 
+/** What later ticks are skipped for, or wait for. */
+function unfinished({ handler, running }) {
+  return running.map((id) => h("div", idLink(handler === null ? "workflows" : "tasks", id)));
+}
+
 function details(schedule) {
   return facts({
     Starts: work(schedule),
     Queue: schedule.handler && link("queues", schedule.queue_id),
     "Next tick": when(schedule.next_tick_at),
     "Last tick": when(schedule.last_tick_at),
+    Unfinished: schedule.running.length > 0 && unfinished(schedule),
     "On overlap": words(schedule.overlap),
     "Missed ticks": `Run ${{ LATEST: "the latest", ALL: `up to ${count(schedule.missed_limit)}`, NONE: "none" }[schedule.missed]}`,
     "Ticks waiting": count(schedule.waiting),

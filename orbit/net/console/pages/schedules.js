@@ -30,7 +30,7 @@ function scheduleTable(schedules) {
   return table(schedules, (schedule) => schedule.name, {
     Schedule: (schedule) => link("schedules", schedule.name),
     State: scheduleBadge,
-    When: timing,
+    When: (schedule) => h("span.timing", timing(schedule)),
     Starts: work,
     "#Last": (schedule) => ago(schedule.last_tick_at) ?? muted("–"),
     "#Next": (schedule) => ago(schedule.next_tick_at) ?? muted("–"),
