@@ -98,6 +98,21 @@ def test_an_uncertain_task_holds_no_tick_back_until_it_is_run_again(orbit):
     assert skips(orbit) == [("OVERLAP", "12:03", "12:03", 1)]
 
 
+def test_a_workflow_with_an_uncertain_step_holds_ticks_back_until_it_is_resolved(orbit):
+    orbit.post("/v1/workflow-definitions", ONE_STEP)
+    schedule(orbit, definition="flow")
+    worker = orbit.worker("step")
+    orbit.advance(minutes=1)
+    (first := worker.start_next()).raise_error()
+    orbit.advance(minutes=1)
+
+    orbit.post(f"/v1/tasks/{first.task_id}/resolve", {"outcome": "FAILED"})
+    orbit.advance(minutes=1)
+
+    assert skips(orbit) == [("OVERLAP", "12:02", "12:02", 1)]
+    assert orbit.get(JOB)["started"] == 2
+
+
 @pytest.mark.parametrize(
     ("settings", "ran", "skipped"),
     [
