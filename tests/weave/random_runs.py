@@ -49,7 +49,10 @@ def random_step(random, name, children):
         repeat,
         *[lambda: b.call(random.choice(children), **job("call"))] * bool(children),
     ]
-    return b.fail() if random.random() < 0.03 else random.choice(makers)()
+    step = b.fail() if random.random() < 0.03 else random.choice(makers)()
+    if "definition" in step:
+        step.pop("policy", None)
+    return step
 
 
 def random_definition(random, size, children):

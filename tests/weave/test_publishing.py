@@ -20,6 +20,7 @@ MISTAKES = {
     "guessed field": ({"a": timer(1, at=3)}, "a TIMER step takes after, when"),
     "wrong type": ({"a": each([], concurrency="2")}, "step 'a': Expected `int`, got `str` - at `$.concurrency`"),
     "no handler": ({"a": {"kind": "TASK"}}, "a TASK step needs `handler`"),
+    "child's version on a task": ({"a": task(version=2)}, "give a handler's as `handler_version`"),
     "no name": ({"": task()}, "a step needs a name"),
     "long name": ({"é" * 128: task()}, "255 bytes"),
     "two times": ({"a": timer(1, until="2030-01-01T00:00:00Z")}, "`duration_ms` or `until`"),
@@ -47,6 +48,13 @@ def test_a_mistake_is_refused_and_named(fast_engine, steps, said):
 
     assert refused.startswith("INVALID_ARGUMENT") and said in refused
     assert fast_engine.get("/v1/workflow-definitions")["items"] == []
+
+
+@pytest.mark.parametrize("option", [{"policy": {"max_attempts": 3}}, {"handler_version": 2}, {"mutex_key": "m"}])
+def test_a_task_option_on_a_child_is_refused(fast_engine, option):
+    publish(fast_engine, {}, "child")
+
+    assert f"`{min(option)}` is for a task" in refusal(try_to_publish(fast_engine, {"a": call(**option)}))
 
 
 def test_limits_are_refused_by_name(fast_engine):

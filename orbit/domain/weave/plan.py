@@ -13,7 +13,7 @@ from orbit.domain.weave import fields
 from orbit.domain.weave.fields import Field, Fields
 from orbit_sdk.wire import definitions as wire
 from orbit_sdk.wire.common import MAX_STEPS
-from orbit_sdk.wire.tasks import SubmitTask
+from orbit_sdk.wire.tasks import Policy, SubmitTask
 
 TASK_FIELDS: dict[str, Callable[[bytes, str], Any]] = {
     "idempotency_key": fields.as_key,
@@ -50,7 +50,8 @@ class Job:
             )
         elif isinstance(step, wire.WorkStep) and step.definition is not None:
             self.child = (step.definition, step.version or 0)
-            if unused := sorted(self.options.keys() - {"business_key"}):
+            fixed = {"policy": step.policy != Policy(), "handler_version": step.handler_version != 1}
+            if unused := sorted({*self.options, *filter(fixed.get, fixed)} - {"business_key"}):
                 raise of.invalid(f"`{unused[0]}` is for a task, and this step runs a child workflow: leave it out")
 
 
@@ -135,6 +136,8 @@ def _check_shape(name: str, step: wire.AnyStep, kind: str, of: Fields) -> None:
         needed = {"TASK": "handler", "POLL": "handler", "CALL": "definition"}.get(kind)
         if needed and not getattr(step, needed):
             raise of.invalid(f"a {kind} step needs `{needed}`")
+        if step.version is not None and step.definition is None:
+            raise of.invalid("`version` is for a child workflow: give a handler's as `handler_version`")
     choices += {"MAP": [("items", "source")], "TIMER": [("duration_ms", "until")]}.get(kind, [])
     for first, second in choices:
         if bool(getattr(step, first)) == bool(getattr(step, second)):
