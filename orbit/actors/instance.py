@@ -24,6 +24,7 @@ from orbit.domain.weave.records import (
     item_id,
 )
 from orbit.domain.weave.run import WORK_PER_TURN, Effects, Run, Sweep
+from orbit.domain.weave.sizes import size_of
 from orbit.store.queries import Selection, under
 from orbit.store.table import Table
 from orbit.store.tables import ACTIVATIONS, EVENTS, INBOX, INSTANCES, ITEMS, SIGNALS
@@ -71,6 +72,13 @@ class InstanceActor(RealmActor):
         self._stored = run.instance
         self._rested = Rested(run.id, None, (), False)
         self._broken = False
+        self._weighed: tuple[Instance, int] | None = None
+
+    def size(self) -> int:
+        """Roughly the memory that it holds. It is counted only when asked, and again only after a change."""
+        if self._weighed is None or self._weighed[0] is not self._stored:
+            self._weighed = self._stored, size_of(self.run)
+        return self._weighed[1]
 
     def on_proceed(self, message: Proceed) -> None:
         run = self.run

@@ -32,6 +32,7 @@ from orbit.store.tables import BLOBS, INBOX, INSTANCE_KEYS, INSTANCES, REMAINS
 T = TypeVar("T")
 
 MOST_RESIDENT = 10_000
+MOST_RESIDENT_BYTES = 128 << 20
 IDLE_FOR = 10 * SECOND
 PER_TURN = 500
 ROOM_CHECK = 100 * MILLISECOND
@@ -59,6 +60,7 @@ class WorkflowsActor(RealmActor):
         self._resident: dict[str, tuple[InstanceActor, int]] = {}  # With when it was last used, longest ago first
         self._wanted: dict[str, Promise[None]] = {}  # To be loaded, or being loaded
         self._loading = False
+        self._weighed_at = 0
         self._done: list[str] = []
         self._unmade: list[Withdraw] = []  # By the last owner
         self._wakes: dict[str, int] = {}
@@ -203,7 +205,21 @@ class WorkflowsActor(RealmActor):
                 self._touch(instance_id)
             else:
                 resident.pop(instance_id)[0].kill()
+        if not done and now >= self._weighed_at + SECOND:
+            self._weighed_at = now
+            self._evict_by_size()
         self._plan_eviction(BUSY_PAUSE)  # All that are left may be fetching.
+
+    def _evict_by_size(self) -> None:
+        """Keeps the most recently used that fit, and those in use, which would only have to be loaded again."""
+        room, surplus = MOST_RESIDENT_BYTES, []
+        for instance_id, (actor, used_at) in reversed(self._resident.items()):
+            if room >= 0:
+                room -= actor.size()
+            elif used_at <= self.dispatcher.now - SECOND and not actor.fetching:
+                surplus.append(instance_id)
+        for instance_id in surplus:
+            self._resident.pop(instance_id)[0].kill()
 
     async def on_reinstate(self, message: Reinstate) -> None:
         run = (await load_runs(self.realm, [message.id])).get(message.id)

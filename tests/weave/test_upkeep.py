@@ -2,6 +2,7 @@
 
 import pytest
 
+from orbit.actors.loading import load_runs
 from orbit.domain.weave import steps
 from orbit.store.sql import literal
 from tests.weave.building import SAFE, Instance, call, each, publish, refusal, sql, start, task, timer, wait
@@ -41,6 +42,27 @@ def test_more_instances_than_fit_in_memory_all_finish(engine, monkeypatch):
     engine.advance(seconds=3)
 
     assert (len(list(engine.items("/v1/workflows", state="SUCCEEDED"))), len(worker.attempts)) == (40, 160)
+
+
+@pytest.mark.parametrize("large", ["input", "result", "signal"])
+def test_large_idle_instances_leave_memory_early_and_carry_on(fast_engine, monkeypatch, large):
+    engine, loaded = fast_engine, []
+    monkeypatch.setattr("orbit.actors.workflows.MOST_RESIDENT_BYTES", 150_000)
+    monkeypatch.setattr(
+        "orbit.actors.workflows.load_runs", lambda realm, ids: loaded.extend(ids) or load_runs(realm, ids)
+    )
+    value = {large: "x" * 100_000}.get
+    engine.worker("work", run=lambda attempt: attempt.succeed(value("result")))
+    flows = [start(engine, {"a": task(), "go": wait()}, value("input")) for _ in range(5)]
+    for flow in flows:
+        flow.signal("other", value("signal"))
+
+    engine.advance(seconds=3)
+    for flow in flows:
+        flow.signal()
+
+    assert loaded == [flow.id for flow in flows[:3]]
+    assert {flow.state for flow in flows} == {"SUCCEEDED"}
 
 
 def test_a_live_workflow_keeps_its_parts_and_a_finished_one_leaves_no_row(engine):
