@@ -117,6 +117,19 @@ def test_deliveries_take_no_room_from_producers_nor_producers_from_them(orbit):
     assert orbit.request("POST", "/v1/tasks", {"handler": "work"}).status == 429
 
 
+def test_deliveries_that_a_deleted_subscription_leaves_take_room_until_they_are_cancelled(orbit):
+    orbit.put("/v1/queues/default", {"max_backlog": 2})
+    subscribe(orbit)
+    submit(orbit)
+    orbit.request("DELETE", FEED)
+    assert orbit.request("POST", "/v1/tasks", {"handler": "work"}).status == 429
+
+    [left] = tasks(orbit, handler="feed")
+    orbit.post(f"/v1/tasks/{left['id']}/cancel")
+
+    assert orbit.request("POST", "/v1/tasks", {"handler": "work"}).status == 201
+
+
 def test_a_stalled_consumer_costs_one_row_however_much_it_misses(orbit):
     subscribe(orbit, max_backlog=10)
     orbit.worker("work", capacity=1000, run=succeed)
