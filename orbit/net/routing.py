@@ -10,6 +10,7 @@ import msgspec
 from orbit.domain import values
 from orbit.domain.base import Refused, cut
 from orbit.domain.weave import mistakes
+from orbit.net.hints import with_hint
 from orbit_sdk.wire.access import Scope
 
 T = TypeVar("T")
@@ -58,7 +59,8 @@ class Route:
             try:
                 arguments["query"] = msgspec.convert(fields, self.query_type, strict=False)
             except msgspec.ValidationError as error:
-                raise Refused("INVALID_ARGUMENT", f"bad query parameter: {cut(str(error), 500)}") from None
+                mistake = with_hint(cut(str(error), 500), self.query_type)
+                raise Refused("INVALID_ARGUMENT", f"bad query parameter: {mistake}") from None
             for name in fields:  # msgspec reads the word "null" as None, which would drop the filter.
                 if getattr(arguments["query"], name) is None:
                     raise Refused("INVALID_ARGUMENT", f"query parameter `{name}` cannot be null: leave it out")
@@ -106,8 +108,8 @@ def decoded(decoder: "msgspec.json.Decoder[T]", data: bytes | str | msgspec.Raw)
     try:
         return decoder.decode(data)
     except msgspec.ValidationError as error:
-        raise Refused("INVALID_ARGUMENT", cut(mistakes.locate(error, data), 1000)) from None
+        raise Refused("INVALID_ARGUMENT", with_hint(cut(mistakes.locate(error, data), 1000), decoder.type)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refused("INVALID_ARGUMENT", f"the body must be JSON in UTF-8: {error}") from None
+        raise Refused("INVALID_ARGUMENT", f"the body must be JSON in UTF-8, with no lone surrogate: {error}") from None
     except RecursionError:
         raise Refused("INVALID_ARGUMENT", "the JSON exceeds the nesting limit of 64 levels: flatten it") from None

@@ -145,3 +145,13 @@ def test_bad_queue_settings_are_refused(fast_engine):
 def test_what_names_nothing_is_not_found(fast_engine):
     for path in ["/v1/tasks/" + "0" * 32, "/v1/tasks/" + "A" * 32, "/v1/tasks/x'--", "/v1/queues/none", "/v2/tasks"]:
         assert refusal(fast_engine.request("GET", path)) == (404, "NOT_FOUND")
+
+
+def test_a_refusal_lists_what_would_do(fast_engine):
+    def message(method, path, content=None):
+        return fast_engine.request(method, path, content).json["error"]["message"]
+
+    assert message("POST", "/v1/tasks", body(safety="SAFE")).endswith("use one of IDEMPOTENT, RECONCILE_ONLY")
+    assert "the fields are handler, input," in message("POST", "/v1/tasks", {"handler": "job", "inpt": 1})
+    assert "QUEUED" in message("GET", "/v1/tasks?state=waiting")
+    assert "tasks:read" in message("POST", "/v1/tokens", {"name": "reader", "scopes": ["read"]})
