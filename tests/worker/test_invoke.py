@@ -36,6 +36,12 @@ def acting(outcome):
     return act
 
 
+def test_a_failure_is_logged_with_its_task_id_as_a_field(caplog):
+    report_of(App().task(acting(ValueError("no"))))
+
+    assert [record.task_id for record in caplog.records] == ["0" * 32]
+
+
 def nested(depth, core=1):
     for _ in range(depth):
         core = [core]

@@ -136,7 +136,8 @@ def _failed(
         trace = _cut("".join(traceback.format_exception(type(error), error, frames, limit=-40)))
     failure = Failure(code, _cut(message), kind, trace)
     level = logging.INFO if ending in ("RETRY", "INTERRUPTED") else logging.WARNING
-    log.log(level, "Task %s (%r) ended with %s: %r", grant.task_id, grant.handler, kind or code, failure.message[:300])
+    about = (grant.task_id, grant.handler, kind or code, failure.message[:300])
+    log.log(level, "Task %s (%r) ended with %s: %r", *about, extra={"task_id": grant.task_id})
     return Report(grant.task_id, grant.token, ending, error=failure, retry_after_ms=retry_after_ms)
 
 
