@@ -34,6 +34,13 @@ def test_every_path_in_the_tree_leads_to_its_actor(fast_engine):
     assert "queues/default" in fast_engine.request("GET", f"{ACTORS}/nobody").json["error"]["message"]
 
 
+def test_an_actor_is_said_to_hold_its_records_and_not_its_tables_description(fast_engine):
+    fast_engine.put("/v1/schedules/job", {"handler": "job", "cron": "@daily"})
+    holds = fast_engine.get(f"{ACTORS}/schedule")["holds"]
+    assert holds["roster.by_name"] == 1
+    assert [name for name in holds if "table" in name] == []
+
+
 def test_a_mailbox_counts_the_messages_that_wait(fast_engine):
     for _ in range(500):
         fast_engine.send("POST", "/v1/tasks", {"handler": "echo"})
