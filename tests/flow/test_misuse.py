@@ -46,6 +46,8 @@ def refused(advice):
     ("misuse", "advice"),
     [
         (lambda w, order: 1 if order.cents > 5 else 2, "with w.when(...):"),
+        (lambda w, order: w.choose(order.cents, 1, 2), "w.choose needs true or false"),
+        (lambda w, order: w.choose(order.cents > 5, order, order).id, "give w.choose the fields themselves"),
         (lambda w, order: order.cents > 5 and order.cents < 9, "w.all(...)"),
         (lambda w, order: 1 < order.cents < 9, "w.all(...)"),
         (lambda w, order: (order.cents > 5) | (order.cents < 2), "w.any(...)"),

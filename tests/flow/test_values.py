@@ -185,3 +185,11 @@ print(msgspec.json.encode([workflow.definition() for workflow in books.app.workf
         for seed in "12"
     }
     assert len(outputs) == 1
+
+
+def test_a_value_can_be_chosen_by_a_condition():
+    def label(w, order: Order):
+        return w.text(w.choose(order.cents > 5, order.id, "small"), "!")
+
+    chosen = {"$if": [{"$gt": [ref("input", "cents"), 5]}, ref("input", "id"), "small"]}
+    assert build(label)["output"] == {"$join": [chosen, "!"]}

@@ -12,6 +12,7 @@ MISTAKES = {
     "unknown root": ({"a": task(ref("item"))}, "step 'a', `input`: `$ref` here begins with"),
     "unknown operator": ({"a": task({"$add": [1, 2]})}, "'$add' is not an operator"),
     "operator among fields": ({"a": task({"$ref": ["input"], "b": 1})}, "`$literal`"),
+    "no else": ({"a": task({"$if": [True, 1]})}, "the value if it is false"),
     "one operand": ({"a": task(when={"$eq": [1]})}, "exactly two"),
     "unknown kind": ({"a": {"kind": "SLEEP"}}, "step 'a': Invalid value 'SLEEP' - at `$.kind`: give a `kind`"),
     "no kind": ({"a": task(), "b": {}}, "step 'b': Object missing required field `kind`: give a `kind` out of TASK"),

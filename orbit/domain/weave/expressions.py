@@ -14,7 +14,8 @@ from orbit_sdk.wire.common import MAX_VALUE_BYTES
 
 TRUE, FALSE = b"true", b"false"
 ORDERINGS = {"$lt": operator.lt, "$le": operator.le, "$gt": operator.gt, "$ge": operator.ge}
-OPERATORS = ("$ref", "$literal", "$status", "$eq", "$ne", *ORDERINGS, "$in", "$and", "$or", "$not", "$first", "$join")
+COMPARISONS = ("$eq", "$ne", *ORDERINGS, "$in")
+OPERATORS = ("$ref", "$literal", "$status", *COMPARISONS, "$and", "$or", "$not", "$if", "$first", "$join")
 
 encode = msgspec.json.Encoder().encode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -98,6 +99,11 @@ class Compiler:
             return lambda scope: _first(parts, scope)
         if name == "$join":
             return lambda scope: join(b'"', (_as_text(part(scope)) for part in parts), b'"', b"")
+        if name == "$if":
+            if len(parts) != 3:
+                raise _invalid("`$if` takes a condition, the value if it is true, and the value if it is false")
+            condition, if_true, if_false = parts
+            return lambda scope: (if_true if truth(condition(scope), name) else if_false)(scope)
         if len(parts) != 2:
             raise _invalid(f"`{name}` takes exactly two expressions")
         left, right = parts

@@ -84,6 +84,11 @@ def project(tree: Tree, key: str | int) -> Tree:
                 "give w.first the fields themselves, or pass its whole value to a task"
             )
         return first_present([project(option, key) for option in tree.argument])
+    if _is(tree, "$if"):
+        raise BuildError(
+            f"Cannot read {key!r} from a w.choose(...): "
+            "give w.choose the fields themselves, or pass its whole value to a task"
+        )
     if isinstance(tree, dict):
         return tree.get(key, MISSING)
     if isinstance(tree, list) and isinstance(key, int) and key < len(tree):

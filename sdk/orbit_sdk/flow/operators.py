@@ -74,6 +74,13 @@ class Operators:
         chosen: T = stand_in(values.first_of([value_of(option) for option in (value, fallback, *more)]))
         return chosen
 
+    def choose(self, condition: bool, if_true: T, if_false: T, /) -> T:
+        """`if_true if condition else if_false`."""
+        test, sides = boolean(condition, "w.choose"), [value_of(if_true), value_of(if_false)]
+        shape = shapes.union([variant for side in sides for variant in shapes.variants(side.shape)])
+        chosen: T = stand_in(values.apply("$if", shape, "w.choose(...)", [test, *sides]))
+        return chosen
+
     def text(self, *parts: str | float | UUID) -> str:
         """Joins text and numbers, as an f-string would."""
         joined: str = stand_in(

@@ -15,6 +15,7 @@ from orbit_sdk.flow.values import Value
 
 _REFUSALS = {
     "bool": "Python cannot test it. Instead of `if`, write `with w.when(...):` and `with w.otherwise():`. "
+    "To pick a value, write w.choose(...). "
     "Instead of `and`, `or`, `not` and `a < b < c`, write w.all(...), w.any(...) and w.not_(...)",
     "iter reversed": "Python cannot loop over it or unpack it. Write w.map(name, handler, {label}), or {label}[0]",
     "str format": 'Python cannot put it in a string. Write w.text("Some words ", {label})',

@@ -8,6 +8,7 @@ An `Expression` is any JSON in which an object with one `$` key is an operator:
     {"$status": NAME}         SUCCEEDED, FAILED, TIMED_OUT or SKIPPED
     {"$eq" | "$ne" | "$lt" | "$le" | "$gt" | "$ge" | "$in": [A, B]}
     {"$and" | "$or": [...]}   {"$not": A}   booleans only; short-circuit
+    {"$if": [TEST, A, B]}     A if TEST is true, or else B; the other is not evaluated
     {"$first": [...]}         the first that is present
     {"$join": [...]}          strings and numbers, as one string
 """
