@@ -6,6 +6,7 @@ from tests.weave.building import (
     attempt_on,
     crash_after,
     evict,
+    fail,
     inputs,
     poll,
     ref,
@@ -170,3 +171,12 @@ def test_a_deploy_check_sees_the_future_steps_of_unfinished_instances(engine):
     assert needed() == {"work", "undo"}
     flow.control("cancel")
     assert needed() == set()
+
+
+def test_a_deploy_check_counts_finished_steps_until_the_instance_ends(engine, worker):
+    flow = start(engine, {"first": task(), "go": wait(after=["first"]), "stop": fail(after=["go"])})
+    worker.start_next().succeed()
+
+    assert [need["handler"] for need in engine.get("/v1/handlers/needed")["items"]] == ["work"]
+    flow.signal()
+    assert (flow.state, engine.get("/v1/handlers/needed")["items"]) == ("FAILED", [])
