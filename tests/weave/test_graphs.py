@@ -105,3 +105,9 @@ def test_a_full_queue_delays_steps_through_a_pause_and_a_restart(engine, worker)
 
     assert flow.state == "SUCCEEDED"
     assert sorted(inputs(worker.attempts)) == list("abcd")
+
+
+def test_steps_that_share_an_idempotency_key_both_run(engine, worker):
+    start(engine, {"a": task(1, idempotency_key="same"), "b": task(2, idempotency_key="same")})
+
+    assert sorted(attempt.input for attempt in worker.running) == [1, 2]
