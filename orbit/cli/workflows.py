@@ -297,10 +297,17 @@ def cancel(client: Client, output: Output, workflow_id: str, force: bool, reason
 @id_argument
 @click.argument("step", required=False)
 @click.option("--skip", "skip_with", type=JSON, help="Skip STEP, and take this JSON as its output.")
+@click.option("--force", is_flag=True, help="Retry STEP though its task may still have its effect.")
 @reason_option
 @with_client
 def recover(
-    client: Client, output: Output, workflow_id: str, step: str | None, skip_with: Raw | None, reason: str | None
+    client: Client,
+    output: Output,
+    workflow_id: str,
+    step: str | None,
+    skip_with: Raw | None,
+    force: bool,
+    reason: str | None,
 ) -> None:
     """Run a failed or stuck step again, or skip it.
 
@@ -308,7 +315,10 @@ def recover(
     """
     handle = client.workflow(workflow_id)
     _report(
-        output, handle.recover(step, action="RETRY" if skip_with is None else "SKIP", output=skip_with, reason=reason)
+        output,
+        handle.recover(
+            step, action="RETRY" if skip_with is None else "SKIP", output=skip_with, force=force, reason=reason
+        ),
     )
 
 

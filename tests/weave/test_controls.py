@@ -112,7 +112,7 @@ def test_a_replaced_activations_late_result_is_ignored(engine, worker, action):
     flow = start(engine, {"stuck": task(), "go": wait()}, output=ref("steps", "stuck"))
     old = worker.start_next()
 
-    flow.recover(step="stuck", **action)
+    flow.recover(step="stuck", force=True, **action)
     old.succeed("old")
     for attempt in worker.running:
         attempt.succeed("new")
@@ -120,6 +120,16 @@ def test_a_replaced_activations_late_result_is_ignored(engine, worker, action):
 
     assert flow.outcome == ("SUCCEEDED", "new")
     assert flow.list("steps")[0]["error"]["code"] == "SUPERSEDED"
+
+
+def test_a_retry_beside_a_task_that_may_have_its_effect_needs_force(engine, worker):
+    flow = start(engine, {"pay": task()})
+    worker.start_next().report("UNCERTAIN")
+
+    with pytest.raises(AssertionError, match=r"409.*may still have its effect"):
+        flow.recover(step="pay")
+
+    assert len(worker.attempts) == 1
 
 
 def test_a_retry_does_not_run_a_step_whose_condition_cannot_be_judged(engine, worker):

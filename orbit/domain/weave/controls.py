@@ -91,6 +91,13 @@ def _recoverable(run: Run, request: Recover) -> list[Activation]:
         raise _conflict(f"there is nothing here to recover: {hint}")
     if any((spread := run.spreads.get(step.id)) and spread.flying for step in chosen):
         raise _conflict("the map has items in flight: wait for their tasks, or cancel or resolve them")
+    if request.action == "RETRY" and not request.force:
+        for job, job_id in (flying for step in chosen for flying in jobs.in_flight(run, step)):
+            if job.request is None or job.request.policy.safety != "IDEMPOTENT":
+                raise _conflict(
+                    f"{job_id} may still have its effect, and a retry could repeat it: "
+                    "resolve or cancel it first, or pass `force`"
+                )
     return chosen
 
 

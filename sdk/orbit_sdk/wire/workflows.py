@@ -143,11 +143,15 @@ class CancelWorkflow(Control, frozen=True):
 
 
 class Recover(Control, frozen=True):
-    """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` means all failed."""
+    """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` means all failed.
+
+    Retrying a step whose RECONCILE_ONLY task or child is still in flight needs `force`, since both may have an effect.
+    """
 
     step: Name | None = None
     action: Literal["RETRY", "SKIP"] = "RETRY"
     output: Raw = NULL
+    force: bool = False
 
 
 class EventSummary(View, frozen=True):

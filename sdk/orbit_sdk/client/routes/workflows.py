@@ -159,10 +159,11 @@ class WorkflowRoutes(BaseClient):
         *,
         action: Literal["RETRY", "SKIP"] = "RETRY",
         output: object = None,
+        force: bool = False,
         reason: str | None = None,
     ) -> WorkflowView:
         """Runs a failed or stuck step again, or skips it with `output`. With no `step`, retries all that failed."""
-        body = Recover(reason, step, action, as_raw(output))
+        body = Recover(reason, step, action, as_raw(output), force)
         return await self._request("POST", _instance(workflow_id, "/recover"), WorkflowView, body)
 
     async def _steer(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
