@@ -61,8 +61,11 @@ class Doorman:
         if scheme.lower() != "bearer" or not secret.strip():
             raise Refused("UNAUTHENTICATED", "send the header `Authorization: Bearer TOKEN`")
         asked_at = self._site.scheduler.now()
-        token = await self._site.storage.query(partial(tokens.by_digest, digest=digest_of(secret.strip())))
+        # A slow list must not hold up callers whom the node knows, nor strangers hold up the starts of tasks.
+        read = self._site.storage.query if known is None else self._site.storage.look_up
+        token = await read(partial(tokens.by_digest, digest=digest_of(secret.strip())))
         if token is None:
+            self._known.pop(header, None)
             raise Refused("UNAUTHENTICATED", "the token is not known: check the credentials file, or ORBIT_TOKEN")
         if len(self._known) >= MOST_CACHED:
             self._known.clear()

@@ -6,8 +6,8 @@ from orbit_bench.faults.trial import TAKEOVER_SECONDS, Trial
 from orbit_bench.rig.proxy import Proxy
 from orbit_bench.rig.waiting import eventually
 
-# A database time-out, a rebuild, and the workers' way back.
-SILENCE_SECONDS = 15
+# The writer's time-out, a reader's, and a rebuild.
+SILENCE_SECONDS = 12
 CUTS = 5
 
 

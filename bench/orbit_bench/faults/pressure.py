@@ -76,12 +76,14 @@ def overload(trial: Trial) -> None:
     """Offer ten times the tasks that the cluster can finish."""
     stage, seconds = trial.stage, trial.scale.pressure_seconds
     api, backlog = stage.api, min(BACKLOG, int(500 * seconds))
-    api.put("/v1/queues/flood", {"max_backlog": backlog})
+    api.put("/v1/queues/flood", {"max_backlog": backlog, "paused": True})
     options = ("--queue", "flood", "--capacity", 256 if trial.scale.timed else 4)
     with WorkerProcess(stage.new_path("worker"), stage.owner().node, APP, *options):
         eventually(lambda: any(w["queues"] == ["flood"] for w in api.items("/v1/workers")), what="the flood's worker")
-        began, at_rest = time.monotonic(), trial.memory.peak_mib()
-        finished = flood(api, "flood", per_second=2 * backlog, seconds=seconds / 8).accepted
+        at_rest = trial.memory.peak_mib()
+        finished = flood(api, "flood", per_second=backlog / 2, seconds=2).accepted
+        began = time.monotonic()
+        api.put("/v1/queues/flood", {"paused": False})
         _drain(api)
         capacity = finished / (time.monotonic() - began)
         with trial.fault("overloaded", TAKEOVER_SECONDS):
