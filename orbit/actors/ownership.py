@@ -7,6 +7,7 @@ from functools import partial
 
 from orbit.actors.messages import Ring
 from orbit.actors.namespace import NamespaceActor
+from orbit.actors.persistence import Urgent
 from orbit.actors.runtime.actor import Alarm, Child, Link, LoopActor, ask
 from orbit.actors.runtime.clock import Clock
 from orbit.actors.runtime.dispatcher import Dispatcher
@@ -62,7 +63,7 @@ class OwnershipActor(LoopActor):
         seen = {tenure.id: tenure.seen for tenure in site.tenures.values()}
         fences = {tenure.id: tenure.fence for tenure in site.tenures.values()}
         try:
-            roster = await site.storage.write(partial(cluster.heartbeat, member=site.member, seen=seen))
+            roster = await site.storage.write(Urgent(cluster.heartbeat, member=site.member, seen=seen))
         except StoreError as error:
             if not site.cut_off:
                 log.warning("cannot renew this node's lease: %s", error)

@@ -1,8 +1,10 @@
 """The persistence actor, which runs every write transaction of a node in turn, and the readers beside it."""
 
 import asyncio
+import queue
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Protocol, TypeVar
 
 import pykka
@@ -55,6 +57,16 @@ class RunJob(Message, frozen=True):
     done: Callable[[Any, Exception | None], None]
 
 
+class Urgent(partial[T]):
+    """A job that overtakes those that wait, so that busy namespaces cannot cost the node its lease."""
+
+
+class Jobs(queue.Queue[Any]):
+    def _put(self, envelope: Any) -> None:
+        urgent = isinstance(envelope.message, RunJob) and isinstance(envelope.message.job, Urgent)
+        self.queue.insert(0 if urgent else len(self.queue), envelope)
+
+
 class PersistenceActor(pykka.ThreadingActor):
     """Has a thread and an asyncio loop of its own, since aiomysql needs one and SQLite blocks."""
 
@@ -64,6 +76,10 @@ class PersistenceActor(pykka.ThreadingActor):
         super().__init__()
         self._session, self._crashed = session, crashed
         self._loop = asyncio.new_event_loop()
+
+    @staticmethod
+    def _create_actor_inbox() -> Jobs:
+        return Jobs()
 
     def on_receive(self, message: RunJob) -> None:
         try:

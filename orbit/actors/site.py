@@ -52,7 +52,7 @@ class Tenure:
 
 def ownership_lease(worker_lease: int) -> int:
     """Short enough that a takeover fits well inside a worker's lease, and long enough to outlast a hiccup."""
-    return max(SECOND, min(worker_lease // 5, 6 * SECOND))
+    return max(SECOND, min(worker_lease // 5, 3 * SECOND))
 
 
 class Site:

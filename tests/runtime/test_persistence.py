@@ -1,0 +1,23 @@
+import threading
+from functools import partial
+
+from orbit.actors.persistence import PersistenceActor, RunJob, Urgent
+from orbit.store.database import Database, Session
+
+
+def test_an_urgent_job_overtakes_those_that_wait(tmp_path):
+    ran, busy, go_on = [], threading.Event(), threading.Event()
+
+    async def job(connection, name):
+        busy.set()
+        go_on.wait(30)
+        ran.append(name)
+
+    actor = PersistenceActor.start(Session(Database(f"sqlite:///{tmp_path}/orbit.db")), ran.append)
+    for kind, name in [(partial, "first"), (partial, "second"), (Urgent, "heartbeat"), (partial, "third")]:
+        actor.tell(RunJob(kind(job, name=name), lambda value, error: None))
+        busy.wait(30)
+    go_on.set()
+    actor.stop(timeout=30)
+
+    assert ran == ["first", "heartbeat", "second", "third"]
