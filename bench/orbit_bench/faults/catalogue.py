@@ -9,6 +9,7 @@ SCENARIOS: dict[str, Scenario] = {
         processes.kill_node,
         processes.freeze_node,
         processes.rolling_restart,
+        processes.restart_workers,
         processes.kill_actor,
         processes.kill_worker,
         processes.freeze_worker,

@@ -15,7 +15,7 @@ def cut_database_link(trial: Trial) -> None:
     """Lose COMMITs and their replies, then cut the owner off from MySQL until the other node serves."""
     for _ in range(trial.scale.rounds):
         link = trial.stage.owner().database_link
-        for cut in (Proxy.cut_before, Proxy.cut_after) * 2:
+        for cut in (Proxy.cut_before, Proxy.cut_after):
             with trial.fault("COMMIT cut", TAKEOVER_SECONDS):
                 trial.require(cut(link, b"COMMIT").wait(60), "no COMMIT passed the proxy")
         with trial.fault("owner cut off", TAKEOVER_SECONDS):

@@ -36,7 +36,7 @@ def freeze_node(trial: Trial) -> None:
 
 
 def rolling_restart(trial: Trial) -> None:
-    """SIGTERM and start each node in turn, and then each worker."""
+    """SIGTERM and start each node in turn."""
     stage = trial.stage
     for _ in range(trial.scale.rounds):
         owner = stage.owner()
@@ -44,9 +44,13 @@ def rolling_restart(trial: Trial) -> None:
             with trial.fault("node stopped", HAND_OVER_SECONDS):
                 trial.require(node.stop() == 0, "a node did not exit with 0")
             node.start()
+
+
+def restart_workers(trial: Trial) -> None:
+    """SIGTERM and start each worker in turn."""
     trial.traffic.ledger.release()
     with trial.fault("workers restarted"):
-        for side in stage.sides:
+        for side in trial.stage.sides:
             trial.require(side.worker.stop() == 0, "a worker did not exit with 0")
             side.worker.start()
 

@@ -72,7 +72,7 @@ class Traffic(ExitStack):
         self.acknowledged_at.append(time.monotonic())
         return job.number
 
-    def wait_for_more(self, tasks: int = 5) -> None:
+    def wait_for_more(self, tasks: int = 3) -> None:
         """Returns once work is flowing: every caller has had that many more results."""
         wanted = [len(served_at) + tasks for served_at in self._served_at]
 

@@ -22,6 +22,7 @@ def replicable(folder: Path) -> Mysqld:
 def follow(replica: Mysqld, primary: Mysqld) -> None:
     """Returns once the primary acknowledges no commit that the replica has not received."""
     for statement in (
+        _fsync(False),  # Only while it replays the past
         "SET GLOBAL super_read_only=ON, GLOBAL rpl_semi_sync_replica_enabled=ON",
         f"CHANGE REPLICATION SOURCE TO SOURCE_HOST='{LOOPBACK}', SOURCE_PORT={primary.port}, SOURCE_USER='root',"
         " SOURCE_AUTO_POSITION=1",
@@ -29,6 +30,7 @@ def follow(replica: Mysqld, primary: Mysqld) -> None:
     ):
         query(replica.url, statement)
     catch_up(replica, primary)
+    query(replica.url, _fsync(True))
     query(primary.url, "SET GLOBAL rpl_semi_sync_source_timeout=4294967295, GLOBAL rpl_semi_sync_source_enabled=ON")
     clients = "SHOW STATUS LIKE 'Rpl_semi_sync_source_clients'"
     eventually(lambda: query(primary.url, clients)[0][1] == "1", what="the replica to acknowledge commits")
@@ -69,6 +71,10 @@ def restore(url: str, backup: Backup) -> None:
             if rows:
                 cursor.executemany(f"INSERT INTO {table} VALUES ({','.join(['%s'] * len(rows[0]))})", rows)
         connection.commit()
+
+
+def _fsync(on: bool) -> str:
+    return f"SET GLOBAL sync_binlog={on:d}, GLOBAL innodb_flush_log_at_trx_commit={on:d}"
 
 
 def _apply(replica: Mysqld, transactions: str) -> None:
