@@ -22,6 +22,7 @@ log = logging.getLogger("orbit.worker")
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.5
 _CONNECT_TIMEOUT = 5.0
+_MOST_PATIENCE = 3
 _COMPLAIN_EVERY = 60.0
 _PROGRESS_PER_FRAME = 250
 
@@ -49,7 +50,7 @@ class Link:
         self._connection = trio.CancelScope()
         self._offers: list[int] = []
         self._asked_at: dict[int, float] = {}
-        self._sequence = 0
+        self._sequence = self._unanswered = 0
         self._renew_at = 0.0
 
     async def run(self) -> NoReturn:
@@ -69,7 +70,7 @@ class Link:
             complained = {text: at for text, at in complained.items() if now - at < _COMPLAIN_EVERY}
             if complained.setdefault(complaint, now) == now:
                 log.warning("%s", complaint)
-            waited = 0 if self.welcomes > welcomes else now - began
+            waited = now - began if self.welcomes == welcomes and now < self._lease.stop_at else 0
             await trio.sleep(max(0, pause * random.uniform(0.3, 1) - waited))
             urgent = self._lease.length / 12 if now < self._lease.ends_at else _LONGEST_PAUSE
             pause = min(2 * pause, _LONGEST_PAUSE, urgent)
@@ -90,17 +91,21 @@ class Link:
         # With a lease to save, a node that does not answer must leave time to try another.
         hurried = time.monotonic() < self._lease.stop_at
         timeout = min(_CONNECT_TIMEOUT, max(0.3, self._lease.length / 12)) if hurried else _CONNECT_TIMEOUT
+        # If none answers, they may be busy with a crowd of workers, and giving up at the same pace would keep them so.
+        timeout *= min(1 + self._unanswered // len(self._credentials.urls), _MOST_PATIENCE)
+        self._unanswered += 1
         try:
             with trio.move_on_after(timeout) as self._connection:
                 async with dial(url, self._credentials.token, self._tls) as socket:
                     await self._greet(socket)
-                    self._connection.deadline = float("inf")
+                    self._connection.deadline, self._unanswered = float("inf"), 0
                     log.info("Connected to %s", url)
                     async with trio.open_nursery() as nursery:
                         nursery.start_soon(self._write, socket)
                         while True:
                             self._receive(_decode(await socket.get_message()))
         except LinkDown as error:
+            self._unanswered = 0
             return str(error)
         finally:
             self.connected = self.drained = False
