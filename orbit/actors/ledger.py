@@ -74,6 +74,10 @@ class Ledger(Gate):
     def write_directly(self, build: Callable[[Dialect], str]) -> None:
         self._direct.append(build)
 
+    def prove_ownership(self) -> None:
+        """Makes this turn's effects wait for a fenced commit, even if it records nothing."""
+        self._direct.append(lambda dialect: "SELECT 1")
+
     def flushed(self) -> Promise[None]:
         """Settles when everything recorded so far is in its table."""
         barrier: Promise[None] = Promise()

@@ -125,7 +125,9 @@ class OwnershipActor(LoopActor):
         share = -(-sum(not place.halted for place in roster.namespaces) // (len(others) + 1))
         mine = sum(tenure.mine for tenure in site.tenures.values())
         for place in roster.namespaces:
-            tenure = site.tenures.get(place.id) or site.tenures.setdefault(place.id, Tenure(place.id, place.name))
+            if place.id not in site.tenures:
+                site.tenures[place.id] = Tenure(place.id, place.name, site.vanished.pop((place.id, place.name), 0))
+            tenure = site.tenures[place.id]
             if place.halted and not tenure.halted:
                 log.error("namespace %r is halted until `orbit-admin resume`: %s", place.name, place.halted)
             tenure.seen, tenure.halted = max(tenure.seen, place.batch), place.halted
@@ -141,7 +143,9 @@ class OwnershipActor(LoopActor):
                 self._orphaned_since.pop(place.id, None)
             tenure.wanted = False
         for missing in site.tenures.keys() - {place.id for place in roster.namespaces}:
-            if (tenure := site.tenures.pop(missing)).mine:
+            tenure = site.tenures.pop(missing)
+            site.vanished[tenure.id, tenure.name] = tenure.seen
+            if tenure.mine:
                 log.error("the database lost commits: it no longer has namespace %r", tenure.name)
                 tenure.fence = None
                 self._give_up(tenure)

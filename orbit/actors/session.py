@@ -108,6 +108,8 @@ class SessionActor(RealmActor):
             case wire.Reports(reports):
                 if late := self._forward(reports):
                     await self._forward_late(late)
+                    # A grant unknown here may be a later owner's, and the worker forgets what is acknowledged.
+                    self.realm.records.ledger.prove_ownership()
                 self.realm.after_commit(partial(message.socket.send, wire.Ack([report.token for report in reports])))
             case wire.Accept(offer):
                 for made in self._offers.pop(offer, (0, []))[1]:

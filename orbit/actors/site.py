@@ -65,6 +65,7 @@ class Site:
         self.lease_until: int | None = None
         self.cut_off = False  # The last heartbeat failed
         self.tenures: dict[int, Tenure] = {}
+        self.vanished: dict[tuple[int, str], int] = {}  # `seen` of namespaces whose row went, as in a restore
         self.nodes: dict[str, str] = {}
         self.poke: Callable[[], None] = lambda: None  # Asks for a heartbeat now
         self.is_parked: Callable[[str], bool] = lambda name: False

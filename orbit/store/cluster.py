@@ -6,9 +6,6 @@ from msgspec import Struct
 
 from orbit.store.sql import Connection, Disconnected, StoreError, literal, row
 
-LOST_COMMITS = "the database lost commits: batch {seen} was committed, and it now has only {found}"
-# Added to the batch number on resuming, which puts it past any number that a node remembers.
-RESUME_LEAP = 1 << 32
 FORGET_NODES_AFTER = 3600_000_000
 
 
@@ -88,7 +85,7 @@ async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, i
     found = await placements(connection)
     if behind := [place for place in found if place.batch < seen.get(place.id, 0) and not place.halted]:
         for place in behind:
-            await halt(connection, place.id, LOST_COMMITS.format(seen=seen[place.id], found=place.batch))
+            await halt(connection, place.id, seen[place.id], place.batch)
         found = await placements(connection)
     soonest = f"SELECT MIN(beat_at + lease) FROM orbit_nodes WHERE beat_at + lease > {dialect.now}"
     [(time, primary, lapse)] = await connection.query(f"SELECT {dialect.now}, {dialect.is_primary}, ({soonest})")
@@ -118,7 +115,7 @@ async def claim(connection: Connection, member: Member, namespace: int, token: s
     if halted or batch < seen:
         await connection.execute("ROLLBACK")
         if not halted:
-            await halt(connection, namespace, LOST_COMMITS.format(seen=seen, found=batch))
+            await halt(connection, namespace, seen, batch)
         raise Fenced(halted.decode() if halted else "the database lost commits")
     await connection.execute(
         f"UPDATE orbit_namespaces SET node={literal(member.id)}, epoch={epoch + 1}, owner_token={literal(token)}"
@@ -139,15 +136,20 @@ async def leave(connection: Connection, member: Member) -> None:
     )
 
 
-async def halt(connection: Connection, namespace: int, reason: str) -> None:
+async def halt(connection: Connection, namespace: int, seen: int, found: int) -> str:
+    """Gives the reason. A node that gets here late must not halt what an operator has since resumed."""
+    reason = f"the database lost commits: batch {seen} was committed, and it now has only {found}"
     await connection.execute(
-        f"UPDATE orbit_namespaces SET halted={literal(reason)}, node=NULL, owner_token=NULL WHERE id={namespace}"
+        f"UPDATE orbit_namespaces SET halted={literal(reason)}, node=NULL, owner_token=NULL"
+        f" WHERE id={namespace} AND batch<{seen}"
     )
+    return reason
 
 
 async def resume(connection: Connection, namespace: int) -> None:
+    """The time in microseconds is a batch number past any that a node remembers."""
     await connection.execute(
-        f"UPDATE orbit_namespaces SET halted=NULL, batch=batch+{RESUME_LEAP}"
+        f"UPDATE orbit_namespaces SET halted=NULL, batch={connection.dialect.now}"
         f" WHERE id={namespace} AND halted IS NOT NULL"
     )
 

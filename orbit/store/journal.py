@@ -40,9 +40,7 @@ async def commit(connection: Connection, batch: Batch) -> None:
         )
         found, ours = rows[0] if rows else (0, False)
         if found < batch.number - 1:
-            reason = cluster.LOST_COMMITS.format(seen=batch.number - 1, found=found)
-            await cluster.halt(connection, fence.namespace, reason)
-            raise Fenced(reason) from None
+            raise Fenced(await cluster.halt(connection, fence.namespace, batch.number - 1, found)) from None
         if not ours:
             raise Fenced("the namespace has another owner") from None
         if found != batch.number:

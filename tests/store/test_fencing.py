@@ -10,6 +10,7 @@ from orbit.store.cluster import Fenced, Member
 from orbit.store.database import Session
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.testing.engine import Engine
+from orbit_sdk.wire.worker import Ack, Report, Reports
 from tests.pulse.story import body, counts, flush, refusal, sql, submit, submit_all
 
 UNAVAILABLE = (503, "UNAVAILABLE")
@@ -174,6 +175,35 @@ def test_lost_commits_halt_the_namespace_until_an_operator_resumes_it(engine, no
     engine.machine.run_job(partial(cluster.resume, namespace=1))
     engine.advance(seconds=3)
     assert (task["state"], submit(engine)["state"]) == ("QUEUED", "QUEUED")
+
+
+def test_a_restore_is_noticed_though_the_namespaces_row_was_away_for_a_while(engine):
+    task = submit(engine)
+    flush(engine)
+
+    for _ in range(2):  # The same backup, twice.
+        sql(engine, "DELETE FROM orbit_namespaces")
+        engine.advance(seconds=3)
+        sql(engine, "INSERT INTO orbit_namespaces VALUES (1, X'64656661756c74', NULL, 1, NULL, 1, 0, NULL)")
+        engine.advance(seconds=3)
+        assert "lost commits" in engine.request("GET", task.path).json["error"]["message"]
+
+        engine.machine.run_job(partial(cluster.resume, namespace=1))
+        engine.advance(seconds=3)
+        assert submit(engine)["state"] == "QUEUED"
+
+
+def test_a_deposed_owner_acknowledges_no_report_of_a_grant_that_it_does_not_know(fast_engine, monkeypatch):
+    worker, frames = fast_engine.worker("job"), []
+    flush(fast_engine)
+    monkeypatch.setattr(worker, "_handle", frames.append)
+    sql(fast_engine, "UPDATE orbit_namespaces SET epoch = epoch + 1")
+
+    worker.send(Reports([Report("0" * 32, "f" * 32, "SUCCEEDED")]))
+    fast_engine.advance(milliseconds=1)
+
+    assert frames
+    assert not any(isinstance(frame, Ack) for frame in frames)
 
 
 def test_time_never_falls_behind_the_last_owners(tmp_path):

@@ -127,6 +127,8 @@ class Link:
             raise LinkDown("it did not answer hello with welcome")
         self._lease.set_terms(frame.lease_ms, frame.renew_every_ms)
         self._confirm(asked_at)
+        # A slow welcome shortens the lease, but it shows that the link is not silent.
+        self._lease.silent_at = min(self._lease.silent_at + time.monotonic() - asked_at, self._lease.stop_at)
         self._renew_at = asked_at + self._lease.renew_every
         self.welcomes += 1
         self.connected = True
