@@ -98,7 +98,7 @@ async def serve(
 
 def _tune_process() -> None:
     # The persistence thread needs the GIL for moments at a time, and every reply waits for it.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -13,17 +14,17 @@ from orbit.actors.runtime.promise import Promise, sleep, spawn
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler, Timer
 from orbit.store import journal
 from orbit.store.cluster import Claim
-from orbit.store.journal import Batch
+from orbit.store.journal import Batch, Script
 from orbit.store.sql import Dialect, Transient
 from orbit.store.tail import Checkpoint, Tail
 
 Effect = Callable[[], object]
 
 BATCH_BYTES = 2 << 20
-TAIL_AGE = SECOND // 2
+TAIL_AGE = SECOND // 4
 TAIL_ROWS = 100_000
 TAIL_BYTES = 32 << 20
-CHECKPOINT_ROWS = 300
+CHECKPOINT_ROWS = 150
 FLUSH_ROWS = 5000
 CHECKPOINT_BYTES = 4 << 20
 RETRY_FOR = 4 * SECOND
@@ -151,18 +152,19 @@ class Ledger(Gate):
         return rows < CHECKPOINT_ROWS or (rows < most_rows and self._checkpoint_is_due())
 
     async def _commit(self, batches: list[Batch]) -> None:
-        for batch in batches:
+        for script, following in pairwise([*map(Script, batches), None]):
+            assert script is not None
             started, pause = self._scheduler.now(), 5 * MILLISECOND
             while not self._closed:
                 try:
-                    await self._storage.write(partial(journal.commit, batch=batch))
+                    await self._storage.write(partial(journal.commit, script=script, following=following))
                 except Transient:
                     if self._scheduler.now() > started + RETRY_FOR:
                         raise
                     await sleep(self._scheduler, pause)
                     pause = min(2 * pause, 250 * MILLISECOND)
                 else:
-                    self._land(batch, self._scheduler.now() - started)
+                    self._land(script.batch, self._scheduler.now() - started)
                     break
         self._busy = False
         self.wake()

@@ -157,7 +157,7 @@ class OwnershipActor(LoopActor):
         now, member = self.dispatcher.now, self._site.member
         if not address_is_shared:
             self._alone_at = now
-        elif now > self._alone_at + TWIN_LEASES * member.lease:
+        elif self._asked_at > self._alone_at + TWIN_LEASES * member.lease:  # The answer may have waited out a freeze.
             self._alone_at = now
             log.error("another live node is also known as %s: give each its own --advertise", member.address)
 

@@ -1,8 +1,8 @@
 """Commits a batch behind its fence, and reads back the batches that are not in the tables yet."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from itertools import groupby
+from functools import lru_cache, partial
+from itertools import chain, groupby
 from operator import itemgetter
 from threading import get_ident
 
@@ -15,6 +15,7 @@ from orbit.store.sql import Connection, Dialect, NullRejected, StoreError
 from orbit.store.tail import Checkpoint
 
 PART_BYTES = 1 << 20
+AHEAD_BYTES = 400 << 10
 KEYS_PER_DELETE = 2000
 
 
@@ -29,11 +30,30 @@ class Batch(Struct, frozen=True):
     checkpoint: Checkpoint | None = None
 
 
-async def commit(connection: Connection, batch: Batch) -> None:
+class Script:
+    """A batch's statements, of which the first can be built ahead, while the batch before it commits."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self._begun: Iterator[str] | None = None
+
+    def begin(self, dialect: Dialect) -> None:
+        rest, first, size = _statements(dialect, self.batch), list[str](), 0
+        while size < AHEAD_BYTES and (statement := next(rest, None)):
+            first.append(statement)
+            size += len(statement)
+        self._begun = chain(first, rest)
+
+    def take(self, dialect: Dialect) -> Iterator[str]:
+        begun, self._begun = self._begun, None
+        return begun or _statements(dialect, self.batch)
+
+
+async def commit(connection: Connection, script: Script, following: Script | None = None) -> None:
     """Safe to repeat after a lost reply: the fence admits each number once, and the row tells whether it landed."""
-    dialect, fence = connection.dialect, batch.fence
+    dialect, batch, fence = connection.dialect, script.batch, script.batch.fence
     try:
-        await connection.stream(_statements(dialect, batch))
+        await connection.stream(script.take(dialect), following and partial(following.begin, dialect))
     except NullRejected:
         rows = await connection.query(
             f"SELECT batch, {fence.matches()} FROM orbit_namespaces WHERE id={fence.namespace}{dialect.lock_rows}"

@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 from urllib.parse import SplitResult, parse_qs, unquote, unquote_to_bytes
 
 import aiomysql
@@ -12,7 +12,9 @@ from pymysql.constants import CLIENT
 
 from orbit.store.sql import Dialect, Disconnected, NullRejected, Row, StoreError, TableDefinition, Transient
 
-PACKET_BYTES = 128 << 10
+T = TypeVar("T")
+
+PACKET_BYTES = 256 << 10
 SHORT_STATEMENT_BYTES = 200
 SMALLEST_PACKET_LIMIT = 32 << 20
 CONNECT_SECONDS = 3
@@ -107,17 +109,12 @@ class MySqlConnection:
     async def execute(self, *statements: str) -> None:
         await self.stream(statements)
 
-    async def stream(self, statements: Iterable[str]) -> None:
+    async def stream(self, statements: Iterable[str], meanwhile: Callable[[], None] | None = None) -> None:
         packets = _packets(statements)
         packet, more = next(packets)
         while more:
-            running = asyncio.ensure_future(self.query(packet))
-            await asyncio.sleep(0)  # It is sent, and MySQL runs it while the next is built.
-            try:
-                packet, more = next(packets)
-            finally:
-                await running
-        await self.query(packet)
+            packet, more = await self._run_beside(packet, packets.__next__)
+        await (self.query(packet) if meanwhile is None else self._run_beside(packet, meanwhile))
 
     async def concerns(self) -> list[str]:
         [(flush, binary_log, sync_binlog, log_format, packet_limit)] = await self.query(
@@ -136,6 +133,14 @@ class MySqlConnection:
 
     def close(self) -> None:
         self._raw.close()
+
+    async def _run_beside(self, packet: str, work: Callable[[], T]) -> T:
+        running = asyncio.ensure_future(self.query(packet))
+        await asyncio.sleep(0)  # It is sent, and MySQL runs it while this thread works.
+        try:
+            return work()
+        finally:
+            await running
 
     async def _exchange(self, packet: str) -> Sequence[Row]:
         cursor = Cursor(self._raw)

@@ -57,8 +57,8 @@ class Connection(Protocol):
     async def execute(self, *statements: str) -> None:
         """Runs them in order. The first error stops them, and rolls back any open transaction."""
 
-    async def stream(self, statements: Iterable[str]) -> None:
-        """As `execute`, for statements that take time to build."""
+    async def stream(self, statements: Iterable[str], meanwhile: Callable[[], None] | None = None) -> None:
+        """As `execute`, for statements that take time to build. `meanwhile` runs only if there is a wait to fill."""
 
     async def concerns(self) -> list[str]:
         """Settings of the server that weaken Orbit's promises."""

@@ -60,7 +60,7 @@ class SqliteConnection:
     async def execute(self, *statements: str) -> None:
         await self.stream(statements)
 
-    async def stream(self, statements: Iterable[str]) -> None:
+    async def stream(self, statements: Iterable[str], meanwhile: Callable[[], None] | None = None) -> None:
         for statement in statements:
             await self.query(statement)
 

@@ -116,7 +116,9 @@ class Connection:
         await self._travel()
         return rows
 
-    async def stream(self, statements):
+    async def stream(self, statements, meanwhile=None):
+        if meanwhile:
+            meanwhile()
         await self.execute(*statements)
 
     async def execute(self, *statements):

@@ -21,10 +21,10 @@ def fail_commits(monkeypatch):
     """Makes the next commits fail, before they reach the database or after."""
     commit, faults = journal.commit, []
 
-    async def faulty(connection, batch):
+    async def faulty(connection, **scripts):
         error, lands = faults.pop() if faults else (None, True)
         if lands:
-            await commit(connection, batch)
+            await commit(connection, **scripts)
         if error is not None:
             raise error
 
@@ -51,11 +51,7 @@ def test_a_batch_commits_once_in_order_and_only_behind_the_current_fence(engine)
         return run(partial(cluster.claim, member=member, namespace=1, token=name, seen=0)).fence
 
     def commit(fence, number, changes):
-        run(
-            partial(
-                journal.commit, batch=journal.Batch(fence=fence, number=number, changes=changes, clock=0, direct=())
-            )
-        )
+        run(partial(journal.commit, script=journal.Script(journal.Batch(fence, number, changes, clock=0, direct=()))))
 
     old = claim("old")
     commit(old, first, b"once")
