@@ -53,7 +53,7 @@ async def commit(connection: Connection, script: Script, following: Script | Non
     """Safe to repeat after a lost reply: the fence admits each number once, and the row tells whether it landed."""
     dialect, batch, fence = connection.dialect, script.batch, script.batch.fence
     try:
-        await connection.stream(script.take(dialect), following and partial(following.begin, dialect))
+        await connection.stream(script.take(dialect), partial(following.begin, dialect) if following else None)
     except NullRejected:
         rows = await connection.query(
             f"SELECT batch, {fence.matches()} FROM orbit_namespaces WHERE id={fence.namespace}{dialect.lock_rows}"
