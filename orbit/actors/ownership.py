@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 HAND_OVER_WITHIN = 5 * SECOND
 SHORTEST_GAP = 100 * MILLISECOND
-TWIN_LEASES = 2
+TWIN_LEASES = 3
 CLOCK_TOLERANCE = 50 * MILLISECOND
 CLOCK_JUMP = 10 * SECOND
 ANCHOR_WITHIN = 150 * MILLISECOND
@@ -155,7 +155,7 @@ class OwnershipActor(LoopActor):
     def _look_for_twin(self, address_is_shared: bool) -> None:
         """The row of a node that died at this address lapses within a lease. One that stays belongs to a live node."""
         now, member = self.dispatcher.now, self._site.member
-        if not address_is_shared:
+        if not address_is_shared or not self._site.holds_lease():  # After a gap, nothing is known of the meantime.
             self._alone_at = now
         elif self._asked_at > self._alone_at + TWIN_LEASES * member.lease:  # The answer may have waited out a freeze.
             self._alone_at = now
