@@ -69,7 +69,10 @@ def test_a_trace_gives_types_and_sizes_and_ends_at_its_count_or_its_time(fast_en
     assert [(item["type"], item["size"]) for item in every.get().json["items"]] == [("Submit", 3), ("Enqueue", 3)]
     assert not one.done
     heard = fast_engine.wait(one)
-    assert [(item["to"], item["type"]) for item in heard.json["items"]] == [("QueueActor", "Enqueue")]
+    assert [(item["to"], item["type"]) for item in heard.json["items"]] == [
+        ("QueueActor", "Enqueue"),
+        ("QueueActor", "PassOn"),
+    ]
     assert SECRET.encode() not in heard.body
 
 
@@ -154,10 +157,11 @@ def test_a_revoked_token_stays_out_of_a_parked_namespace(fast_engine, park):
 
 
 def test_a_halted_namespace_says_why_and_is_not_restarted(fast_engine):
-    fast_engine.machine.run_job(partial(cluster.halt, namespace=1, reason="commits were lost"))
+    fast_engine.machine.run_job(partial(cluster.halt, namespace=1, seen=1000, found=7))
     fast_engine.advance(seconds=4)
     node = fast_engine.get("/v1/node")
-    assert (node["state"], node["halted"]) == ("halted", "commits were lost")
+    assert node["state"] == "halted"
+    assert "batch 1000 was committed, and it now has only 7" in node["halted"]
     assert "namespace" not in by_path(fast_engine.get(ACTORS))
     assert "orbit-admin resume" in fast_engine.request("POST", f"{ACTORS}/namespace/restart").json["error"]["message"]
 

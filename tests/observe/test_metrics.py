@@ -67,7 +67,7 @@ def test_commits_are_counted_across_restarts(fast_engine):
 
 def test_parked_and_halted_namespaces_are_counted(fast_engine, park):
     fast_engine.machine.bootstrap("other")
-    fast_engine.machine.run_job(partial(cluster.halt, namespace=2, reason="commits were lost"))
+    fast_engine.machine.run_job(partial(cluster.halt, namespace=2, seen=1000, found=7))
     park(fast_engine, "default")
     scrape = Scrape(fast_engine)
     assert scrape("orbit_namespace_state", state="parked") == 1

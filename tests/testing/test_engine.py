@@ -46,7 +46,7 @@ def test_a_lost_workers_lease_ends_on_time_in_a_long_advance(engine):
 
 def test_a_long_advance_stays_quick_while_the_namespace_cannot_be_served(fast_engine):
     worker = fast_engine.worker("job")
-    fast_engine.machine.run_job(partial(cluster.halt, namespace=1, reason="a test"))
+    fast_engine.machine.run_job(partial(cluster.halt, namespace=1, seen=1000, found=7))
 
     fast_engine.advance(seconds=3)
     fast_engine.advance(days=365)
