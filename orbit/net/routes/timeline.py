@@ -3,6 +3,7 @@
 from orbit.domain import values
 from orbit.domain.base import Refused
 from orbit.domain.weave.records import Event
+from orbit.domain.weave.run import EVENTS_PER_PAGE
 from orbit.net import workflow_views
 from orbit.net.call import Call
 from orbit.net.paging import Pager
@@ -39,9 +40,13 @@ async def _events_before(
     instance = await find_instance(call, workflow_id)
     await call.read(lambda realm: realm.records.input_of(instance.id, instance.input))  # Refuses a corrupt instance.
     above, below = under(workflow_id)
-    chosen = Selection(EVENTS, limit, {}, above, below if before is None else workflow_id + before, True)
-    pages, cursor = await Pager(call, None).rows(chosen)
-    events = [event for page in pages for event in reversed(page.events) if before is None or event.id < before]
+    # Rows are full, except for each one that was open when the instance left memory.
+    for rows in (limit // EVENTS_PER_PAGE + 2, limit + 1):
+        chosen = Selection(EVENTS, rows, {}, above, below if before is None else workflow_id + before, True)
+        pages, cursor = await Pager(call, None).rows(chosen)
+        events = [event for page in pages for event in reversed(page.events) if before is None or event.id < before]
+        if cursor is None or len(events) >= limit:
+            break
     internal = plan_of(call, instance).internal
     shown = [event for event in events if event.aggregate != "workflow_step" or event.name not in internal]
     if len(shown) > limit:
