@@ -44,12 +44,13 @@ def main(tasks: int, rounds: int, max_backlog: int, mysql: str | None) -> None:
 def _compare(client: Client, node: Node, tasks: int, rounds: int, max_backlog: int) -> dict[str, object]:
     """The subscription matches every state of every task, and no worker has its handler."""
     consumer = f"stalled.{secrets.token_hex(4)}"
-    alone, stalled, resident = list[float](), list[float](), list[int]()
+    alone, stalled, full, resident = list[float](), list[float](), list[float](), list[int]()
     _rate(client, tasks)
     for _ in range(rounds):
         alone.append(_rate(client, tasks))
         client.put_subscription("stalled", consumer, max_backlog=max_backlog)
         stalled.append(_rate(client, tasks))
+        full.append(_rate(client, tasks))  # The first round with it has filled its backlog.
         last = client.delete_subscription("stalled")
     client.put_subscription("stalled", consumer, max_backlog=max_backlog)
     for _ in range(rounds):
@@ -59,8 +60,10 @@ def _compare(client: Client, node: Node, tasks: int, rounds: int, max_backlog: i
         "tasks_per_second_alone": round(median(alone)),
         "tasks_per_second_stalled": round(median(stalled)),
         "change_percent": round(100 * (median(stalled) / median(alone) - 1), 1),
+        "tasks_per_second_once_full": round(median(full)),
+        "change_percent_once_full": round(100 * (median(full) / median(alone) - 1), 1),
         "backlog": last.backlog,
-        "dropped_each_round": last.dropped,
+        "dropped_by_each_subscription": last.dropped,
         "resident_mib_while_stalled": resident,
     }
 
