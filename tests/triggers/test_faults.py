@@ -126,7 +126,7 @@ def test_a_consumer_that_is_killed_under_load_misses_no_event(launch, kills, eac
 def test_the_load_tool_shows_a_stalled_consumer_held_at_its_limit():
     report = json.loads(run("orbit-subscription-load", "-tasks", 200, "-rounds", 1, "-max-backlog", 50).stdout)
 
-    assert (report["backlog"], report["dropped_each_round"]) == (50, 550)
+    assert (report["backlog"], report["dropped_by_each_subscription"]) == (50, 1150)
 
 
 @pytest.mark.soak
