@@ -4,13 +4,13 @@ from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import jsonschema_rs
 from msgspec import structs
 
 from orbit.domain import values
 from orbit.domain.base import Refused
 from orbit.domain.weave import fields
 from orbit.domain.weave.fields import Field, Fields
+from orbit.domain.weave.schemas import PayloadSchema
 from orbit_sdk.wire import definitions as wire
 from orbit_sdk.wire.common import MAX_STEPS
 from orbit_sdk.wire.tasks import Policy, SubmitTask
@@ -75,7 +75,7 @@ class Node:
         self.message = of.get(step, "message", fields.as_message)
         self.signal: str | None = getattr(step, "signal", None)
         self.correlation = of.get(step, "correlation_key", fields.as_key)
-        self.schema = _validator(step, of)
+        self.schema = PayloadSchema(schema, of.where) if (schema := getattr(step, "schema", None)) else None
         self.needs = dict.fromkeys([*step.after, *of.compiler.outputs, *of.compiler.endings])
         # It runs however those steps ended, or else needs one of them to have succeeded.
         self.always = step.always or bool(of.compiler.endings)
@@ -157,15 +157,3 @@ def _compensation(step: wire.AnyStep, of: Fields, roots: tuple[str, ...]) -> Job
     if call.input:
         raise of.invalid("`compensate` is given the step's input and output: leave its `input` out")
     return Job(call, of, roots, False)
-
-
-def _validator(step: wire.AnyStep, of: Fields) -> "jsonschema_rs.Validator | None":
-    if not (schema := getattr(step, "schema", None)):
-        return None
-    document = values.decode(values.checked(schema, f"{of.where}: schema"))
-    if not isinstance(document, dict | bool):
-        raise of.invalid("`schema` must be a JSON Schema object")
-    try:  # It fetches nothing, and its patterns run in linear time.
-        return jsonschema_rs.validator_for(document, offline=True, pattern_options=jsonschema_rs.RegexOptions())
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise of.invalid(f"`schema` is not a valid, self-contained JSON Schema: {str(error)[:300]}") from None

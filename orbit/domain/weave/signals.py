@@ -1,6 +1,5 @@
 """Signals: each is PENDING, and then once CONSUMED, REJECTED or EXPIRED."""
 
-import jsonschema_rs
 from msgspec.structs import replace
 
 from orbit.domain import values
@@ -90,24 +89,15 @@ def _offer(run: Run, signal: Signal, waits: list[Activation]) -> None:
         return
     reason = None
     for wait in waits:
-        mismatch = _mismatch(run.plan.nodes[wait.name].schema, signal.payload)
+        schema = run.plan.nodes[wait.name].schema
+        mismatch = schema and schema.mismatch(signal.payload)
         if mismatch is None:
             settle(run, signal, "CONSUMED", None, wait.name)
             jobs.withdraw(run, wait, "safe")  # A poll's query in flight has lost the race.
             run.end(wait, "SUCCEEDED", output=signal.payload)
             return
-        where = "/".join(map(str, mismatch.instance_path))
-        reason = cut(f"`payload` does not fit the schema of step {wait.name!r} at /{where}: {mismatch.message}", 1024)
+        reason = cut(f"`payload` does not fit the schema of step {wait.name!r} {mismatch}", 1024)
     settle(run, signal, "REJECTED", reason)
-
-
-def _mismatch(schema: "jsonschema_rs.Validator | None", payload: bytes) -> jsonschema_rs.ValidationError | None:
-    try:  # Unlike `iter_errors`, this stops at the first: a large payload can have hundreds of thousands.
-        if schema is not None:
-            schema.validate(values.decode(payload))
-    except jsonschema_rs.ValidationError as error:
-        return error
-    return None
 
 
 def _save(run: Run, signal: Signal, revision: int) -> None:
