@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from orbit.cli.databases import database_option, run_job, write_credentials
+from orbit.cli import credentials
+from orbit.cli.databases import database_option, run_job
 from orbit.store import cluster, migrations, provisioning
 from orbit.store.sql import Connection, StoreError
 from orbit_sdk.wire.access import SCOPES
@@ -30,7 +31,7 @@ def migrate(database: str) -> None:
 @click.option("--url", default="http://127.0.0.1:8420", show_default=True, help="Where clients reach the node.")
 @click.option("--worker-access", is_flag=True, help="Let the token run workers too.")
 @click.option("--admin", is_flag=True, help="Give the token every scope, with tokens, audit and the node.")
-@click.option("--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The credentials file.")
+@click.option("--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A new file to write.")
 def bootstrap(database: str, namespace: str, url: str, worker_access: bool, admin: bool, output: Path) -> None:
     """Makes a namespace with queue `default`, and a token for its tasks and workflows."""
     if not namespace:
@@ -44,8 +45,8 @@ def bootstrap(database: str, namespace: str, url: str, worker_access: bool, admi
         await migrations.check(connection)
         return await provisioning.bootstrap(connection, namespace, "bootstrap", scopes, os.urandom)
 
-    write_credentials(output, url, run_job(database, provision))
-    click.echo(f"Wrote credentials for namespace {namespace!r} to {output}.")
+    credentials.create(output, url, lambda: run_job(database, provision))
+    click.echo(f"Wrote credentials for namespace {namespace!r} to {click.format_filename(output)}.")
 
 
 @main.command()

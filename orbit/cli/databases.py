@@ -1,16 +1,11 @@
 """What the commands that open the database share."""
 
 import asyncio
-import json
-import os
-import tempfile
-from pathlib import Path
 from typing import TypeVar
 
 import click
 
 from orbit.domain.base import Refused
-from orbit.domain.settings import DEFAULT_QUEUE
 from orbit.store.database import Database, Session
 from orbit.store.sql import Job, StoreError
 
@@ -38,14 +33,3 @@ def run_job(url: str, job: Job[T]) -> T:
         return asyncio.run(run())
     except (StoreError, Refused) as error:
         raise click.ClickException(str(error)) from None
-
-
-def write_credentials(path: Path, url: str, token: str) -> None:
-    """The file appears whole, and is never readable by others."""
-    try:
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        with open(descriptor, "w") as file:
-            json.dump({"url": url, "token": token, "queue_id": DEFAULT_QUEUE}, file, indent=2)
-        os.replace(draft, path)
-    except OSError as error:
-        raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

@@ -1,29 +1,26 @@
 """`orbit dev` and `orbit serve`."""
 
 import ipaddress
-import json
 import logging
-import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import click
 import trio
 
 from orbit import node
-from orbit.cli.databases import database_option, run_job, write_credentials
+from orbit.cli import credentials
+from orbit.cli.databases import database_option, run_job
 from orbit.cli.logs import configure_logging, log_options
 from orbit.domain.base import MILLISECOND
-from orbit.store import migrations, provisioning
-from orbit.store.database import Database
+from orbit.store import migrations
+from orbit.store.database import Database, sqlite_url
 from orbit.store.sql import Connection
 from orbit_sdk.durations import parse_ms
-from orbit_sdk.wire.access import SCOPES
 
 log = logging.getLogger("orbit")
 
@@ -61,22 +58,17 @@ def dev(data: Path, port: int, database: str | None, lease: int, log_format: str
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise click.ClickException(f"cannot make the data folder {data}: {error.strerror}") from None
-    database = database or f"sqlite:///{quote(str(data.resolve() / 'orbit.db'))}"
-    credentials = data / "credentials.json"
-    known = ""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        known = str(json.loads(credentials.read_bytes())["token"])
+    database = database or sqlite_url(data / "orbit.db")
+    credentials_file = data / "credentials.json"
 
-    async def prepare(connection: Connection) -> str:
+    async def prepare(connection: Connection) -> None:
         if await migrations.version(connection) < migrations.LATEST:
             await migrations.migrate(connection)
         await _check(connection)
-        if await provisioning.is_current(connection, known, SCOPES):
-            return known
-        return await provisioning.bootstrap(connection, "default", "dev", SCOPES, os.urandom)
 
-    write_credentials(credentials, url, run_job(database, prepare))
-    ready = f"Orbit is ready at {url}. Credentials are in {credentials}."
+    run_job(database, prepare)
+    credentials.keep_for_dev(credentials_file, url, database)
+    ready = f"Orbit is ready at {url}. Credentials are in {click.format_filename(credentials_file)}."
     ready += f"\nThe console is at {url}/console: sign in with that file."
     _run(partial(node.serve, Database(database), bound, url, lease, on_ready=lambda: click.echo(ready)))
 

@@ -1,15 +1,19 @@
 """A database URL, and sessions on it that reconnect by themselves."""
 
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from orbit.store.sql import Connection, Disconnected, Job, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
 
 T = TypeVar("T")
 
+SQLITE = "sqlite:///"
+IN_MEMORY = ":memory:"
 URL_FORMS = "give mysql://user:password@host:port/name or sqlite:///PATH"
 REST_AFTER_FAILURE = 100_000
 # Firewalls forget idle connections without a word, and the next query would wait out its whole time-out.
@@ -20,11 +24,25 @@ def system_time() -> int:
     return time.time_ns() // 1000
 
 
+def sqlite_url(path: Path) -> str:
+    return SQLITE + quote(bytes(path))
+
+
+def _sqlite_name(url: str) -> str | None:
+    """What SQLite is asked to open: an absolute path, or one of its own `file:` URIs, which it decodes itself."""
+    written = url.removeprefix(SQLITE)
+    if written == url or not written or "%00" in written:
+        return None
+    if written.startswith("file:") or written == IN_MEMORY:
+        return written
+    return str(Path(os.fsdecode(unquote_to_bytes(os.fsencode(written)))).absolute())
+
+
 class Database:
     def __init__(self, url: str, wall_clock: Callable[[], int] = system_time) -> None:
         """`wall_clock` is SQLite's idea of the time. MySQL has its own."""
         self._wall_clock = wall_clock
-        self._path = url.removeprefix("sqlite:///") if url.startswith("sqlite:///") else None
+        self._path = _sqlite_name(url)
         # The server that the writer uses. A reader elsewhere is on a demoted primary, whose rows are out of date.
         self.primary: str | None = None
         # What broke the writer's connection has most likely broken the readers' too, and may have left them open.
@@ -38,6 +56,8 @@ class Database:
             raise StoreError(f"the database URL is not valid: {URL_FORMS}, with special characters percent-encoded")
 
     async def connect(self, read_only: bool, timeout: float, idle_seconds: int) -> Connection:
+        if self._path == IN_MEMORY:
+            raise StoreError(f"each connection to {IN_MEMORY} gets a database of its own: give the path of a file")
         if self._path:
             return SqliteConnection(self._path, read_only, self._wall_clock)
         from orbit.store.mysql import MySqlConnection  # Slow to import, and SQLite needs none of it.
