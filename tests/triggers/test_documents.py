@@ -1,5 +1,6 @@
 """The examples in the three guides and in sdk/examples run."""
 
+import asyncio
 import json
 import os
 import re
@@ -17,6 +18,7 @@ import sqlalchemy.orm
 from click.testing import CliRunner
 from django.conf import settings
 from django.db import connections, transaction
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from orbit.cli.main import main
 from orbit_bench.rig.mysql import connect
@@ -113,10 +115,18 @@ def test_the_outbox_guide_with_pymysql_sqlalchemy_and_django(orbit, shop, read_g
         guide.place_with_django(5)
         transaction.set_rollback(True)
     connections.close_all()
+
+    async def place_with(driver, order):
+        engine = create_async_engine(url._replace(scheme=f"mysql+{driver}").geturl(), poolclass=sqlalchemy.NullPool)
+        async with AsyncSession(engine) as session:
+            await guide.place_with_async_sqlalchemy(session, order)
+
+    asyncio.run(place_with("asyncmy", 6))
+    asyncio.run(place_with("aiomysql", 7))
     command("orbit relay --once")
 
-    assert query(shop, "SELECT id FROM orders ORDER BY id") == [(1,), (2,), (4,)]
-    assert sorted(task["input"] for task in tasks(orbit.api, handler="send_receipt")) == [1, 2, 4]
+    assert query(shop, "SELECT id FROM orders ORDER BY id") == [(1,), (2,), (4,), (6,), (7,)]
+    assert sorted(task["input"] for task in tasks(orbit.api, handler="send_receipt")) == [1, 2, 4, 6, 7]
 
 
 def test_the_scheduled_report_example(orbit, launch):

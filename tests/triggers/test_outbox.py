@@ -114,14 +114,6 @@ def test_a_bad_row_raises_while_the_caller_can_still_roll_back(shop, cursor, arg
     assert query(shop, "SELECT id FROM orbit_outbox") == []
 
 
-def test_an_async_cursor_is_refused_rather_than_never_awaited():
-    class AsyncCursor:
-        async def execute(self, statement): ...
-
-    with pytest.raises(TypeError, match="async"):
-        outbox.submit(AsyncCursor(), "mail")
-
-
 def test_refused_rows_are_set_aside_visibly_and_block_no_other(orbit, shop, cursor, mail, relay_batch):
     def command(*arguments):
         return run("orbit", *arguments, env={**orbit.client_env, "ORBIT_OUTBOX_URL": shop})

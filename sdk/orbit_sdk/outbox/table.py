@@ -1,7 +1,8 @@
 """The outbox table, and every statement on it. Values are hex literals, which suit any driver and character set."""
 
-import inspect
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -23,9 +24,16 @@ CREATE TABLE IF NOT EXISTS orbit_outbox (
 
 # A scan would wait for the lock on every row that an application has yet to commit.
 _BY_ID = "orbit_outbox FORCE INDEX (PRIMARY)"
+_CURSOR_HINT = (
+    "The outbox needs a DB-API cursor that is not async, such as `connection.cursor()` of PyMySQL or Django. "
+    "With SQLAlchemy, pass `session.connection().connection.cursor()`, inside `run_sync` if the session is async"
+)
 
 
 class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
     def execute(self, statement: str, /) -> object: ...
 
 
@@ -59,11 +67,20 @@ class Status(Struct, frozen=True):
 
 
 def insert(cursor: Cursor, kind: str, key: str, request: bytes, definition: bytes | None) -> None:
+    """Returns only if the driver has confirmed the row."""
+    if not hasattr(cursor, "rowcount"):
+        raise TypeError(f"{type(cursor).__name__} is not a cursor. {_CURSOR_HINT}")
     cells = f"'{kind}', {_hex(key.encode())}, {_hex(request)}, {_hex(definition) if definition else 'NULL'}"
     result = cursor.execute(f"INSERT INTO orbit_outbox (kind, idempotency_key, request, definition) VALUES ({cells})")
-    if inspect.iscoroutine(result):
+    # Drivers return nothing, a count or a cursor. Otherwise the cursor's count may be an earlier statement's.
+    counted = cursor if result is None or isinstance(result, int) else result
+    if getattr(counted, "rowcount", None) == 1:
+        return
+    if isinstance(result, Coroutine):
         result.close()
-        raise TypeError("The outbox needs a DB-API cursor, and this one is async: with SQLAlchemy, use run_sync")
+    elif isinstance(result, asyncio.Future | Future):
+        result.cancel()
+    raise TypeError(f"{type(cursor).__name__} did not confirm that it wrote the row, so roll back. {_CURSOR_HINT}")
 
 
 class Table:
