@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from orbit.actors.idempotency import Originals
 from orbit.actors.messages import Enqueue, Restore
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.records import Reading
 from orbit.actors.runtime.messages import Ask
-from orbit.domain import admission
+from orbit.domain import admission, task_controls
 from orbit.domain.access import Operator
 from orbit.domain.admission import Admitted
 from orbit.domain.base import Origin, Refused
@@ -27,11 +29,16 @@ class Submit(Ask[list[Admission]], frozen=True):
         return len(self.requests)
 
 
-class Retry(Ask[list[Admission]], frozen=True):
-    """Makes a linked copy of each finished task. With a key, a repeat gives the same copy."""
+class Retry(Ask[list[tuple[Task, Admission]]], frozen=True):
+    """Makes a linked copy of each finished task, given by its id and the copy's key. A repeat gives the same copy.
 
-    originals: tuple[tuple[Task, str | None], ...]
+    The reply has each original that still exists, as it is now. With `bulk`, the stricter rules of a filter apply.
+    """
+
+    originals: tuple[tuple[str, str | None], ...]
     by: Operator
+    bulk: bool = False
+    as_of: str | None = None
 
     def weight(self) -> int:
         return len(self.originals)
@@ -62,7 +69,8 @@ class AdmissionActor(RealmActor):
                         admission.check_repeat(request, *original)
                         results.append((*original, False))
                     else:
-                        admitted = admission.admit(request, origin, new_id(now), now)
+                        declared = realm.declarations.find(request.queue_id, request.handler, request.handler_version)
+                        admitted = admission.admit(request, origin, new_id(now), now, declared)
                         take(request.queue_id)
                         results.append(originals.add(request.idempotency_key, admitted))
                 except Refused as refusal:
@@ -70,28 +78,40 @@ class AdmissionActor(RealmActor):
         enqueue(realm, originals.new.values())
         return results
 
-    async def on_retry(self, message: Retry) -> list[Admission]:
-        results, realm = list[Admission](), self.realm
-        with realm.records.reading() as reading:
+    async def on_retry(self, message: Retry) -> list[tuple[Task, Admission]]:
+        results, ids = list[tuple[Task, Admission]](), [task_id for task_id, _ in message.originals]
+        with self.realm.records.reading() as reading:
             originals = self._originals(reading)
-            await reading.fetch(BLOBS, [task.id for task, _ in message.originals if isinstance(task.spec.input, int)])
+            await reading.fetch(TASKS, ids)
+            tasks = [task for task in reading.present(TASKS, ids) if isinstance(task, Task)]
+            await reading.fetch(BLOBS, [task.id for task in tasks if isinstance(task.spec.input, int)])
             await originals.fetch([key for _, key in message.originals if key])
-            for task, key in message.originals:
-                try:
-                    if copy := originals.get(key):
-                        if copy[0].spec.origin != admission.retry_origin(task):
-                            raise admission.key_conflict(f"task {copy[0].id}")
-                        results.append((*copy, False))
-                    else:
-                        value = reading.input_of(task.id, task.spec.input)
-                        copy = admission.retry_of(task, value, realm.new_id(), key, self.dispatcher.now)
-                        realm.backlog.take(task.spec.queue)
-                        results.append(originals.add(key, copy))
-                        realm.audit(message.by, "task.retry", task.id, copy[0].id)
-                except Refused as refusal:
-                    results.append(refusal.bare())
-        enqueue(realm, originals.new.values())
+            for task_id, key in message.originals:
+                if isinstance(task := reading.get(TASKS, task_id), Task):
+                    try:
+                        results.append(self._retry(task, key, message, reading, originals))
+                    except Refused as refusal:
+                        results.append((task, refusal.bare()))
+        enqueue(self.realm, originals.new.values())
         return results
+
+    def _retry(
+        self, task: Task, key: str | None, message: Retry, reading: Reading, originals: Originals[Task]
+    ) -> tuple[Task, Admission]:
+        realm = self.realm
+        if copy := originals.get(key):
+            if copy[0].spec.origin != task_controls.retry_origin(task):
+                raise admission.key_conflict(f"task {copy[0].id}")
+            return task, (*copy, False)
+        if reason := task_controls.why_not_retry(task, message.bulk, message.as_of):
+            raise Refused("CONFLICT", reason)
+        value, declared = reading.input_of(task.id, task.spec.input), realm.declarations.of_task(task.spec)
+        copy = task_controls.retry_of(task, value, declared, realm.new_id(), key, self.dispatcher.now)
+        realm.backlog.take(task.spec.queue)
+        task = replace(task, retried_as=copy[0].id)
+        realm.records.shelf(TASKS).put(task)
+        realm.audit(message.by, "task.retry", task.id, copy[0].id)
+        return task, originals.add(key, copy)
 
     def _originals(self, reading: Reading) -> Originals[Task]:
         return Originals(self.realm.records, reading, TASK_KEYS, TASKS, lambda task: task.spec.input)

@@ -4,14 +4,29 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit.actors.messages import Changed, Interrupt, TasksChanged
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import tell
+from orbit.domain import evidence, policies, values
 from orbit.domain.base import Ended, Refused
-from orbit.domain.tasks import Hold, PastAttempt, Task, Ticket, attempt_id, is_probe, news_of, probe_of, ticket_of
+from orbit.domain.tasks import (
+    FINISHED,
+    Hold,
+    PastAttempt,
+    Task,
+    Ticket,
+    attempt_id,
+    is_probe,
+    is_unfit,
+    news_of,
+    probe_of,
+    ticket_of,
+)
 from orbit.store.tables import ATTEMPTS, HOLDS, TASKS
+from orbit_sdk.wire.worker import MAX_PROGRESS_BYTES
 
 P = ParamSpec("P")
 
@@ -26,6 +41,7 @@ class Book:
         self.uncertain: set[str] = set()
         self.holds: dict[str, Hold] = {}
         self.lingering: set[str] = set()  # Tokens of attempts that timed out, whose handlers have not stopped
+        self.progressed: dict[str, None] = {}  # Tasks whose progress is not stored yet, longest waiting first
         self.finished: Counter[str] = Counter()
         self.waiting: list[Ticket] = []
         self.released: list[tuple[Ticket, str]] = []
@@ -36,6 +52,8 @@ class Book:
         self._changed: list[Task] = []
 
     def add(self, task: Task, value: bytes) -> None:
+        if task.spec.provisional:
+            task = policies.adopt(task, self._realm.declarations.of_task(task.spec))
         self._shelf.put(task)
         if type(task.spec.input) is int:
             self._realm.records.keep_input(task.id, task.spec.input, value)
@@ -45,12 +63,12 @@ class Book:
 
     def apply(self, rule: Callable[Concatenate[Task, P], Task], task: Task, *args: P.args, **kwargs: P.kwargs) -> Task:
         """A rule that raises puts its task in quarantine, and harms no other."""
+        if task.id in self.progressed:
+            task = self.store_progress(task)
         try:
             after = rule(task, *args, **kwargs)
             if after is task:
                 return task
-            if after.completed_at is not None and task.id in self._realm.progress:
-                after = replace(after, progress=self._realm.progress.pop(task.id))
             self._shelf.put(after)
         except Refused:
             raise
@@ -58,13 +76,29 @@ class Book:
             self.set_aside(task.id, error, task)
             return task
         if after.state == task.state:
-            self.started[task.id] = after
+            if task.id in self.started:
+                self.started[task.id] = after
+        elif task.state in FINISHED:  # A person found that it had its effect. Whatever made it has long gone on.
+            if self._realm.subscriber is not None:
+                self._changed.append(after)
         else:
             self._leave(task, after)
             self.enter(after)
             if self._realm.subscriber is not None:
                 self._changed.append(after)
         return after
+
+    def take_progress(self, task_id: str, token: str, value: Raw) -> None:
+        task = self.started.get(task_id)
+        if task and evidence.is_latest(task, token) and len(value) <= MAX_PROGRESS_BYTES and values.is_valid(value):
+            self._realm.progress[task_id] = bytes(value)
+            self.progressed[task_id] = None
+
+    def store_progress(self, task: Task) -> Task:
+        del self.progressed[task.id]
+        task = self.started[task.id] = evidence.with_progress(task, self._realm.progress.pop(task.id))
+        self._shelf.put(task)
+        return task
 
     def enter(self, task: Task, announce: bool = True) -> None:
         state = task.state
@@ -129,6 +163,8 @@ class Book:
             self._locked.append((mutex_key, task_id))
         self.started.pop(task_id, None)
         self.uncertain.discard(task_id)
+        self.progressed.pop(task_id, None)
+        self._realm.progress.pop(task_id, None)
         self._withdrawn.append(task_id)
         self._realm.backlog.adjust(self._queue, -1)
         self._realm.set_aside("task", task_id, error, mutex_key)
@@ -150,6 +186,8 @@ class Book:
 
     def _leave(self, before: Task, after: Task) -> None:
         if before.state == "RUNNING":
+            if after.state == "QUEUED" and is_unfit(after) != is_unfit(replace(before, state="QUEUED")):
+                self._news.append(news_of(after, self._realm.dispatcher.now))
             return
         if before.state == "RECONCILING":
             self.uncertain.remove(before.id)

@@ -21,6 +21,7 @@ class Publish(Ask[tuple[Published, bool]], frozen=True):
     definition: Definition
     token: Token
     by: Operator
+    current: bool = True
 
     def weight(self) -> int:
         return len(self.definition.steps) + 1
@@ -42,11 +43,11 @@ class DefinitionsActor(RealmActor):
 
     def on_publish(self, message: Publish) -> tuple[Published, bool]:
         realm = self.realm
-        published, is_new = realm.library.draft(message.definition, realm.backlog, self.dispatcher.now)
-        message.token.require_queues(*published.queues)
-        if is_new:
-            realm.library.add(published)
-            realm.records.shelf(DEFINITIONS).put(published)
+        published, is_new = realm.library.draft(message.definition, message.token, realm.backlog, self.dispatcher.now)
+        changed = published if is_new else message.current and realm.library.made_current(published, message.token)
+        if changed:
+            realm.library.add(changed)
+            realm.records.shelf(DEFINITIONS).put(changed)
             realm.audit(message.by, "definition.publish", published.name, f"version {published.version}")
         return published, is_new
 
@@ -61,7 +62,7 @@ class DefinitionsActor(RealmActor):
                     original = originals.get(request.idempotency_key) if repeats else None
                     started = original or realm.library.start(request, origin, realm.new_id(), self.dispatcher.now)
                     if token.queues is not None:
-                        token.require_queues(*realm.library.find(started[0].definition, started[0].version).queues)
+                        token.require_reach(realm.library.find(started[0].definition, started[0].version).guard)
                     if original:
                         library.check_repeat(request, *original)
                     else:

@@ -1,7 +1,7 @@
 """The actor for one workflow instance: it runs the interpreter, and carries out what that decides."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.access import Operator
 from orbit.domain.base import Ended, Refused
-from orbit.domain.weave import controls, explain, interpreter, maps, signals
+from orbit.domain.weave import controls, explain, interpreter, maps, recovery, signals
 from orbit.domain.weave.records import (
     Activation,
     Force,
@@ -54,7 +54,7 @@ class DeliverSignal(Ask[tuple[Signal, bool]], frozen=True):
 
 
 class Steer(Ask[Instance], frozen=True):
-    action: Order | Recover
+    action: Order | Recover | Literal["resolve"]
     by: Operator
 
 
@@ -135,16 +135,19 @@ class InstanceActor(RealmActor):
     def on_steer(self, message: Steer) -> Instance:
         run, action, by = self.run, message.action, controls.signature(message.by)
 
-        def steer() -> str:
+        def steer() -> tuple[str, str | None] | None:
+            """Gives what to audit, unless the request was a repeat."""
             if isinstance(action, Recover):
-                controls.recover(run, action, by)
-                return "recover"
+                detail = f"{action.action} {action.step or 'every failed step'}"
+                return ("recover", detail) if recovery.recover(run, action, by) else None
+            if action == "resolve":
+                return ("resolve", None) if controls.resolve(run, by) else None
             controls.check_order(run, action)
             controls.obey(run, action, by)
-            return action.action
+            return action.action, None
 
-        detail = f"{action.action} {action.step or 'every failed step'}" if isinstance(action, Recover) else None
-        self.realm.audit(message.by, f"workflow.{self._answer(steer)}", run.id, detail)
+        if done := self._answer(steer):
+            self.realm.audit(message.by, f"workflow.{done[0]}", run.id, done[1])
         return run.instance
 
     def on_explain_instance(self, message: ExplainInstance) -> list[Cause]:
@@ -234,23 +237,12 @@ class InstanceActor(RealmActor):
         for sweep in effects.sweeps:
             self.fetching += 1
             self.actor_ref.tell(FetchItems(sweep))
-        if effects.states:
-            self._tell_of(effects.states)
-
-    def _tell_of(self, states: list[Instance]) -> None:
-        realm, last = self.realm, states[-1]
-        if realm.subscriber is not None:
-            realm.subscriber.tell(InstancesChanged(tuple(states)))
-        if last.completed_at is not None:
-            realm.waiters.wake(last.id)
-            if last.origin.kind in realm.refs:
-                realm.announce(
-                    [
-                        Ended(
-                            last.id, last.origin, last.state, last.output, last.error, last.uncertain, last.completed_at
-                        )
-                    ]
-                )
+        if effects.states and realm.subscriber is not None:
+            realm.subscriber.tell(InstancesChanged(tuple(effects.states)))
+        if (effects.states or effects.ending_again) and self.run.instance.completed_at is not None:
+            realm.waiters.wake(self.run.id)
+            if self.run.instance.origin.kind in realm.refs:
+                realm.announce([recovery.news_of(self.run)])
 
 
 def post_letter(realm: Realm, instance_id: str, ended: Ended | None, order: Order | None) -> None:

@@ -4,6 +4,7 @@ from orbit.actors.runtime.messages import Ask, Message
 from orbit.actors.runtime.promise import Promise
 from orbit.domain.admission import Admitted
 from orbit.domain.base import Ended
+from orbit.domain.schedules import Firing
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import Hold, Holder, Task, Ticket
 from orbit.domain.weave.library import Started
@@ -11,7 +12,7 @@ from orbit.domain.weave.records import Instance, Order, Withdrawal
 from orbit_sdk.wire.common import Explanation
 from orbit_sdk.wire.queues import LevelView, NeededHandler
 from orbit_sdk.wire.tasks import Level
-from orbit_sdk.wire.worker import Grant, Report
+from orbit_sdk.wire.worker import Grant, Hello, Note, Progress, Report
 
 # To every fixed actor
 
@@ -79,6 +80,12 @@ class Rested(Message, frozen=True):
     done: bool
 
 
+class PurgedTicks(Message, frozen=True):
+    """From retention to the schedules: these records of ticks have been deleted."""
+
+    firings: tuple[Firing, ...]
+
+
 class PurgeInstances(Ask[None], frozen=True):
     ids: tuple[str, ...]
     cutoff: int
@@ -114,6 +121,19 @@ class Expire(Message, frozen=True):
 
 class Reported(Message, frozen=True):
     reports: tuple[Report, ...]
+
+
+class Progressed(Message, frozen=True):
+    """From a session: its worker's newest progress. With `store`, the worker has gone, so none may stay unstored."""
+
+    values: tuple[Progress, ...]
+    store: bool = False
+
+
+class KeepNote(Ask[bool], frozen=True):
+    """From a session. Tells whether the note is kept."""
+
+    note: Note
 
 
 class Lost(Message, frozen=True):
@@ -202,6 +222,12 @@ class Inherit(Message, frozen=True):
 
     holds: tuple[Hold, ...]
     stopping: frozenset[str]
+
+
+class Declare(Message, frozen=True):
+    """From a session to its parent, before it asks for work: its worker has connected with these handlers."""
+
+    hello: Hello
 
 
 class Revoked(Message, frozen=True):

@@ -11,6 +11,7 @@ from orbit.actors.desk import DeskActor
 from orbit.actors.ledger import Ledger
 from orbit.actors.messages import Begin, Restore
 from orbit.actors.permits import PermitsActor
+from orbit.actors.persistence import Urgent
 from orbit.actors.queues import QueuesActor
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.records import Records
@@ -26,9 +27,11 @@ from orbit.actors.subscriptions import SubscriptionsActor
 from orbit.actors.workers import WorkersActor
 from orbit.actors.workflows import WorkflowsActor
 from orbit.domain.base import Mint, Refused
+from orbit.domain.receipts import TAKEOVERS_KEPT, Receipts, Takeover
 from orbit.store import cluster, journal
 from orbit.store.cluster import Claim, Fenced
 from orbit.store.sql import StoreError, Transient
+from orbit.store.tables import TAKEOVERS
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +81,7 @@ class NamespaceActor(LoopActor):
         batches = await site.storage.write(partial(journal.read, namespace=tenure.id))
         realm = self._realm = self._open(claim)
         realm.records.ledger.tail.replay(batches)
-        await realm.records.ledger.flushed()
+        await self._record_takeover(realm, claim)
         for name, start in CAST.items():
             self._cast[name] = start(realm)
             realm.refs[name] = self._cast[name].actor_ref
@@ -111,6 +114,15 @@ class NamespaceActor(LoopActor):
     def on_stop(self) -> None:
         self._close()
 
+    async def _record_takeover(self, realm: Realm, claim: Claim) -> None:
+        """It goes into this owner's first commit, since any commit replaces the time of the last owner's last."""
+        shelf = realm.records.shelf(TAKEOVERS)
+        shelf.put(Takeover(realm.new_id(), claim.clock, self._site.entropy(16)))
+        takeovers = (await realm.records.everything(TAKEOVERS)).records
+        for old in takeovers[1:-TAKEOVERS_KEPT]:
+            shelf.delete(old.id)
+        realm.receipts = Receipts(takeovers, claim.batch)  # A resume sets the batch number to its own time.
+
     def _open(self, claim: Claim) -> Realm:
         site, tenure = self._site, self._tenure
         clock = Clock(site.clock.now, max(site.clock.now(), claim.clock + 1))
@@ -130,7 +142,11 @@ class NamespaceActor(LoopActor):
         def owned() -> bool:
             return tenure.fence is claim.fence and site.holds_lease()
 
-        return Realm(tenure.name, dispatcher, records, mint, site.worker_lease, owned, self.crash)
+        async def halt(reason: str) -> None:
+            await site.storage.write(Urgent(cluster.halt_own, fence=claim.fence, reason=reason))
+            site.poke()
+
+        return Realm(tenure.name, dispatcher, records, mint, site.worker_lease, owned, halt, self.crash)
 
     def _close(self) -> None:
         if self._realm is not None:

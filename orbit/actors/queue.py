@@ -1,6 +1,7 @@
 """The actor that owns one queue's tasks from admission to outcome."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from orbit.actors.book import Book
 from orbit.actors.messages import (
@@ -13,10 +14,12 @@ from orbit.actors.messages import (
     Enqueue,
     Expire,
     Inherit,
+    KeepNote,
     Launch,
     ListNeeds,
     Lost,
     MakeOffer,
+    Progressed,
     Reported,
     Retake,
     Ring,
@@ -27,31 +30,47 @@ from orbit.actors.records import Reading
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.actors.runtime.promise import Promise
-from orbit.domain import lifecycle
+from orbit.domain import evidence, lifecycle, policies, task_controls, values
 from orbit.domain.access import Operator
-from orbit.domain.base import MILLISECOND, Refused
+from orbit.domain.base import MILLISECOND, SECOND, Refused
 from orbit.domain.settings import QueueSettings
+from orbit.domain.task_controls import Verdict
 from orbit.domain.tasks import FINISHED, Hold, Holder, Task, Ticket, is_probe, ticket_of
-from orbit.domain.values import NULL
 from orbit.store.table import Corrupt
 from orbit.store.tables import BLOBS, INBOX, TASKS
+from orbit_sdk.wire.common import NULL as NO_PROGRESS
 from orbit_sdk.wire.common import Explanation
 from orbit_sdk.wire.queues import NeededHandler, QueueCounts, QueueView
-from orbit_sdk.wire.tasks import Resolution
-from orbit_sdk.wire.worker import Grant
+from orbit_sdk.wire.worker import MAX_NOTE_BYTES, Grant
 
 # Deadlines are found by looking at every running attempt, so looks are spaced out.
 DEADLINE_GRAIN = 50 * MILLISECOND
+# Progress is stored when an attempt ends or its worker goes, and at this pace meanwhile in case the node dies first.
+PROGRESS_EVERY = SECOND
+PROGRESS_PER_TURN = 200
 
 
-class ControlTasks(Ask[list[Task]], frozen=True):
-    """Resolves with `outcome`, or without one cancels. In `bulk`, gives only the tasks that it changed."""
+# A task as it is afterwards, and why it was left as it was, if it was.
+Controlled = tuple[Task, str | None]
+
+
+class CancelTasks(Ask[list[Controlled]], frozen=True):
+    """From a route. Tasks that are gone or in quarantine are left out of the reply."""
 
     task_ids: tuple[str, ...]
     by: Operator
-    outcome: Resolution | None = None
-    result: bytes = NULL
-    bulk: bool = False
+    as_of: str | None = None
+
+
+class ResolveTasks(Ask[list[Controlled]], frozen=True):
+    """From a route. Tasks that are gone or in quarantine are left out of the reply."""
+
+    task_ids: tuple[str, ...]
+    verdict: Verdict
+
+
+class StoreProgress(Message, frozen=True):
+    """From the actor's own alarm."""
 
 
 class Describe(Ask[QueueView], frozen=True):
@@ -74,8 +93,10 @@ class QueueActor(RealmActor):
         self._alarm = Alarm(self, Ring())
         self._permits = realm.refs["permits"]
         self._passing_on = False
+        self._progress_alarm, self._progress_stored_at = Alarm(self, StoreProgress()), 0
 
     def on_stop(self) -> None:
+        self._progress_alarm.cancel()
         self._alarm.cancel()
 
     def on_configure(self, message: Configure) -> None:
@@ -118,10 +139,13 @@ class QueueActor(RealmActor):
             at_once, on_acceptance, large = list[Ticket](), list[Ticket](), list[str]()
             for ticket in message.tickets:
                 task = reading.get(TASKS, ticket.id)
+                if isinstance(task, Task) and (task.spec.policy.idempotent or task.spec.provisional):
+                    task = self._under_declared_policy(task, holder)
                 spec = task.spec if isinstance(task, Task) else None
                 (at_once if spec is None or spec.policy.idempotent else on_acceptance).append(ticket)
                 if spec is not None and type(spec.input) is int:
                     large.append(ticket.id)
+            self._book.send()
             if large:
                 await reading.fetch(BLOBS, large)
             if at_once:
@@ -133,6 +157,8 @@ class QueueActor(RealmActor):
     def on_reported(self, message: Reported) -> None:
         book, now, jitter = self._book, self.dispatcher.now, self.realm.mint.random
         for report in message.reports:
+            if report.progress is not NO_PROGRESS:
+                book.take_progress(report.task_id, report.token, report.progress)
             hold = book.release(report.token)
             task = book.started.get(report.task_id if hold is None else hold.ticket.id)
             if task is None:
@@ -142,6 +168,32 @@ class QueueActor(RealmActor):
             elif lifecycle.is_current(hold.ticket, task) and book.apply(lifecycle.reconcile, task, report, now) is task:
                 book.probe(task)
         book.send()
+
+    def on_progressed(self, message: Progressed) -> None:
+        for progress in message.values:
+            if hold := self._book.holds.get(progress.token):
+                self._book.take_progress(hold.ticket.id, progress.token, progress.value)
+        if message.store:
+            self._store_progress(None)
+        elif self._book.progressed:
+            self._progress_alarm.ring_by(self._progress_stored_at + PROGRESS_EVERY)
+
+    def on_store_progress(self, message: StoreProgress) -> None:
+        self._progress_stored_at = self.dispatcher.now
+        self._store_progress(PROGRESS_PER_TURN)
+        if self._book.progressed:
+            self._progress_alarm.ring_by(self._progress_stored_at + PROGRESS_EVERY)
+
+    def on_keep_note(self, message: KeepNote) -> bool:
+        note = message.note
+        if len(value := values.checked(note.value, "value")) > MAX_NOTE_BYTES:
+            raise Refused("TOO_LARGE", f"a note's `value` is over the limit of {MAX_NOTE_BYTES} bytes")
+        task = self._book.started.get(note.task_id)
+        if task is None or not evidence.is_latest(task, note.token):
+            return False
+        self._book.apply(evidence.with_note, task, note.sequence, value, self.dispatcher.now)
+        self._book.send()
+        return task.id in self._book.started
 
     def on_lost(self, message: Lost) -> None:
         book = self._book
@@ -176,23 +228,25 @@ class QueueActor(RealmActor):
         self.realm.records.shelf(INBOX).delete(message.letter_id)
         self._book.send()
 
-    async def on_control_tasks(self, message: ControlTasks) -> list[Task]:
-        outcome, by, results = message.outcome, message.by, list[Task]()
+    async def on_cancel_tasks(self, message: CancelTasks) -> list[Controlled]:
+        results = list[Controlled]()
         for task in await self._load(message.task_ids):
-            if outcome is None:
-                after = self._cancel(task, True)
-            else:
-                try:
-                    now = self.dispatcher.now
-                    after = self._book.apply(lifecycle.resolve, task, outcome, message.result, by.reason, now)
-                except Refused:
-                    if not message.bulk:
-                        raise
-                    continue
-            if after is not task:
-                self.realm.audit(by, "task.resolve" if outcome else "task.cancel", task.id, outcome)
-            if after is not task or not message.bulk:
-                results.append(after)
+            reason = task_controls.why_not_cancel(task, message.as_of)
+            if reason is None:
+                task = self._cancel(task, True)
+                self.realm.audit(message.by, "task.cancel", task.id)
+            results.append((task, reason))
+        self._book.send()
+        return results
+
+    async def on_resolve_tasks(self, message: ResolveTasks) -> list[Controlled]:
+        realm, verdict, results = self.realm, message.verdict, list[Controlled]()
+        for task in await self._load(message.task_ids):
+            reason = task_controls.why_not_resolve(task, verdict, self.dispatcher.now)
+            if reason is None and not task_controls.is_repeat(task, verdict):
+                task = self._book.apply(task_controls.resolve, task, verdict, realm.new_id(), self.dispatcher.now)
+                realm.audit(verdict.by, "task.resolve", task.id, verdict.outcome)
+            results.append((task, reason))
         self._book.send()
         return results
 
@@ -237,6 +291,17 @@ class QueueActor(RealmActor):
                 if isinstance(corrupt, Corrupt) and corrupt.key not in self.realm.quarantined:
                     self._book.set_aside(corrupt.key, corrupt, None)
             return [task for task in found if isinstance(task, Task) and task.id not in self.realm.quarantined]
+
+    def _store_progress(self, most: int | None) -> None:
+        for task_id in list(islice(self._book.progressed, most)):
+            self._book.store_progress(self._book.started[task_id])
+
+    def _under_declared_policy(self, task: Task, holder: Holder) -> Task:
+        declarations = self.realm.declarations
+        if task.id in self.realm.quarantined:
+            return task
+        newest, workers_own = declarations.of_task(task.spec), declarations.of_worker(holder.id, task.spec)
+        return self._book.apply(policies.enforce, task, newest, workers_own)
 
     def _cancel(self, task: Task, interrupt: bool) -> Task:
         after = self._book.apply(lifecycle.cancel, task, self.dispatcher.now, interrupt)
@@ -294,7 +359,8 @@ class QueueActor(RealmActor):
             if task.state == "QUEUED":  # The ticket may have come from a damaged header, and be the task's only one.
                 self._book.waiting.append(ticket_of(task))
             return None
-        if ticket.expires_at is not None and self._book.apply(lifecycle.expire, task, self.dispatcher.now) is not task:
+        may_expire = ticket.expires_at is not None or task.spec.policy.total_timeout_ms is not None
+        if may_expire and self._book.apply(lifecycle.expire, task, self.dispatcher.now) is not task:
             return None
         try:
             return task, reading.input_of(task.id, task.spec.input)

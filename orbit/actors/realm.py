@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal
 
 from orbit.actors.messages import Begin, Restore, Tidings
@@ -13,6 +13,8 @@ from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.waiters import Waiters
 from orbit.domain.access import AuditEntry, Operator, Quarantined
 from orbit.domain.base import Ended, Mint, cut
+from orbit.domain.policies import Declarations
+from orbit.domain.receipts import Receipts
 from orbit.domain.settings import Backlog, NamespaceSettings
 from orbit.domain.weave.library import Library
 from orbit.domain.weave.records import Letter
@@ -34,10 +36,11 @@ class Realm:
         mint: Mint,
         lease: int,
         owned: Callable[[], bool],
+        halt: Callable[[str], Awaitable[None]],
         link: Link,
     ) -> None:
         self.name, self.dispatcher, self.records, self.mint = name, dispatcher, records, mint
-        self.owned, self.link = owned, link
+        self.owned, self.halt, self.link = owned, halt, link
         self.lease = lease  # The workers'
         self.overlap = 0  # How much longer the last owner may go on renewing workers' leases
         self.opened_at = dispatcher.scheduler.now()
@@ -45,12 +48,14 @@ class Realm:
         self.settings = NamespaceSettings()
         self.backlog = Backlog()
         self.library = Library()
+        self.declarations = Declarations()
+        self.receipts = Receipts((), 0)  # Replaced before any actor starts
         self.schedules = Roster("schedule", records, SCHEDULES, limit=100_000)
         self.subscriptions = Roster("subscription", records, SUBSCRIPTIONS, limit=100)
         self.unfinished: Counter[tuple[str, int]] = Counter()  # Instances, by definition and version
         self.letters: dict[str, list[Letter]] = {}  # The whole inbox, by instance
         self.waiters = Waiters(dispatcher.scheduler)
-        self.progress: dict[str, bytes] = {}
+        self.progress: dict[str, bytes] = {}  # By task, progress that is not in its record yet
         self.quarantined: dict[str, Quarantined] = {}
         self.revoked: set[str] = set()
         # The fixed actors by name. One named like a kind of `Origin` hears when what it made ends.

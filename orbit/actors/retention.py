@@ -5,18 +5,19 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from orbit.actors.messages import Begin, Configure, PurgeInstances, Ring
+from orbit.actors.messages import Begin, Configure, PurgedTicks, PurgeInstances, Ring
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.records import Reading
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Overloaded
 from orbit.actors.runtime.promise import Promise, resolved
 from orbit.domain.base import MILLISECOND, SECOND, Origin, first_id_at
+from orbit.domain.schedules import Firing
 from orbit.domain.tasks import FINISHED, Task, attempt_id, purgeable_from
 from orbit.store import queries
 from orbit.store.queries import Selection
 from orbit.store.sql import Transient
-from orbit.store.table import Corrupt, Table
+from orbit.store.table import Table
 from orbit.store.tables import (
     ACTIVATIONS,
     ATTEMPTS,
@@ -55,12 +56,14 @@ async def purge_tasks(realm: Realm, ids: list[str], cutoff: int) -> None:
     shelf = realm.records.shelf
     with realm.records.reading() as reading:
         await reading.fetch(TASKS, ids)
-        old = [task for task in reading.present(TASKS, ids) if isinstance(task, Task)]
-        old = [task for task in old if (purgeable_from(task) or cutoff) < cutoff]
-        needed = await live_makers(reading, [task.spec.origin for task in old])
+        await fetch_makers(
+            reading, [task.spec.origin for task in reading.present(TASKS, ids) if isinstance(task, Task)]
+        )
+        tasks = [task for task in reading.present(TASKS, ids) if isinstance(task, Task)]
+        old = [task for task in tasks if not has_maker(reading, task.spec.origin)]
     for task in old:
         spec = task.spec
-        if spec.origin.id not in needed:
+        if (purgeable_from(task) or cutoff) < cutoff:
             shelf(TASKS).delete(task.id)
             if isinstance(spec.input, int):
                 shelf(BLOBS).delete(task.id)
@@ -70,12 +73,13 @@ async def purge_tasks(realm: Realm, ids: list[str], cutoff: int) -> None:
                 shelf(TASK_KEYS).delete(spec.idempotency_key)
 
 
-async def live_makers(reading: Reading, origins: list[Origin]) -> set[str]:
-    """The unfinished instances among these."""
-    ids = list({origin.id: None for origin in origins if origin.kind == "workflow"})
-    await reading.fetch(INSTANCES, ids)
-    makers = {each: reading.get(INSTANCES, each) for each in ids}
-    return {each for each, maker in makers.items() if maker and (isinstance(maker, Corrupt) or not maker.completed_at)}
+async def fetch_makers(reading: Reading, origins: list[Origin]) -> None:
+    await reading.fetch(INSTANCES, list({origin.id: None for origin in origins if origin.kind == "workflow"}))
+
+
+def has_maker(reading: Reading, origin: Origin) -> bool:
+    """A workflow's tasks and children are kept for as long as it is, so a whole family goes with its root."""
+    return origin.kind == "workflow" and reading.get(INSTANCES, origin.id) is not None
 
 
 async def purge_instances(realm: Realm, ids: list[str], cutoff: int) -> None:
@@ -96,6 +100,15 @@ async def purge_remains(realm: Realm, ids: list[str], cutoff: int) -> None:
     await purge_rows(REMAINS)(realm, ids, cutoff)
 
 
+async def purge_firings(realm: Realm, ids: list[str], cutoff: int) -> None:
+    """Their schedules are told, so that a backfill does not take these ticks for ones that never ran."""
+    with realm.records.reading() as reading:
+        await reading.fetch(FIRINGS, ids)
+        started = [each for each in reading.present(FIRINGS, ids) if isinstance(each, Firing) and each.is_started_tick]
+    realm.refs["schedule"].tell(PurgedTicks(tuple(started)))
+    await purge_rows(FIRINGS)(realm, ids, cutoff)
+
+
 def purge_rows(table: Table[Any]) -> Purge:
     async def purge(realm: Realm, ids: list[str], cutoff: int) -> None:
         for row_id in ids:
@@ -109,7 +122,7 @@ PURGES: list[tuple[Table[Any], Purge]] = [
     (INSTANCES, purge_instances),
     (REMAINS, purge_remains),
     (TASKS, purge_tasks),
-    (FIRINGS, purge_rows(FIRINGS)),
+    (FIRINGS, purge_firings),
     (GAPS, purge_rows(GAPS)),
     (AUDIT, purge_rows(AUDIT)),
 ]

@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 from msgspec.structs import replace
 
 from orbit.actors.admission import enqueue
-from orbit.actors.messages import Begin, ListNeeds, Open, Restore, Ring, Tidings
+from orbit.actors.messages import Begin, ListNeeds, Open, PurgedTicks, Restore, Ring, Tidings
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Alarm
 from orbit.actors.runtime.messages import Ask, Message
@@ -73,6 +73,7 @@ class FillIn(Ask[list[int]], frozen=True):
     name: str
     start: int
     end: int
+    force: bool
     token: Token
     by: Operator
 
@@ -130,6 +131,13 @@ class SchedulesActor(RealmActor):
                 if schedule.waiting:
                     self._wake(schedule.id, self.dispatcher.now)
 
+    def on_purged_ticks(self, message: PurgedTicks) -> None:
+        ticks: dict[str, list[int]] = {}
+        for firing in message.firings:
+            ticks.setdefault(firing.schedule, []).append(firing.at)
+        for schedule in [each for each in self._roster.by_name.values() if each.uid in ticks]:
+            self._roster.put(schedules.with_purged(schedule, ticks[schedule.uid]))
+
     def on_save_schedule(self, message: SaveSchedule) -> tuple[Schedule, bool]:
         realm, settings, token = self.realm, message.settings, message.token
         drafted = schedules.draft(message.name, settings, realm.library, token, realm.new_id(), self.dispatcher.now)
@@ -182,7 +190,7 @@ class SchedulesActor(RealmActor):
         look = self._look_to_start(message.name, message.token)
         if (look.schedule.uid, look.calendar) != (before.schedule.uid, before.calendar):
             raise Refused("CONFLICT", f"schedule {message.name!r} has just been changed: backfill it again")
-        added = look.backfill(ticks, started)
+        added = look.backfill(ticks, started, message.force)
         span = f"{len(added)} ticks from {to_text(message.start)} through {to_text(message.end)}"
         self.realm.audit(message.by, "schedule.backfill", message.name, span)
         self._save(look)
@@ -215,7 +223,7 @@ class SchedulesActor(RealmActor):
 
     def _look_to_start(self, name: str, token: Token) -> Pass:
         look = self._look(self._roster.find(name, token))
-        token.require_queues(*schedules.queues_of(look.settings, self.realm.library))
+        token.require_reach(schedules.queues_of(look.settings, self.realm.library))
         return look
 
     def _fire(self, schedule: Schedule) -> int:

@@ -5,9 +5,23 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
-from orbit.actors.messages import Deliver, Inherit, Interrupt, Lost, MakeOffer, Reported, Revoked, Ring, Seat, Unseat
+from orbit.actors.messages import (
+    Declare,
+    Deliver,
+    Inherit,
+    Interrupt,
+    KeepNote,
+    Lost,
+    MakeOffer,
+    Progressed,
+    Reported,
+    Revoked,
+    Ring,
+    Seat,
+    Unseat,
+)
 from orbit.actors.realm import Realm, RealmActor
-from orbit.actors.runtime.actor import Alarm
+from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain import values
 from orbit.domain.access import Token
@@ -58,6 +72,7 @@ class SessionActor(RealmActor):
         self.attached_at = 0
         self.draining = False
         self._id, self._ended = worker_id, ended
+        self._token_id: str | None = None  # The API token that this worker first connected with
         self._connection = 0
         self._seated = False
         self._expires_at = 0
@@ -75,16 +90,21 @@ class SessionActor(RealmActor):
     def on_inherit(self, message: Inherit) -> None:
         """The worker gets a whole lease to come back, counted from the last moment that it could have been renewed."""
         self.holds.update((hold.id, hold) for hold in message.holds)
+        self._token_id = self._token_id or message.holds[0].holder.token_id
         self._stopping.update(hold.id for hold in message.holds if hold.id in message.stopping)
         self._extend(max(hold.holder.lease_ms for hold in message.holds) * MILLISECOND + self.realm.overlap)
 
     def on_attach(self, message: Attach) -> None:
         hello, lease = message.hello, self.realm.lease
+        # Otherwise another worker could take this one's id, and have its running tasks granted again.
+        if self._token_id not in (None, message.token.id):
+            raise Refused("PERMISSION_DENIED", "`worker_id` belongs to a worker with another token: make a new one")
+        message.token.require_queues(*{hold.ticket.queue for hold in self.holds.values()})
         if hello.connection <= self._connection:
             raise Refused("UNAVAILABLE", "a later connection of this worker has replaced this one")
         self._drop(Refusal("UNAVAILABLE", "a later connection of this worker has replaced this one"))
         self.attached, self.attached_at, self._connection = message, self.dispatcher.now, hello.connection
-        self.draining = hello.draining
+        self.draining, self._token_id = hello.draining, message.token.id
         self._extend(lease)
         held = set(hello.held)
         self._give_back(
@@ -99,6 +119,7 @@ class SessionActor(RealmActor):
             self._send(wire.Cancel(unwanted))
         if self.draining:
             self._send(wire.Drained())
+        self.realm.refs["workers"].tell(Declare(hello))
         self._seat()
 
     async def on_receive_frame(self, message: ReceiveFrame) -> None:
@@ -111,6 +132,9 @@ class SessionActor(RealmActor):
                     # A grant unknown here may be a later owner's, and the worker forgets what is acknowledged.
                     self.realm.records.ledger.prove_ownership()
                 self.realm.after_commit(partial(message.socket.send, wire.Ack([report.token for report in reports])))
+            case wire.Note() as note:
+                kept = await self._keep(note)
+                self.realm.after_commit(partial(message.socket.send, wire.Noted(note.token, note.sequence, kept)))
             case wire.Accept(offer):
                 for made in self._offers.pop(offer, (0, []))[1]:
                     made.accepted.set(True)
@@ -126,6 +150,8 @@ class SessionActor(RealmActor):
     def on_detach(self, message: Detach) -> None:
         if self.attached is not None and message.socket is self.attached.socket:
             self._drop(RESTARTING)
+            for queue in sorted({hold.ticket.queue for hold in self.holds.values()}):
+                self.realm.queues[queue].tell(Progressed((), store=True))
             if not self.holds:
                 self._ended(self._id)
 
@@ -152,7 +178,7 @@ class SessionActor(RealmActor):
     def on_deliver(self, message: Deliver) -> None:
         self.holds.update({hold.id: hold for hold in message.holds})
         if self._wants_work(message.holds[0].holder):
-            self._send(wire.Grants(list(message.grants)))
+            self._send(wire.Grants(list(message.grants), self.realm.receipts.issue(message.grants[-1].fencing_number)))
         else:
             self._give_back(message.holds)
 
@@ -184,10 +210,20 @@ class SessionActor(RealmActor):
         self._seat()
         if self.realm.owned():
             attached.socket.send(wire.Renewed(renew.sequence))
+        by_queue: dict[str, list[wire.Progress]] = {}
         for progress in renew.progress:
-            hold, fits = self.holds.get(progress.token), len(progress.value) <= wire.MAX_PROGRESS_BYTES
-            if hold and fits and hold.id not in self._stopping and values.is_valid(progress.value):
-                self.realm.progress[hold.ticket.id] = bytes(progress.value)
+            if hold := self.holds.get(progress.token):
+                by_queue.setdefault(hold.ticket.queue, []).append(progress)
+        for queue, batch in by_queue.items():
+            self.realm.queues[queue].tell(Progressed(tuple(batch)))
+
+    async def _keep(self, note: wire.Note) -> bool:
+        if hold := self.holds.get(note.token):
+            return await ask(self.realm.queues[hold.ticket.queue], KeepNote(note))
+        task = await self.realm.records.get(TASKS, note.task_id) if values.is_id(note.task_id) else None
+        kept = task is not None and await ask(self.realm.queues[task.spec.queue], KeepNote(note))
+        self.realm.records.ledger.prove_ownership()  # The attempt may be a later owner's.
+        return kept
 
     def _extend(self, lease: int) -> None:
         self._expires_at = max(self._expires_at, self.dispatcher.now + lease)
@@ -200,7 +236,7 @@ class SessionActor(RealmActor):
         if self.attached is not None and not self._seated and not self.draining:
             self._seated = True
             hello = self.attached.hello
-            holder = Holder(self._id, hello.name, hello.connection, self.realm.lease // MILLISECOND)
+            holder = Holder(self._id, hello.name, hello.connection, self.realm.lease // MILLISECOND, self._token_id)
             skills = {skill(offer.name, offer.version) for offer in hello.handlers}
             skills |= {skill(offer.name, offer.version, True) for offer in hello.handlers if offer.reconciles}
             self.realm.refs["permits"].tell(Seat(holder, hello.capacity, frozenset(hello.queues), frozenset(skills)))

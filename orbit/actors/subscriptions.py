@@ -13,7 +13,7 @@ from orbit.domain import subscriptions
 from orbit.domain.access import Operator, Token
 from orbit.domain.settings import no_such_queue
 from orbit.domain.subscriptions import Listener, Subscription
-from orbit.domain.tasks import Task
+from orbit.domain.tasks import FINISHED, Task
 from orbit.domain.weave.records import Instance
 from orbit.store.tables import GAPS
 from orbit_sdk.wire.queues import NeededHandler
@@ -57,7 +57,8 @@ class SubscriptionsActor(RealmActor):
                 self._deliver(name, matches)
 
     def on_tidings(self, message: Tidings) -> None:
-        endings = Counter((ended.origin, ended.state != "SUCCEEDED") for ended in message.endings)
+        finished = (ended for ended in message.endings if ended.state in FINISHED)
+        endings = Counter((ended.origin, ended.state != "SUCCEEDED") for ended in finished)
         for (origin, failed), count in endings.items():
             current = self._roster.by_name.get(origin.id)
             if current is not None and current.uid == origin.step:

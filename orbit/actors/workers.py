@@ -1,13 +1,17 @@
 """The parent of a namespace's worker sessions."""
 
-from orbit.actors.messages import Begin, Inherit, Revoked
+from operator import attrgetter
+
+from orbit.actors.messages import Begin, Declare, Inherit, Restore, Revoked
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Child, Ref, ask
 from orbit.actors.runtime.messages import Ask
 from orbit.actors.session import UNAUTHENTICATED, Attach, SessionActor
 from orbit.domain import values
 from orbit.domain.base import Refused
+from orbit.domain.policies import Declaration, declaration_of
 from orbit.domain.tasks import Hold
+from orbit.store.tables import DECLARATIONS
 from orbit_sdk.wire.worker import Hello
 
 MAX_SESSIONS = 10_000
@@ -31,6 +35,12 @@ class WorkersActor(RealmActor):
     def children(self) -> list[tuple[str, Child]]:
         return list(self._sessions.items())
 
+    async def on_restore(self, message: Restore) -> None:
+        """A damaged declaration is left out: the worker that runs a task still brings its own."""
+        stored = (await self.realm.records.everything(DECLARATIONS)).records
+        for declaration in sorted(stored, key=attrgetter("rank")):
+            self.realm.declarations.add(declaration)
+
     def on_begin(self, message: Begin) -> None:
         inherited, self._inherited = self._inherited or [], None
         for inherit in inherited:
@@ -52,11 +62,20 @@ class WorkersActor(RealmActor):
             raise Refused(UNAUTHENTICATED.code, UNAUTHENTICATED.message)
         token.require_queues(*hello.queues)
         values.check_key(hello.name, "name")
+        if hello.receipt and (loss := self.realm.receipts.loss_shown_by(hello.receipt)):
+            await self.realm.halt(loss)
+            raise Refused("UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {loss}")
         if hello.worker_id not in self._sessions and len(self._sessions) >= MAX_SESSIONS:
             raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_SESSIONS} workers")
         session = self._session(hello.worker_id)
         await ask(session, message.attach)
         return session
+
+    def on_declare(self, message: Declare) -> None:
+        connected = self.realm.declarations.connected
+        if message.hello.worker_id in self._sessions and (declaration := declaration_of(message.hello)):
+            connected[message.hello.worker_id] = declaration
+            self._keep(declaration)
 
     def on_revoked(self, message: Revoked) -> None:
         for session in self.realm.sessions.values():
@@ -78,3 +97,18 @@ class WorkersActor(RealmActor):
     def _end(self, worker_id: str) -> None:
         del self.realm.sessions[worker_id]
         self._sessions.pop(worker_id).kill()
+        connected = self.realm.declarations.connected
+        gone = connected.pop(worker_id, None)
+        if gone is not None and all(other.id != gone.id for other in connected.values()):
+            # The last worker to connect in a rolling deploy may have had the old code. Those that stay have the new.
+            for other in {other.id: other for other in connected.values()}.values():
+                if not other.queues.isdisjoint(gone.queues) and not other.policies.keys().isdisjoint(gone.policies):
+                    self._keep(other)
+
+    def _keep(self, declaration: Declaration) -> None:
+        if not self.realm.declarations.is_newest(declaration):
+            added, dropped = self.realm.declarations.add(declaration)
+            shelf = self.realm.records.shelf(DECLARATIONS)
+            shelf.put(added)
+            for old_id in dropped:
+                shelf.delete(old_id)

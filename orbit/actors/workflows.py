@@ -19,11 +19,12 @@ from orbit.actors.messages import (
     Withdraw,
 )
 from orbit.actors.realm import Realm, RealmActor
-from orbit.actors.retention import live_makers
+from orbit.actors.retention import fetch_makers, has_maker
 from orbit.actors.runtime.actor import Alarm, Child, ask
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.actors.runtime.promise import Promise
 from orbit.domain.base import MILLISECOND, SECOND, Ended, Refused
+from orbit.domain.weave import recovery
 from orbit.domain.weave.records import ID_LENGTH, UNFINISHED, Instance, Remains, Sleeper, purgeable_from, sleeper_of
 from orbit.domain.weave.run import Run
 from orbit.store.table import Corrupt
@@ -185,6 +186,8 @@ class WorkflowsActor(RealmActor):
             else:
                 for letter in realm.letters.pop(instance_id, ()):
                     realm.records.shelf(INBOX).delete(letter.id)
+                    if letter.order is not None and letter.order.origin is not None:
+                        realm.announce([recovery.news_of_purged(instance_id, letter.order.origin, self.dispatcher.now)])
             self._wanted.pop(instance_id).set()
         self._loading = bool(self._wanted)
         if self._loading:
@@ -236,10 +239,12 @@ class WorkflowsActor(RealmActor):
         with self.realm.records.reading() as reading:
             await reading.fetch(INSTANCES, message.ids)
             found = [each for each in reading.present(INSTANCES, message.ids) if isinstance(each, Instance)]
-            needed = await live_makers(reading, [instance.origin for instance in found])
+            await fetch_makers(reading, [instance.origin for instance in found])
             for instance in found:
                 old = (purgeable_from(instance) or message.cutoff) < message.cutoff
-                in_use = instance.id in self._resident or instance.id in self._wanted or instance.origin.id in needed
+                in_use = (
+                    instance.id in self._resident or instance.id in self._wanted or has_maker(reading, instance.origin)
+                )
                 if old and not in_use and not shelf(INSTANCES).latest.get(instance.id):
                     shelf(INSTANCES).delete(instance.id)
                     shelf(REMAINS).put(Remains(instance.id))

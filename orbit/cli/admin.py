@@ -56,6 +56,7 @@ def status(database: str) -> None:
 
     async def describe(connection: Connection) -> list[str]:
         await migrations.check(connection)
+        await cluster.halt_if_reloaded(connection)
         nodes = await cluster.live_nodes(connection)
         return [f"node {address}" for address in nodes.values()] + [
             f"namespace {place.name!r}: epoch {place.epoch}, batch {place.batch}, "
@@ -74,6 +75,7 @@ def resume(database: str, namespace: str) -> None:
 
     async def clear(connection: Connection) -> None:
         await migrations.check(connection)
+        await cluster.halt_if_reloaded(connection)
         halted = [
             place.id for place in await cluster.placements(connection) if place.name == namespace and place.halted
         ]

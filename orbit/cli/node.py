@@ -17,7 +17,7 @@ from orbit.cli import credentials
 from orbit.cli.databases import database_option, run_job
 from orbit.cli.logs import configure_logging, log_options
 from orbit.domain.base import MILLISECOND
-from orbit.store import migrations
+from orbit.store import cluster, migrations
 from orbit.store.database import Database, sqlite_url
 from orbit.store.sql import Connection
 from orbit_sdk.durations import parse_ms
@@ -119,6 +119,7 @@ def serve(
 async def _check(connection: Connection) -> None:
     for concern in await migrations.check(connection):
         log.warning("%s", concern)
+    await cluster.halt_if_reloaded(connection)
 
 
 def _is_loopback(host: str) -> bool:

@@ -173,11 +173,14 @@ def trigger(client: Client, output: Output, name: str, idempotency_key: str | No
 @name_argument
 @click.option("--start", type=TIME, required=True, help="Such as 2030-01-31T09:00:00Z.")
 @click.option("--end", type=TIME, required=True, help="Inclusive, like --start.")
+@click.option("--force", is_flag=True, help="Also start ticks that may have run, whose history is past the retention.")
 @reason_option
 @with_client
-def backfill(client: Client, output: Output, name: str, start: datetime, end: datetime, reason: str | None) -> None:
+def backfill(
+    client: Client, output: Output, name: str, start: datetime, end: datetime, force: bool, reason: str | None
+) -> None:
     """Start the past ticks that have not started."""
-    times = client.backfill_schedule(name, start, end, reason=reason)
+    times = client.backfill_schedule(name, start, end, force=force, reason=reason)
     output.say(times, f"{len(times)} ticks were put in line.")
 
 

@@ -1,6 +1,7 @@
 """`orbit tasks`."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
@@ -21,10 +22,10 @@ from orbit.cli.operating import (
     timeout_option,
     with_client,
 )
-from orbit.cli.output import Columns, Output, progress
+from orbit.cli.output import Columns, Output, note, progress
 from orbit.cli.task_submit import submit
 from orbit_sdk import Client
-from orbit_sdk.wire.tasks import BulkResult, Resolution, TaskState
+from orbit_sdk.wire.tasks import BulkItem, BulkResult, Resolution, TaskState
 
 TASK_COLUMNS: Columns = {
     "ID": "id",
@@ -35,6 +36,7 @@ TASK_COLUMNS: Columns = {
     "CREATED": "created_at",
     "ERROR": "error",
 }
+SKIPS_SHOWN = 20
 ATTEMPT_COLUMNS: Columns = {
     "ATTEMPT": "generation",
     "STATE": "state",
@@ -56,6 +58,9 @@ one_or_many = options(
     filter_options,
     click.option("--dry-run", is_flag=True, help="With filters: count what would change, and change nothing."),
     click.option("--yes", is_flag=True, help="With filters: do not ask first."),
+    click.option(
+        "--as-of", metavar="MARK", help="With filters: skip what has changed since the dry run that gave MARK."
+    ),
     reason_option,
 )
 
@@ -136,7 +141,9 @@ def cancel(client: Client, output: Output, task_id: str | None, reason: str | No
 @tasks.command()
 @click.option("--outcome", type=OneOf(Resolution), required=True, help="RETRY adds one attempt.")
 @click.option("--result", "value", type=JSON, help="The result to record with SUCCEEDED.")
+@click.option("--generation", type=click.IntRange(0), help="The attempt that you checked. A second RETRY needs it.")
 @one_or_many
+@key_option
 @with_client
 def resolve(
     client: Client,
@@ -144,20 +151,27 @@ def resolve(
     task_id: str | None,
     outcome: Resolution,
     value: Raw | None,
+    generation: int | None,
+    idempotency_key: str | None,
     reason: str | None,
     **selection: Any,
 ) -> None:
-    """Say what became of RECONCILING tasks.
+    """Say what became of tasks whose outcome is unknown.
 
     \b
     orbit tasks resolve ID --outcome SUCCEEDED --result '{"charge": "ch_1"}'
     orbit tasks resolve --handler capture --outcome RETRY --reason "None got through"
     """
     if _names_one(task_id, selection):
-        task = client.task(task_id or "").resolve(outcome, value, reason=reason)
+        task = client.task(task_id or "").resolve(
+            outcome, value, generation=generation, reason=reason, idempotency_key=idempotency_key
+        )
         output.say(task, f"Task {task.id} is {task.state}.")
+    elif generation is not None:
+        raise click.UsageError("--generation goes with one TASK_ID. With filters, give the --as-of of a dry run.")
     else:
-        _in_bulk(output, "resolve", partial(client.resolve_tasks, outcome, value, reason=reason), **selection)
+        action = partial(client.resolve_tasks, outcome, value, reason=reason, idempotency_key=idempotency_key)
+        _in_bulk(output, "resolve", action, **selection)
 
 
 @tasks.command()
@@ -174,23 +188,23 @@ def retry(
 ) -> None:
     """Run finished tasks again, as new tasks.
 
-    With filters, tasks whose effect is uncertain are left alone.
+    A task is retried once. With filters, tasks that are uncertain or were resolved by a person are left alone.
     """
     if _names_one(task_id, selection):
         task = client.task(task_id or "").retry(reason=reason, idempotency_key=idempotency_key)
         output.say(task, task.id)
-    elif idempotency_key is not None:
-        raise click.UsageError("--idempotency-key goes with one TASK_ID, not with filters.")
     else:
-        _in_bulk(output, "retry", partial(client.retry_tasks, reason=reason), **selection)
+        _in_bulk(
+            output, "retry", partial(client.retry_tasks, reason=reason, idempotency_key=idempotency_key), **selection
+        )
 
 
 def _names_one(task_id: str | None, selection: dict[str, Any]) -> bool:
-    has_filter = any(value is not None for name, value in selection.items() if name not in ("dry_run", "yes"))
+    has_filter = any(value is not None for name, value in selection.items() if name not in ("dry_run", "yes", "as_of"))
     if task_id is None and not has_filter:
         raise click.UsageError("Give a TASK_ID, or a filter such as --queue or --state.")
-    if task_id is not None and (has_filter or selection["dry_run"]):
-        raise click.UsageError("Filters and --dry-run do not go with a TASK_ID.")
+    if task_id is not None and (has_filter or selection["dry_run"] or selection["as_of"]):
+        raise click.UsageError("Filters, --dry-run and --as-of do not go with a TASK_ID.")
     return task_id is not None
 
 
@@ -204,8 +218,28 @@ def _in_bulk(
     if not (dry_run or yes):
         if not sys.stdin.isatty():
             raise click.UsageError(f"Pass --yes to {verb} every task that matches, or --dry-run to count them.")
-        click.confirm(f"{verb.title()} {len(run(dry_run=True).task_ids):,} task(s)?", abort=True, err=True)
+        counted = run(dry_run=True)
+        click.confirm(f"{verb.title()} {len(counted.task_ids):,} task(s)?", abort=True, err=True)
+        filters["as_of"] = counted.as_of
     done = run(dry_run)
-    past = {"cancel": "Cancelled", "resolve": "Resolved", "retry": "Retried"}[verb]
-    headline = f"Would {verb}" if dry_run else past
-    output.say(done, f"{headline} {len(done.task_ids):,} task(s); skipped {done.skipped:,}.")
+    changes = f"Would {verb} {len(done.task_ids):,} task(s)" if dry_run else _changes(verb, done.items)
+    output.say(done, f"{changes}; skipped {done.skipped:,}.")
+    if not output.as_json:
+        for item in [item for item in done.items if not item.changed][:SKIPS_SHOWN]:
+            note(f"Skipped {item.task_id}: {item.reason}.")
+        if done.skipped > SKIPS_SHOWN:
+            note("--json gives the reason for each of the others.")
+        if dry_run and done.task_ids:
+            note(f"To act on these and no others, pass --as-of {done.as_of}")
+
+
+def _changes(verb: str, items: list[BulkItem]) -> str:
+    states = Counter(item.state for item in items if item.changed)
+    if verb != "cancel":
+        return f"{'Resolved' if verb == 'resolve' else 'Retried'} {states.total():,} task(s)"
+    said = [f"Cancelled {states['CANCELLED']:,} task(s)"]
+    if states["RUNNING"]:
+        said.append(f"asked {states['RUNNING']:,} to stop, which may still succeed")
+    if states["RECONCILING"]:
+        said.append(f"{states['RECONCILING']:,} stay RECONCILING until they are resolved")
+    return "; ".join(said)

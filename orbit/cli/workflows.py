@@ -26,7 +26,7 @@ from orbit.domain.weave import mistakes
 from orbit_sdk import BuildError, Client, Workflow
 from orbit_sdk.loading import LoadError, load_app
 from orbit_sdk.wire.definitions import Definition
-from orbit_sdk.wire.workflows import StepState, WorkflowState, WorkflowView
+from orbit_sdk.wire.workflows import RecoveryAction, StepState, WorkflowState, WorkflowView
 
 INSTANCE_COLUMNS: Columns = {
     "ID": "id",
@@ -297,8 +297,14 @@ def cancel(client: Client, output: Output, workflow_id: str, force: bool, reason
 @id_argument
 @click.argument("step", required=False)
 @click.option("--skip", "skip_with", type=JSON, help="Skip STEP, and take this JSON as its output.")
+@click.option(
+    "--restart", is_flag=True, help="Start a new child workflow, instead of going on with the one that failed."
+)
 @click.option("--force", is_flag=True, help="Retry STEP though its task may still have its effect.")
+@click.option("--activation", type=click.IntRange(1), help="The activation of STEP that you checked.")
+@click.option("--revision", type=click.IntRange(0), help="The revision of the workflow that you checked.")
 @reason_option
+@key_option
 @with_client
 def recover(
     client: Client,
@@ -306,20 +312,27 @@ def recover(
     workflow_id: str,
     step: str | None,
     skip_with: Raw | None,
-    force: bool,
-    reason: str | None,
+    restart: bool,
+    **given: Any,
 ) -> None:
     """Run a failed or stuck step again, or skip it.
 
-    With no STEP, every failed step runs again.
+    With no STEP, every failed step runs again. A second recovery needs --activation or --revision, so that repeating
+    this command cannot repeat an effect.
     """
-    handle = client.workflow(workflow_id)
-    _report(
-        output,
-        handle.recover(
-            step, action="RETRY" if skip_with is None else "SKIP", output=skip_with, force=force, reason=reason
-        ),
-    )
+    if restart and skip_with is not None:
+        raise click.UsageError("Give --skip or --restart, not both.")
+    action: RecoveryAction = "RESTART" if restart else "RETRY" if skip_with is None else "SKIP"
+    _report(output, client.workflow(workflow_id).recover(step, action=action, output=skip_with, **given))
+
+
+@workflows.command()
+@id_argument
+@reason_option
+@with_client
+def resolve(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
+    """Say that the uncertain steps of a finished instance have been checked, so that it may be purged."""
+    _report(output, client.workflow(workflow_id).resolve(reason=reason))
 
 
 def _report(output: Output, instance: WorkflowView) -> None:

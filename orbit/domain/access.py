@@ -1,6 +1,6 @@
 """Tokens and what they allow; the audit of what was done with them; quarantine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from hashlib import sha256
 from typing import Literal
 
@@ -9,6 +9,15 @@ from orbit.domain.base import Record, Refused, Stored, first_id_at, to_micros
 from orbit_sdk.wire.access import CreateToken, Scope
 
 TOKEN_PREFIX = "orb_"
+
+
+# The queues that a token must have to reach something. None stands for every queue.
+Guard = tuple[str, ...] | None
+
+
+def reaches(allowed: Container[str] | None, guard: Guard) -> bool:
+    """`allowed` are a token's queues, or None if it has all."""
+    return allowed is None or (guard is not None and all(queue in allowed for queue in guard))
 
 
 class Token(Record, frozen=True):
@@ -40,6 +49,11 @@ class Token(Record, frozen=True):
                     raise Refused(
                         "PERMISSION_DENIED", f"the token has no access to queue {queue[:255]!r}: use one that has"
                     )
+
+    def require_reach(self, guard: Guard) -> None:
+        if guard is None and self.queues is not None:
+            raise Refused("PERMISSION_DENIED", "the workflow has no queue, and its publisher's token had every one")
+        self.require_queues(*guard or ())
 
     def require_all_queues(self) -> None:
         if self.queues is not None:

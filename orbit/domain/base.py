@@ -53,8 +53,17 @@ class Origin(Stored, frozen=True):
     index: int = 0
 
 
+# What a child workflow that did not succeed has left. It can go on from where it stopped; or it is spent, since it was
+# compensated or is past its deadline, though some of its steps have had a lasting effect; or none of them has.
+ChildLeft = Literal["can_go_on", "spent", "nothing"]
+
+
 class Ended(Struct, frozen=True, array_like=True, gc=False):
-    """News for whatever made a task or instance: it has finished, is RECONCILING, or is QUEUED again after that."""
+    """News for whatever made a task or instance.
+
+    `state` is how it finished. A task may also be RECONCILING, UNFIT while its handler cannot read its input, or QUEUED
+    again after either.
+    """
 
     id: str
     origin: Origin
@@ -63,6 +72,7 @@ class Ended(Struct, frozen=True, array_like=True, gc=False):
     error: Failure | None
     uncertain: bool
     at: int
+    left: ChildLeft | None = None
 
 
 def to_micros(time: datetime, field: str) -> int:
@@ -99,6 +109,10 @@ def bounded(error: Failure) -> Failure:
         error.type and cut(error.type, 255),
         error.traceback and cut(error.traceback),
     )
+
+
+def time_of(made_id: str) -> int:
+    return int(made_id[:14], 16)
 
 
 def first_id_at(time: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 from orbit.domain.base import to_text
 from orbit.domain.lanes import Line
 from orbit.domain.permits import Permits
-from orbit.domain.tasks import FINISHED, RECONCILE, Task, handler_of, skill
+from orbit.domain.tasks import FINISHED, RECONCILE, Task, handler_of, is_unfit, skill
 from orbit_sdk.wire.common import Cause, Explanation
 
 SHOWN = 20
@@ -15,6 +15,7 @@ _RESOLVE = (
     "then run `orbit tasks resolve {} --outcome OUTCOME` with SUCCEEDED, FAILED or RETRY"
 )
 RESOLVE = _RESOLVE.format("ID")
+MEND_HANDLER = "deploy a handler that reads this input, or skip the step with `orbit workflows recover`"
 QUARANTINED = Cause(
     "QUARANTINED", "it was set aside as corrupt or faulty", "see `orbit quarantine list`, then release it"
 )
@@ -43,7 +44,7 @@ class Scene:
             return Explanation(f"Attempt {task.attempt_count} is running on {task.attempt.holder.name!r}.", [])
         if task.state == "RECONCILING":
             reason = task.error.message if task.error else ""
-            fix = _RESOLVE.format(task.id)
+            fix = _RESOLVE.format(f"{task.id} --generation {task.attempt_count}")
             return summed_up([Cause("RECONCILING", f"its outcome is unknown: {reason}", fix, (task.id,))])
         spec = task.spec
         causes = [*self._limits(), *self._workers(skill(spec.handler, spec.version))]
@@ -52,6 +53,8 @@ class Scene:
         if task.due_at > self._now:
             code, what = ("BACKOFF", "its next attempt") if task.attempt_count else ("DELAYED", "it")
             causes.insert(0, Cause(code, f"{what} is not due until {to_text(task.due_at)}", "wait, or cancel it"))
+        if task.error and is_unfit(task):
+            causes.insert(0, Cause(task.error.code, task.error.message, MEND_HANDLER, (task.id,)))
         return summed_up(causes or [Cause("IN_LINE", "it is waiting for its turn", "wait, or use a higher priority")])
 
     def of_queue(self) -> Explanation:

@@ -7,13 +7,27 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit.domain import values
-from orbit.domain.base import MILLISECOND, Refused, bounded
-from orbit.domain.tasks import FINISHED, Attempt, FrozenPolicy, Hold, Holder, Task, Ticket, is_probe, ticket_of
+from orbit.domain.base import MILLISECOND, SECOND, Refused, bounded
+from orbit.domain.tasks import (
+    FINISHED,
+    INPUT_DOES_NOT_FIT,
+    Attempt,
+    FrozenPolicy,
+    Hold,
+    Holder,
+    Task,
+    Ticket,
+    is_probe,
+    ticket_of,
+)
+from orbit_sdk.wire.common import NULL as NO_PROGRESS
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.tasks import AttemptState, Resolution, TaskState
-from orbit_sdk.wire.worker import Grant, Report
+from orbit_sdk.wire.tasks import AttemptState, TaskState
+from orbit_sdk.wire.worker import INVALID_INPUT, Grant, Report
 
 Jitter = Callable[[], float]
+
+LONGEST_UNFIT_WAIT = 60 * SECOND
 
 WORKER_LOST = Failure("WORKER_LOST", "the worker's lease ran out before it reported")
 SET_ASIDE = Failure("QUARANTINED", "the attempt ended unrecorded while the task was in quarantine")
@@ -72,6 +86,8 @@ def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -
         spec.business_key,
         spec.origin.id if spec.origin.kind == "workflow" else None,
         spec.traceparent,
+        tuple(Raw(note.value) for note in task.notes) if task.notes else (),
+        NO_PROGRESS if task.progress == values.NULL else Raw(task.progress),
     )
 
 
@@ -98,6 +114,8 @@ def report(task: Task, told: Report, now: int, jitter: Jitter) -> Task:
             task = replace(task, uncertain=False, error=None)
         if ending == "NOT_STARTED":
             return _uncharge(task, now)
+        if ending == "PERMANENT" and error.code == INVALID_INPUT and task.spec.origin.kind == "workflow":
+            return _await_mended_code(task, error, now)
         task = _end_attempt(task, "FAILED", error, now)
         if ending == "PERMANENT":
             return _finish(task, "FAILED", error, now)
@@ -144,18 +162,9 @@ def cancel(task: Task, now: int, interrupt: bool = False) -> Task:
     return replace(task, cancel_requested=True, interrupt=interrupt)
 
 
-def resolve(task: Task, outcome: Resolution, result: bytes, reason: str | None, now: int) -> Task:
-    if task.state != "RECONCILING":
-        raise Refused("CONFLICT", f"task {task.id} is {task.state}: only a RECONCILING task can be resolved")
-    task = replace(task, uncertain=False)
-    if outcome == "SUCCEEDED":
-        return replace(_finish(task, "SUCCEEDED", None, now), result=result)
-    if outcome == "FAILED":
-        return _finish(task, "FAILED", Failure("RESOLVED_FAILED", reason or "an operator resolved it as failed"), now)
-    if task.spec.deadline is not None and task.spec.deadline <= now:
-        raise Refused("CONFLICT", f"task {task.id} is past `total_timeout_ms`: resolve it as FAILED, then retry it")
-    task = replace(task, cancel_requested=False, interrupt=False)
-    return replace(task, state="QUEUED", due_at=now, extra_attempts=task.extra_attempts + 1)
+def succeed(task: Task, result: bytes, now: int) -> Task:
+    """On evidence from outside its attempt."""
+    return replace(task, state="SUCCEEDED", completed_at=now, result=result, error=None, uncertain=False)
 
 
 def reconcile(task: Task, told: Report, now: int) -> Task:
@@ -165,7 +174,7 @@ def reconcile(task: Task, told: Report, now: int) -> Task:
     if told.ending != "SUCCEEDED":
         return task
     try:
-        return resolve(task, "SUCCEEDED", values.checked(told.result, "result"), None, now)
+        return succeed(task, values.checked(told.result, "result"), now)
     except Refused:
         return task
 
@@ -195,6 +204,12 @@ def _retry(task: Task, error: Failure, now: int, delay_ms: float) -> Task:
     if task.attempt_count >= task.spec.policy.max_attempts + task.extra_attempts:
         return _finish(task, "FAILED", error, now)
     return expire(replace(task, state="QUEUED", due_at=now + int(delay_ms * MILLISECOND), error=error), now)
+
+
+def _await_mended_code(task: Task, error: Failure, now: int) -> Task:
+    """Failing the step would undo the whole workflow over a bad deploy. It is tried again, less often as it ages."""
+    wait = min(max(SECOND, (now - task.spec.available_at) // 4), LONGEST_UNFIT_WAIT)
+    return _uncharge(replace(task, due_at=now + wait, error=replace(error, code=INPUT_DOES_NOT_FIT)), now)
 
 
 def _uncharge(task: Task, now: int) -> Task:

@@ -8,7 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit.domain import admission, values
-from orbit.domain.access import Token
+from orbit.domain.access import Guard, Token, reaches
 from orbit.domain.admission import Admitted
 from orbit.domain.base import MILLISECOND, Ended, Origin, Record, Refused, Stored, to_text
 from orbit.domain.calendars import calendar_of
@@ -52,12 +52,13 @@ class Schedule(Record, frozen=True):
     """`id` is its name. `uid` tells it from an earlier schedule of that name, and `text` holds its settings.
 
     `queues` are those of its work, and `reach` those that its author's token allowed. `next_at` is the first tick that
-    has not been judged: it commits with whatever the earlier ones started, so no tick is judged twice.
+    has not been judged: it commits with whatever the earlier ones started, so no tick is judged twice. `purged` has
+    the first and last of the started ticks whose records the retention has deleted.
     """
 
     uid: str
     text: bytes
-    queues: tuple[str, ...]
+    queues: Guard
     reach: tuple[str, ...] | None
     created_at: int
     updated_at: int
@@ -70,13 +71,14 @@ class Schedule(Record, frozen=True):
     paused: bool = False
     error: str | None = None
     triggers: tuple[tuple[str, Firing], ...] = ()
+    purged: tuple[int, int] | None = None
 
     @property
     def settings(self) -> ScheduleSettings:
         return _decode(self.text)
 
     def is_open_to(self, token: Token) -> bool:
-        return token.allows(*self.queues)
+        return reaches(token.queues, self.queues or self.reach)
 
 
 def draft(name: str, settings: ScheduleSettings, library: Library, token: Token, uid: str, now: int) -> Schedule:
@@ -93,16 +95,16 @@ def draft(name: str, settings: ScheduleSettings, library: Library, token: Token,
     values.check_key(settings.declared_by, "declared_by")
     text = msgspec.json.encode(replace(settings, name=None, paused=None))
     schedule = Schedule(name, uid, text, queues_of(settings, library), token.queues, now, now, None)
-    token.require_queues(*schedule.queues)
+    token.require_reach(schedule.queues)
     trial = Pass(schedule, library, lambda: uid, now)
     trial.start(Due(now, "TRIGGER"))
     return replace(schedule, next_at=trial.calendar.require_next(now))
 
 
-def queues_of(settings: ScheduleSettings, library: Library) -> tuple[str, ...]:
+def queues_of(settings: ScheduleSettings, library: Library) -> Guard:
     if settings.definition is None:
         return (settings.queue_id,)
-    return library.find(settings.definition, settings.version).queues
+    return library.find(settings.definition, settings.version).guard
 
 
 def hear(schedule: Schedule, ended: Ended) -> Schedule:
@@ -110,6 +112,11 @@ def hear(schedule: Schedule, ended: Ended) -> Schedule:
     others = tuple(each for each in schedule.running if each != ended.id)
     running = (*others, ended.id)[-REMEMBERED:] if ended.state == "QUEUED" else others
     return schedule if running == schedule.running else replace(schedule, running=running)
+
+
+def with_purged(schedule: Schedule, ticks: list[int]) -> Schedule:
+    known = (*ticks, *(schedule.purged or ()))
+    return replace(schedule, purged=(min(known), max(known)))
 
 
 class Pass:
@@ -170,7 +177,7 @@ class Pass:
             self.tasks.append(admission.admit(submit, origin, made, self._now))
         else:
             # A newer version of the definition may use other queues than the one that its author was allowed.
-            if schedule.reach is not None and not set(queues_of(settings, self._library)) <= set(schedule.reach):
+            if not reaches(schedule.reach, queues_of(settings, self._library)):
                 raise Refused("PERMISSION_DENIED", "the workflow now uses a queue that the schedule's author may not")
             request = StartWorkflow(settings.definition or "", value, None, settings.version, settings.business_key)
             self.instances.append(self._library.start(request, origin, made, self._now))
@@ -225,11 +232,18 @@ class Pass:
             raise Refused("INVALID_ARGUMENT", f"`start` to `end` holds over {MAX_TICKS} ticks: backfill it in parts")
         return ticks
 
-    def backfill(self, ticks: list[int], started: set[int]) -> list[int]:
+    def backfill(self, ticks: list[int], started: set[int], force: bool) -> list[int]:
         """Gives those of `ticks` that it has put in line."""
         self.judge()
         taken = started.union(due.at for due in self.schedule.waiting)
         added = [tick for tick in ticks if tick not in taken]
+        first, last = self.schedule.purged or (0, -1)
+        if not force and (doubtful := [tick for tick in added if first <= tick <= last]):
+            raise Refused(
+                "CONFLICT",
+                f"{len(doubtful)} of these ticks, from {to_text(doubtful[0])} through {to_text(doubtful[-1])}, may "
+                "have run already, since their history is past the retention: leave them out, or pass `force`",
+            )
         if len(self.schedule.waiting) + len(added) > MAX_TICKS:
             raise Refused("RESOURCE_EXHAUSTED", f"over {MAX_TICKS} ticks would be waiting: let some of them run first")
         line = (*self.schedule.waiting, *(Due(tick, "BACKFILL") for tick in added))

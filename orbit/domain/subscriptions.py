@@ -8,7 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit.domain import admission, values
-from orbit.domain.access import Token
+from orbit.domain.access import Token, reaches
 from orbit.domain.admission import Admitted
 from orbit.domain.base import Origin, Record, Refused, cut, to_text
 from orbit.domain.tasks import Task, is_delivery
@@ -62,8 +62,6 @@ class Subscription(Record, frozen=True):
 
 def draft(name: str, settings: SubscriptionSettings, token: Token, uid: str, now: int) -> Subscription:
     chosen = settings.filter
-    if settings.policy.safety == "RECONCILE_ONLY":
-        raise Refused("INVALID_ARGUMENT", "deliveries are always IDEMPOTENT: leave `policy.safety` out")
     for field in ("handler", "queue_id", "definition", "business_key"):
         values.check_key(getattr(chosen, field), f"filter.{field}")
     if not any(_states(chosen)):
@@ -108,7 +106,7 @@ class Listener:
             if each.state in self._workflow_states
             and self._filter.definition in (None, each.definition)
             and self._filter.business_key in (None, each.business_key)
-            and (self._reach is None or self._reach.issuperset(library.find(each.definition, each.version).queues))
+            and (self._reach is None or reaches(self._reach, library.find(each.definition, each.version).guard))
         ]
 
     def deliver(
@@ -120,7 +118,7 @@ class Listener:
             event = _event(subscription.id, subscription.matched + len(deliveries) + 1, match, now)
             request = replace(self._delivery, input=Raw(msgspec.json.encode(event)))
             origin = Origin("subscription", subscription.id, subscription.uid)
-            deliveries.append(admission.admit(request, origin, new_id(), now))
+            deliveries.append(admission.admit(request, origin, new_id(), now, presumed_safe=True))
         matched, dropped, gap = subscription.matched + len(matches), len(matches) - len(deliveries), subscription.gap
         if dropped and gap is not None and gap.last == matched - dropped:
             gap = replace(gap, last=matched, last_at=now)
@@ -139,9 +137,8 @@ def _states(chosen: EventFilter) -> tuple[frozenset[str], frozenset[str]]:
 
 
 def _delivery(settings: SubscriptionSettings) -> SubmitTask:
-    policy = replace(settings.policy, safety="IDEMPOTENT")
     return SubmitTask(
-        settings.handler, NULL, None, settings.queue_id, settings.handler_version, policy, settings.priority
+        settings.handler, NULL, None, settings.queue_id, settings.handler_version, settings.policy, settings.priority
     )
 
 

@@ -8,8 +8,9 @@ from msgspec import Struct
 from orbit.domain.base import MILLISECOND, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.tasks import AttemptState, TaskState
+from orbit_sdk.wire.tasks import AttemptState, Policy, Resolution, TaskState
 
+INPUT_DOES_NOT_FIT = "INPUT_DOES_NOT_FIT"
 FINISHED: tuple[TaskState, ...] = ("SUCCEEDED", "FAILED", "CANCELLED")
 
 
@@ -25,7 +26,11 @@ class FrozenPolicy(Stored, frozen=True):
 
 
 class Spec(Stored, frozen=True):
-    """Fixed at admission. An integer `input` is the size of a `Blob`."""
+    """Fixed at admission, except as `policies` says. An integer `input` is the size of a `Blob`.
+
+    `asked` is the part of the policy that the caller gave. Format 1 did not store it. The policy is `provisional` until
+    a worker has declared the handler's own. `presumed_safe` marks work that is IDEMPOTENT unless its handler objects.
+    """
 
     queue: str
     handler: str
@@ -42,6 +47,9 @@ class Spec(Stored, frozen=True):
     fairness_key: str | None = None
     start_by: int | None = None
     traceparent: str | None = None
+    asked: Policy | None = None
+    provisional: bool = False
+    presumed_safe: bool = False
 
     @property
     def deadline(self) -> int | None:
@@ -50,12 +58,13 @@ class Spec(Stored, frozen=True):
 
 
 class Holder(Stored, frozen=True):
-    """One connection of one worker process."""
+    """One connection of one worker process, made with the API token `token_id`. Format 1 did not store that."""
 
     id: str
     name: str
     connection: int
     lease_ms: int
+    token_id: str | None = None
 
 
 class Attempt(Stored, frozen=True):
@@ -68,6 +77,24 @@ class Attempt(Stored, frozen=True):
     state: AttemptState = "RUNNING"
     ended_at: int | None = None
     error: Failure | None = None
+    progress: bytes = NULL
+
+
+class Note(Stored, frozen=True):
+    generation: int
+    at: int
+    value: bytes
+
+
+class Decision(Stored, frozen=True):
+    """A person's answer about one attempt. `id` begins with its time, and `key` tells a repeat of its request."""
+
+    id: str
+    generation: int
+    outcome: Resolution
+    by: str
+    reason: str | None
+    key: str | None
 
 
 class Task(Record, frozen=True):
@@ -86,6 +113,9 @@ class Task(Record, frozen=True):
     interrupt: bool = False
     extra_attempts: int = 0
     progress: bytes = NULL
+    notes: tuple[Note, ...] = ()
+    decision: Decision | None = None
+    retried_as: str | None = None
 
 
 class PastAttempt(Record, frozen=True):
@@ -183,10 +213,16 @@ def is_delivery(origin: Origin) -> bool:
     return origin.kind == "subscription" or (origin.kind == "retry" and origin.step == "subscription")
 
 
+def is_unfit(task: Task) -> bool:
+    """Whether it is a workflow's step that waits because its handler cannot read its input."""
+    return task.state == "QUEUED" and task.error is not None and task.error.code == INPUT_DOES_NOT_FIT
+
+
 def purgeable_from(task: Task) -> int | None:
-    """When retention starts to count. An uncertain task is kept."""
+    """When retention starts to count. An uncertain task is kept until a person has resolved it."""
     return None if task.uncertain else task.completed_at
 
 
 def news_of(task: Task, now: int) -> Ended:
-    return Ended(task.id, task.spec.origin, task.state, task.result, task.error, task.uncertain, now)
+    state = "UNFIT" if is_unfit(task) else task.state
+    return Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain, now)

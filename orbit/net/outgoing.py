@@ -15,6 +15,7 @@ class Outgoing:
     def __init__(self) -> None:
         self._frames: deque[NodeFrame | Grant] = deque()
         self._acknowledged: list[str] = []
+        self._receipt: str | None = None
 
     def __len__(self) -> int:
         return len(self._frames) + len(self._acknowledged)
@@ -22,6 +23,7 @@ class Outgoing:
     def add(self, frame: NodeFrame) -> None:
         if isinstance(frame, Grants):
             self._frames += frame.grants
+            self._receipt = frame.receipt
         elif isinstance(frame, Ack):
             self._acknowledged += frame.tokens
         else:
@@ -36,13 +38,17 @@ class Outgoing:
         first = frames.popleft()
         if not isinstance(first, Grant):
             return first
-        grants, size = [first], len(first.input)
+        grants, size = [first], _size(first)
         while frames and size < FRAME_BYTES and isinstance(grant := frames[0], Grant):
             frames.popleft()
             grants.append(grant)
-            size += len(grant.input) + GRANT_BYTES
-        return Grants(grants)
+            size += _size(grant)
+        return Grants(grants, self._receipt)
 
     def _take_acknowledged(self) -> Ack:
         tokens, self._acknowledged = self._acknowledged[:TOKENS_PER_FRAME], self._acknowledged[TOKENS_PER_FRAME:]
         return Ack(tokens)
+
+
+def _size(grant: Grant) -> int:
+    return GRANT_BYTES + len(grant.input) + len(grant.progress) + sum(map(len, grant.notes))

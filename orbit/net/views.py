@@ -7,11 +7,11 @@ from typing import cast
 from msgspec import Raw
 
 from orbit.domain.access import Token
-from orbit.domain.base import Origin, to_text
-from orbit.domain.tasks import Attempt, FrozenPolicy, Task, level_of
+from orbit.domain.base import Origin, time_of, to_text
+from orbit.domain.tasks import Attempt, Decision, FrozenPolicy, Note, Task, level_of
 from orbit_sdk.wire.access import TokenView
 from orbit_sdk.wire.common import Source
-from orbit_sdk.wire.tasks import LEVELS, AttemptView, BackoffView, PolicyView, TaskView
+from orbit_sdk.wire.tasks import LEVELS, AttemptView, BackoffView, NoteView, PolicyView, ResolutionView, TaskView
 
 
 def time(micros: int) -> datetime:
@@ -67,12 +67,23 @@ def task(stored: Task, value: bytes, progress: bytes | None = None) -> TaskView:
         start_by=maybe_time(spec.start_by),
         completed_at=maybe_time(stored.completed_at),
         next_attempt_at=time(stored.due_at) if stored.state == "QUEUED" else None,
+        notes=tuple(map(note, stored.notes)),
+        resolution=resolution(stored.decision) if stored.decision else None,
+        retried_as=stored.retried_as,
     )
 
 
-def attempt(task_id: str, stored: Attempt) -> AttemptView:
+def note(stored: Note) -> NoteView:
+    return NoteView(stored.generation, time(stored.at), Raw(stored.value))
+
+
+def resolution(stored: Decision) -> ResolutionView:
+    return ResolutionView(stored.generation, stored.outcome, stored.by, stored.reason, time(time_of(stored.id)))
+
+
+def attempt(of: Task, stored: Attempt) -> AttemptView:
     return AttemptView(
-        task_id,
+        of.id,
         stored.generation,
         stored.state,
         stored.holder.id,
@@ -82,6 +93,8 @@ def attempt(task_id: str, stored: Attempt) -> AttemptView:
         time(stored.authorized_at),
         maybe_time(stored.ended_at),
         stored.error,
+        Raw(stored.progress),
+        tuple(note(each) for each in of.notes if each.generation == stored.generation),
     )
 
 

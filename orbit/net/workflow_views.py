@@ -2,6 +2,7 @@
 
 from msgspec import Raw, structs
 
+from orbit.domain.base import time_of
 from orbit.domain.values import NULL
 from orbit.domain.weave.plan import Node
 from orbit.domain.weave.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
@@ -26,10 +27,11 @@ def workflow(instance: Instance, value: bytes) -> WorkflowView:
         created_at=time(instance.created_at),
         deadline=maybe_time(instance.deadline),
         completed_at=maybe_time(instance.completed_at),
+        effect_uncertain=instance.uncertain,
     )
 
 
-def step(activation: Activation, node: Node) -> StepView:
+def step(activation: Activation, node: Node, workflow_revision: int) -> StepView:
     fan = activation.fan
     is_child = _runs_children(node) and not activation.undo and fan is None
     started = 0 if fan is None else fan.succeeded + fan.failed if activation.undo else fan.next
@@ -52,6 +54,7 @@ def step(activation: Activation, node: Node) -> StepView:
         wake_at=maybe_time(activation.wake_at),
         deadline=maybe_time(activation.deadline),
         ended_at=maybe_time(activation.ended_at),
+        workflow_revision=workflow_revision,
     )
 
 
@@ -78,7 +81,7 @@ def signal(stored: Signal) -> SignalView:
 
 
 def event(instance_id: str, stored: Event) -> EventSummary:
-    at, aggregate_id = time(int(stored.id[:14], 16)), stored.aggregate_id or instance_id
+    at, aggregate_id = time(time_of(stored.id)), stored.aggregate_id or instance_id
     return EventSummary(
         stored.id, instance_id, at, stored.aggregate, aggregate_id, stored.revision, stored.type, stored.name
     )

@@ -139,11 +139,34 @@ async def leave(connection: Connection, member: Member) -> None:
 async def halt(connection: Connection, namespace: int, seen: int, found: int) -> str:
     """Gives the reason. A node that gets here late must not halt what an operator has since resumed."""
     reason = f"the database lost commits: batch {seen} was committed, and it now has only {found}"
-    await connection.execute(
-        f"UPDATE orbit_namespaces SET halted={literal(reason)}, node=NULL, owner_token=NULL"
-        f" WHERE id={namespace} AND batch<{seen}"
-    )
+    await _halt_where(connection, f"id={namespace} AND batch<{seen}", reason)
     return reason
+
+
+async def halt_own(connection: Connection, fence: Fence, reason: str) -> None:
+    await _halt_where(connection, fence.matches(), reason)
+
+
+async def halt_if_reloaded(connection: Connection) -> None:
+    """Halts each namespace whose last commit is older than the tables that hold it, as after loading a dump.
+
+    A node that outlived the load knows whether commits were lost, so its heartbeat since then settles the matter.
+    """
+    for (created_at,) in await connection.query(connection.dialect.created_at("orbit_takeovers")):
+        reason = "the database was loaded from a dump, so it lacks any commit made after that was taken"
+        await _halt_where(
+            connection,
+            f"halted IS NULL AND clock<{created_at} AND batch<{created_at}"
+            " AND id IN (SELECT namespace FROM orbit_takeovers)"
+            f" AND NOT EXISTS (SELECT 1 FROM orbit_nodes WHERE beat_at>={created_at})",
+            reason,
+        )
+
+
+async def _halt_where(connection: Connection, condition: str, reason: str) -> None:
+    await connection.execute(
+        f"UPDATE orbit_namespaces SET halted={literal(reason)}, node=NULL, owner_token=NULL WHERE {condition}"
+    )
 
 
 async def resume(connection: Connection, namespace: int) -> None:

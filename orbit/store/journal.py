@@ -96,13 +96,17 @@ def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
     yield f"UPDATE orbit_namespaces SET batch={number}, clock={batch.clock} WHERE id={namespace}"
     for build in batch.direct:
         yield build(dialect)
-    if checkpoint := batch.checkpoint:
-        for table, entries in checkpoint.saved:
-            yield from table.upserts(dialect, namespace, entries)
-        for table, keys in checkpoint.deleted:
-            for start in range(0, len(keys), KEYS_PER_DELETE):
-                chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_DELETE])
-                yield f"DELETE FROM {table.name} WHERE {chosen}"
-        span = f"batch>{checkpoint.after} AND batch<={checkpoint.through}"
-        yield f"DELETE FROM orbit_journal WHERE namespace={namespace} AND {span}"
+    if batch.checkpoint:
+        yield from checkpoint_statements(dialect, namespace, batch.checkpoint)
     yield "COMMIT"
+
+
+def checkpoint_statements(dialect: Dialect, namespace: int, checkpoint: Checkpoint) -> Iterator[str]:
+    for table, entries in checkpoint.saved:
+        yield from table.upserts(dialect, namespace, entries)
+    for table, keys in checkpoint.deleted:
+        for start in range(0, len(keys), KEYS_PER_DELETE):
+            chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_DELETE])
+            yield f"DELETE FROM {table.name} WHERE {chosen}"
+    span = f"batch>{checkpoint.after} AND batch<={checkpoint.through}"
+    yield f"DELETE FROM orbit_journal WHERE namespace={namespace} AND {span}"

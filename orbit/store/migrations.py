@@ -1,10 +1,12 @@
 """Applies migrations, and checks at start that a database is fit for this version."""
 
-from orbit.store import cluster
+from orbit.store import cluster, format_2
 from orbit.store.schema import MIGRATIONS, VERSIONS
 from orbit.store.sql import Connection, StoreError
 
 LATEST = len(MIGRATIONS)
+# By version, what changes stored records once that version's tables exist.
+UPGRADES = {2: format_2.upgrade}
 
 
 async def version(connection: Connection) -> int:
@@ -26,6 +28,8 @@ async def migrate(connection: Connection) -> int:
     for number, tables in enumerate(MIGRATIONS[found:], found + 1):
         for table in (VERSIONS, *tables):
             await connection.execute(*dialect.create_table(table))
+        if found and number in UPGRADES:
+            await UPGRADES[number](connection)
         await connection.execute(f"INSERT INTO {VERSIONS.name} VALUES ({number}){dialect.overwrite(['version'])}")
     return LATEST - found
 

@@ -45,6 +45,12 @@ class MySqlDialect:
     def use_index(self, name: str) -> str:
         return f" FORCE INDEX ({name})"
 
+    def created_at(self, table: str) -> str:
+        return (
+            "SELECT UNIX_TIMESTAMP(create_time) * 1000000 FROM information_schema.tables"
+            f" WHERE table_schema = DATABASE() AND table_name = '{table}' AND create_time IS NOT NULL"
+        )
+
     def create_table(self, table: TableDefinition) -> list[str]:
         parts = [f"{name} {kind} COMMENT '{comment}'" for name, kind, comment in table.columns]
         parts += [f"PRIMARY KEY ({table.primary_key})", *(f"KEY {name} ({on})" for name, on in table.indexes.items())]

@@ -152,4 +152,9 @@ FIRST = [
     _records("orbit_audit", ID, "The entry id, which begins with its time"),
 ]
 
-MIGRATIONS: list[list[TableDefinition]] = [FIRST]
+SECOND = [
+    _records("orbit_declarations", ID, "A digest of the queues and handler policies that a worker declared"),
+    _records("orbit_takeovers", ID, "When an owner began to serve the namespace"),
+]
+
+MIGRATIONS: list[list[TableDefinition]] = [FIRST, SECOND]

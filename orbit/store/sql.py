@@ -41,6 +41,9 @@ class Dialect(Protocol):
 
     def use_index(self, name: str) -> str: ...
 
+    def created_at(self, table: str) -> str:
+        """A query for when this server made the table, in Unix microseconds. It gives no row if that is not known."""
+
     def create_table(self, table: "TableDefinition") -> list[str]: ...
 
 

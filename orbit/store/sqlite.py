@@ -20,6 +20,9 @@ class SqliteDialect:
     def use_index(self, name: str) -> str:
         return f" INDEXED BY {name}"
 
+    def created_at(self, table: str) -> str:
+        return "SELECT 0 WHERE 0"
+
     def create_table(self, table: TableDefinition) -> list[str]:
         columns = "".join(
             f"\n  {name} {'INTEGER' if 'INT' in kind else 'BLOB'}{' NOT NULL' * ('NOT NULL' in kind)}, -- {comment}"

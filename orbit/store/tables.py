@@ -5,6 +5,8 @@ from typing import Any, get_args
 import msgspec
 
 from orbit.domain.access import AuditEntry, Quarantined
+from orbit.domain.policies import Declaration
+from orbit.domain.receipts import Takeover
 from orbit.domain.schedules import Firing, Schedule
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.subscriptions import Gap, Subscription
@@ -74,6 +76,8 @@ SUBSCRIPTIONS = Table("orbit_subscriptions", Subscription, named=True)
 GAPS = Table(
     "orbit_gaps", Gap, columns=("subscription",), cells=lambda gap: (gap.subscription,), indexes=[("subscription",)]
 )
+DECLARATIONS = Table("orbit_declarations", Declaration)
+TAKEOVERS = Table("orbit_takeovers", Takeover)
 QUARANTINE = Table("orbit_quarantine", Quarantined)
 AUDIT = Table("orbit_audit", AuditEntry)
 

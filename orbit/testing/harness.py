@@ -4,18 +4,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from time import monotonic
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from msgspec import Raw, json
 
 from orbit.testing import stubs
+from orbit.testing.context import Context
 from orbit.testing.engine import Engine, Reply
 from orbit.testing.host import Host
 from orbit.testing.scripted import Attempt, ScriptedWorker
 from orbit.testing.transport import DirectAsyncClient, DirectClient
-from orbit_sdk import App, AsyncClient, Client, Handler, TaskContext, WaitTimeout, Workflow, codec
+from orbit_sdk import App, AsyncClient, Client, Handler, WaitTimeout, Workflow, codec
 from orbit_sdk.client.kinds import Kind
 from orbit_sdk.errors import from_api_error
 from orbit_sdk.resources import Resource
@@ -154,7 +154,7 @@ class Harness:
 
     def _connect(self) -> None:
         offers = [
-            HandlerOffer(name, version, handler.reconcile_callee is not None)
+            HandlerOffer(name, version, handler.reconcile_callee is not None, handler.policy)
             for (name, version), handler in self._handlers.items()
         ]
         queues = [queue.queue_id for queue in self.client.list_queues()]
@@ -173,11 +173,11 @@ class Harness:
         grant = attempt.grant
         key = grant.handler, grant.handler_version
         loss = next((loss for loss in self._losses if key in loss[0] and not grant.reconcile), None)
-        task = TaskContext(grant, monotonic())
+        task = Context(attempt, self._lock)
         report = self._host.call(self._handlers[key], task) if loss is None or loss[1] else None
         with self._lock:
-            if task.unsent_progress:
-                attempt.progress(Raw(task.unsent_progress[0]))
+            if task.progress_json is not None:
+                attempt.progress(Raw(task.progress_json))
             if loss is not None:
                 self._losses.remove(loss)
                 attempt.worker.leave()

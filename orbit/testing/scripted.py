@@ -36,6 +36,7 @@ class Attempt:
         self.task_id, self.handler = grant.task_id, grant.handler
         self.cancelled = self.acknowledged = False
         self.reported: Report | None = None
+        self._notes = 0
 
     def __repr__(self) -> str:
         return f"<Attempt {self.grant.generation} of {self.handler} {self.task_id}>"
@@ -68,6 +69,17 @@ class Attempt:
         self.reported = report
         self.worker.send(wire.Reports([report]))
         self.worker.engine.run_until_idle()
+
+    def note(self, value: object) -> bool:
+        """Tells whether the node kept it."""
+        self._notes += 1
+        return self.deliver_note(wire.Note(self.task_id, self.grant.token, self._notes, Raw(encode(value))))
+
+    def deliver_note(self, note: wire.Note) -> bool:
+        before = len(self.worker.frames)
+        self.worker.send(note)
+        self.worker.engine.run_until_idle()
+        return wire.Noted(note.token, note.sequence, True) in self.worker.frames[before:]
 
     def progress(self, value: object) -> None:
         self.worker.renew(wire.Progress(self.grant.token, Raw(encode(value))))
@@ -117,6 +129,7 @@ class ScriptedWorker:
         self._capacity, self._name, self._token = capacity, name, token
         self._held: dict[str, Attempt] = {}
         self._taken = 0
+        self.receipt: str | None = None
         self._line: Line | None = None
         self._unread: deque[NodeFrame] = deque()
         self._numbers = count(1)
@@ -203,7 +216,7 @@ class ScriptedWorker:
             raise ConnectionError(f"the node at {admitted.address} owns the namespace")
         token, realm = admitted
         offer = (self._name, self._capacity, tuple(self.queues), tuple(self.handlers))
-        hello = Hello(self.id, next(self._numbers), *offer, tuple(self._held), self._draining)
+        hello = Hello(self.id, next(self._numbers), *offer, tuple(self._held), self._draining, self.receipt)
         line.session = await ask(realm.refs["workers"], Connect(Attach(hello, line, token)))
         if line is not self._line:
             tell(line.session, Detach(line))
@@ -256,7 +269,8 @@ class ScriptedWorker:
         match frame:
             case wire.Offer(offer):
                 self.send(wire.Accept(offer))
-            case wire.Grants(grants):
+            case wire.Grants(grants, receipt):
+                self.receipt = receipt
                 attempts = [Attempt(self, grant) for grant in grants]
                 self.attempts += attempts
                 self._held.update((attempt.grant.token, attempt) for attempt in attempts)

@@ -23,10 +23,8 @@ def amend_policy(policy: Policy, options: Mapping[str, Any]) -> Policy:
                 raise TypeError(f"Give {name} or {name}_ms, not both")
             changes[f"{name}_ms"] = to_ms(changes.pop(name), name)
     if "backoff" in changes and not isinstance(changes["backoff"], Backoff | Mapping):
-        initial_ms = to_ms(changes["backoff"], "backoff")
-        longest_ms = max(initial_ms, policy.backoff.max_ms)
-        changes["backoff"] = msgspec.structs.replace(policy.backoff, initial_ms=initial_ms, max_ms=longest_ms)
+        changes["backoff"] = Backoff(to_ms(changes["backoff"], "backoff"))
     try:
-        return msgspec.convert(msgspec.to_builtins(policy) | msgspec.to_builtins(changes), Policy)
+        return policy.amended(msgspec.convert(msgspec.to_builtins(changes), Policy))
     except msgspec.ValidationError as error:
         raise ValueError(f"Invalid task policy: {error}") from None

@@ -127,7 +127,8 @@ def test_bulk_retry_says_so_when_the_queue_has_no_room(fast_engine):
     task = submit(fast_engine)
     task.cancel()
     set_queue(fast_engine, max_backlog=0)
-    assert refusal(fast_engine.request("POST", "/v1/tasks/retry", {"filter": {}})) == (429, "RESOURCE_EXHAUSTED")
+    [item] = bulk(fast_engine, "retry", {})["items"]
+    assert not item["changed"] and "is full" in item["reason"]
 
     set_queue(fast_engine, max_backlog=1)
     assert bulk(fast_engine, "retry", {})["task_ids"] == [task.id]

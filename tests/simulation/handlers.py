@@ -6,12 +6,13 @@ from msgspec import Raw
 
 from orbit.net.http import encode
 from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.tasks import Policy
 from orbit_sdk.wire.worker import HandlerOffer, Report
 
 QUEUES = ("default", "narrow")
 OFFERS = (
     *map(HandlerOffer, ["work", "undo", "poll", "count", "source", "tick", "notify", "slow"]),
-    HandlerOffer("charge", reconciles=True),
+    HandlerOffer("charge", reconciles=True, policy=Policy()),
 )
 MISHAPS = ["PERMANENT", "RETRY", "RETRY", "RAISED", "RAISED", "UNCERTAIN", "UNSTORABLE"]
 

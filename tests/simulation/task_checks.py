@@ -3,6 +3,8 @@
 from collections import Counter
 from math import ceil
 
+from msgspec.structs import replace
+
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 from orbit.store import tables
 
@@ -16,8 +18,15 @@ def task(witness, before, after):
     if before is None:
         _admitted(witness, after)
     else:
-        require(before.completed_at is None or before == after, "an outcome is never overwritten", before, after)
-        require(before.spec == spec, "nothing resets a timer or a deadline", before, after)
+        retried = replace(before, retried_as=before.retried_as or after.retried_as)
+        settled = before.uncertain and after.decision != before.decision
+        unchanged = before.completed_at is None or retried == after or settled
+        require(unchanged, "an outcome is never overwritten", before, after)
+        adopted = replace(before.spec, policy=spec.policy, provisional=False)
+        frozen = before.spec == spec or (before.spec.provisional and not before.attempt_count and adopted == spec)
+        require(frozen, "nothing resets a timer or a deadline", before, after)
+    if after.attempt_count and spec.handler == "charge":
+        require(not spec.policy.idempotent, "no caller makes a handler less safe", after)
     require(after.attempt_count <= spec.policy.max_attempts + after.extra_attempts, "no limit is exceeded", after)
     require(after.extra_attempts <= witness.asked["RETRY", after.id], "an uncertain task is not run again", after)
     if after.attempt is not None:
@@ -53,7 +62,7 @@ def purged(witness, record):
         and witness.world.now() + CLOCK_ERROR >= record.completed_at + settings.retention_ms * MILLISECOND
     )
     maker = witness.instances.get(getattr(record, "spec", record).origin.id)
-    needed = maker is not None and maker.completed_at is None and not witness.asked["recover", maker.id]
+    needed = maker is not None and maker.completed_at is None
     witness.require(old and not record.uncertain and not needed, "only what is old and settled is purged", record)
 
 

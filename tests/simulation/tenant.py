@@ -189,8 +189,7 @@ class Tenant:
         now = self.world.now()
         span = {"start": to_text(now - self.world.leases(0, 0.6)), "end": to_text(now)}
         action, body = self.world.random.choice([("pause", {}), ("resume", {}), ("resume", {}), ("backfill", span)])
-        if action != "backfill" or not self._purges:  # A backfill knows only of the ticks that are still on record.
-            await self.call("POST", f"/v1/schedules/clock/{action}", body)
+        await self.call("POST", f"/v1/schedules/clock/{action}", body, may=[409] if self._purges else [])
 
     def _is_ticking(self):
         return any(not each.paused or each.waiting for each in self.witness.committed[tables.SCHEDULES].values())
@@ -199,11 +198,15 @@ class Tenant:
         outcome = self.world.random.choice(["SUCCEEDED", "FAILED", "RETRY"])
         self.witness.asked[outcome, task_id] += 1
         body = {"outcome": outcome, **({"result": "resolved"} if outcome == "SUCCEEDED" else {})}
-        await self.call("POST", f"/v1/tasks/{task_id}/resolve", body, may=[409])
+        # It is sent again after a lost reply, and the witness allows one more attempt for it at most.
+        body["generation"] = self.witness.tasks[task_id].attempt_count if task_id in self.witness.tasks else 0
+        await self.call("POST", f"/v1/tasks/{task_id}/resolve", body, may=[409], tries=3)
 
     async def _recover(self, instance_id):
         self.witness.asked["recover", instance_id] += 1
-        await self.call("POST", f"/v1/workflows/{instance_id}/recover", may=[409])
+        seen = self.witness.instances.get(instance_id)
+        body = {"action": self.world.random.choice(["RETRY", "RETRY", "RESTART"]), "revision": seen and seen.revision}
+        await self.call("POST", f"/v1/workflows/{instance_id}/recover", body, may=[409], tries=3)
 
     async def _signal(self, instance_id):
         body = {"name": "go", "idempotency_key": self.world.entropy(4).hex()}

@@ -32,6 +32,7 @@ class Worker:
         self._reported = []
         self._numbers = count(1)
         self._draining = False
+        self._receipt = None
         self._redial()
 
     def die(self):
@@ -64,7 +65,8 @@ class Worker:
                 self._confirm(sequence)
             case wire.Offer(offer) if self.world.now() < self.stop_at and not self._draining:
                 self.send(wire.Accept(offer))
-            case wire.Grants(grants):
+            case wire.Grants(grants, receipt):
+                self._receipt = receipt
                 for grant in grants:
                     self._start(grant)
             case wire.Cancel(tokens):
@@ -94,7 +96,7 @@ class Worker:
         held, name = (*self.running, *self.unacknowledged), self.process.name
         self._asked_at = {0: self.world.now()}
         offer = (self.capacity, handlers.QUEUES, handlers.OFFERS)
-        self.send(wire.Hello(self.id, next(self._numbers), name, *offer, held, self._draining))
+        self.send(wire.Hello(self.id, next(self._numbers), name, *offer, held, self._draining, self._receipt))
         self.process.call_later(self.world.lease // 8, lambda: 0 in self._asked_at and self._hang_up(line))
 
     def _hang_up(self, line):

@@ -2,6 +2,8 @@
 
 import json
 
+from msgspec.structs import replace
+
 from orbit.actors.runtime.scheduler import MILLISECOND
 from orbit.domain.weave.interpreter import DEADLINE_EXCEEDED
 from orbit.store import tables
@@ -9,7 +11,7 @@ from tests.simulation.task_checks import job_started, on_time
 
 
 def instance(witness, before, after):
-    require, recovered = witness.require, witness.asked["recover", after.id]
+    require, recovered = witness.require, _recovered(witness, after)
     if before is None:
         if after.origin.kind == "workflow":
             job_started(witness, after.id, after.origin)
@@ -20,7 +22,8 @@ def instance(witness, before, after):
         require(before.revision <= after.revision, "an outcome is never overwritten", before, after)
         if before.completed_at is not None:
             same = (before.state, before.output, before.completed_at) == (after.state, after.output, after.completed_at)
-            require(same or (before.state == "FAILED" and recovered), "an outcome is never overwritten", before, after)
+            reopens = before.state == "FAILED" or (before.state == "CANCELLED" and before.origin.kind == "workflow")
+            require(same or (reopens and recovered), "an outcome is never overwritten", before, after)
     if after.completed_at is not None and (before is None or before.completed_at is None):
         witness.finished_at.setdefault(after.id, witness.world.now())
         witness.world.counts[f"workflow {after.state}"] += 1
@@ -33,10 +36,11 @@ def activation(witness, before, after):
     if before is None:
         witness.world.counts["compensation" if after.undo else f"step {after.kind}"] += 1
         witness.once((owner.id, after.name, after.undo, after.number), after.id, "a step or item runs once")
-        require(after.number == 1 or witness.asked["recover", owner.id], "a step or item runs once", after)
+        require(after.number == 1 or _recovered(witness, owner), "a step or item runs once", after)
         require(not after.undo or owner.ending, "only an ending workflow compensates", after, owner)
     else:
-        require(before.state == "ACTIVE" or before == after, "an outcome is never overwritten", before, after)
+        unchanged = before.state == "ACTIVE" or replace(before, restart=after.restart) == after
+        require(unchanged, "an outcome is never overwritten", before, after)
         fixed = before.deadline == after.deadline and (after.kind != "TIMER" or before.wake_at == after.wake_at)
         require(fixed, "nothing resets a timer or a deadline", before, after)
     if after.kind == "TIMER" and after.number == 1 and after.wake_at is not None:
@@ -87,6 +91,12 @@ def _finished(witness, instance):
     done = all(undo is not None and undo.state == "SUCCEEDED" for undo in undos)
     require(done, "every effect is compensated", instance, owed, undos)
     require(not done or undos == sorted(undos, key=lambda undo: undo.id, reverse=True), "newest is undone first", undos)
+
+
+def _recovered(witness, instance):
+    """Recovering a workflow recovers its children too."""
+    parent = witness.instances.get(instance.origin.id)
+    return witness.asked["recover", instance.id] or (parent is not None and _recovered(witness, parent))
 
 
 def _parts(witness, table, prefix):

@@ -390,3 +390,21 @@ def test_history_is_purged_with_finished_work(orbit):
         orbit.advance(seconds=4)
 
     assert orbit.get(f"{JOB}/ticks")["items"] == []
+
+
+def test_a_backfill_over_purged_ticks_is_refused_unless_forced(engine):
+    engine.put("/v1/namespace", {"retention_ms": 10_000})
+    worker, began = engine.worker("job", run=succeed), engine.now
+    schedule(engine, interval_ms=1000)
+    engine.advance(seconds=3)
+    span = {"start": began.isoformat(), "end": engine.now.isoformat()}
+    engine.post("/v1/schedules/job/pause")
+    engine.advance(seconds=30)
+    engine.put("/v1/namespace", {"retention_ms": 10**9})
+    engine.restart()
+
+    code, message = refusal(engine.request("POST", "/v1/schedules/job/backfill", span))
+    assert (code, len(worker.attempts)) == ("CONFLICT", 3) and "may have run already" in message
+    before = {"start": "2020-01-01T00:00:00Z", "end": "2020-01-01T00:00:00Z"}
+    assert len(engine.post("/v1/schedules/job/backfill", before)["items"]) == 1
+    assert len(engine.post("/v1/schedules/job/backfill", span | {"force": True})["items"]) >= 3

@@ -178,7 +178,6 @@ def test_create_replace_and_delete(engine):
         ({"filter": {"kind": "workflow", "states": ["QUEUED"]}}, "can match nothing"),
         ({"filter": {"queue_id": "nowhere"}}, "does not exist"),
         ({"queue_id": "nowhere"}, "does not exist"),
-        ({"policy": {"safety": "RECONCILE_ONLY"}}, "always IDEMPOTENT"),
         ({"handler": "é" * 200}, "`handler` is over"),
         ({"name": "other"}, "`name` differs"),
     ],

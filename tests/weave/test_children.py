@@ -19,14 +19,14 @@ def test_a_child_runs_at_its_pinned_version_and_names_its_parent(engine, worker)
     assert (source["kind"], source["id"]) == ("workflow", flow.id)
 
 
-def test_a_childs_failure_fails_its_step_and_recovery_starts_a_new_child(engine, worker):
+def test_a_childs_failure_fails_its_step_and_a_restart_makes_a_new_child(engine, worker):
     publish(engine, {"a": task()}, "child")
     flow = start(engine, {"sub": call()})
     first = flow.child("sub")
 
     worker.start_next().fail("no stock")
     assert flow.get()["error"]["message"] == "step 'sub': step 'a': no stock"
-    flow.recover()
+    flow.recover(action="RESTART")
     worker.start_next().succeed()
 
     assert (flow.state, first.state, flow.child("sub").state) == ("SUCCEEDED", "FAILED", "SUCCEEDED")

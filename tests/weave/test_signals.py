@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from orbit.store import journal
-from tests.weave.building import (
+from tests.weave.building import loop, publish, (
     MIB,
     Instance,
     done,
@@ -82,7 +82,7 @@ def test_early_signals_are_judged_when_their_wait_opens(engine):
     flow.signal(payload=2, correlation_key="k", expires_at=(engine.now + timedelta(seconds=30)).isoformat())
 
     engine.advance(seconds=40)
-    assert signal_states(flow) == ["PENDING", "PENDING", "EXPIRED"]
+    assert signal_states(flow) == ["PENDING", "REJECTED", "EXPIRED"]
     engine.advance(seconds=40)
 
     assert (signal_states(flow), flow.state) == (["PENDING", "REJECTED", "EXPIRED"], "RUNNING")
@@ -160,7 +160,7 @@ def test_a_final_signal_races_the_query_in_flight(engine, worker, winner):
 
 def test_signals_are_limited_in_number_and_size(fast_engine, monkeypatch):
     engine = fast_engine
-    flow = start(engine, {"never": wait("never")})
+    flow = start(engine, {"never": wait("never"), "go": wait(after=["never"])})
     assert "1 MiB" in flow.refused("signals", name="go", payload="x" * MIB)
     flow.signal(payload="x" * 5000, idempotency_key="first")
     with monkeypatch.context() as patch:
@@ -205,7 +205,7 @@ def test_a_failed_event_write_rolls_back_the_signal_the_wait_and_the_successor(e
 
 
 def test_seventy_pending_signals_are_rejected_all_or_none(engine):
-    flow = start(engine, {"end": wait("end")})
+    flow = start(engine, {"end": wait("end"), "go": wait(after=["end"], when=False)})
     ids = [flow.signal(payload=number)["id"] for number in range(70)]
 
     send_while_events_cannot_be_written(engine, flow, "end")
@@ -217,3 +217,22 @@ def test_seventy_pending_signals_are_rejected_all_or_none(engine):
         ("REJECTED", flow.get()["completed_at"])
     }
     assert [event["aggregate_id"] for event in flow.list("events") if event["type"] == "REJECTED"] == ids[::-1]
+
+
+def test_a_signal_that_only_a_child_waits_for_is_rejected_with_that_childs_id(engine):
+    publish(engine, {"cancel": wait("cancel")}, "child", output=0)
+    flow = start(engine, {"bill": loop(1, 9, definition="child")})
+
+    sent = flow.signal("cancel")
+
+    assert sent["state"] == "REJECTED" and flow.step("bill")["child_id"] in sent["reason"]
+
+
+def test_a_signal_is_rejected_once_its_last_wait_has_ended(engine):
+    flow = start(engine, {"nap": timer(1), "go": wait(after=["nap"]), "end": wait("end")})
+    for _ in range(2):
+        flow.signal()
+    engine.advance(seconds=1)
+
+    assert flow.signal()["reason"] == "every step that waits for it has ended"
+    assert (flow.state, signal_states(flow)) == ("RUNNING", ["CONSUMED", "REJECTED", "REJECTED"])

@@ -91,7 +91,8 @@ def test_pause_a_full_quota_and_a_restart_move_no_time_and_no_budget(engine, wor
     engine.put("/v1/queues/default", {"max_backlog": 1, "paused": True})
 
     def facts():
-        return flow.list("steps"), flow.get()["deadline"], engine.get(f"/v1/tasks/{flaky.task_id}")
+        steps = [step | {"workflow_revision": None} for step in flow.list("steps")]
+        return steps, flow.get()["deadline"], engine.get(f"/v1/tasks/{flaky.task_id}")
 
     before = facts()
     for disturb in (lambda: flow.control("pause"), engine.restart, lambda: flow.control("resume"), engine.restart):

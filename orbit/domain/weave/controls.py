@@ -2,14 +2,12 @@
 
 from msgspec.structs import replace
 
-from orbit.domain import values
 from orbit.domain.access import Operator
 from orbit.domain.base import Refused
-from orbit.domain.weave import interpreter, jobs
-from orbit.domain.weave.records import Activation, Force, Order
+from orbit.domain.weave import interpreter, jobs, recovery
+from orbit.domain.weave.records import Force, Order
 from orbit.domain.weave.run import Run
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.workflows import Recover
 
 Signature = dict[str, str]
 BY_PARENT: Signature = {"by": "the parent workflow"}
@@ -23,9 +21,11 @@ def signature(by: Operator) -> Signature:
 def obey(run: Run, order: Order, by: Signature) -> None:
     """An order that is already in force, or comes too late, changes nothing."""
     instance = run.instance
-    if instance.completed_at is not None:
+    if order.origin is not None:
+        recovery.rejoin(run, order.origin, by)
+    elif instance.completed_at is not None:
         return
-    if order.action == "cancel":
+    elif order.action == "cancel":
         _cancel(run, order.force, by)
     elif order.action == "pause" and instance.state == "RUNNING":
         run.change("PAUSED", by, state="PAUSED", paused=True)
@@ -49,72 +49,10 @@ def _cancel(run: Run, force: Force, by: Signature) -> None:
     interpreter.settle(run, "CANCELLED", error, force, by)
 
 
-def recover(run: Run, request: Recover, by: Signature) -> None:
-    output = values.checked(request.output, "output")
-    if request.action == "SKIP" and request.step is None:
-        raise Refused("INVALID_ARGUMENT", "`step` is missing: name the step to skip")
-    if request.action == "RETRY" and output != values.NULL:
-        raise Refused("INVALID_ARGUMENT", "`output` goes only with `action` SKIP: leave it out")
-    if request.step is not None and request.step not in run.plan.nodes:
-        raise Refused("NOT_FOUND", f"`step` {request.step[:255]!r} is not in the workflow's definition")
-    chosen = _recoverable(run, request)
-    by = {**by, "action": request.action}
-    if chosen[0].undo:
-        interpreter.renew_undo_budget(run, "RECOVERED", by)
-    elif run.instance.state == "FAILED":
-        run.change("RECOVERED", by, state="RUNNING", ending=None, error=None, completed_at=None, uncertain=False)
-        run.to_undo = None
-        run.rebuild_ready()
-    else:
-        run.change("RECOVERED", by)
-    for old in chosen:
-        _replace(run, old, output if request.action == "SKIP" else None, by)
-
-
-def _recoverable(run: Run, request: Recover) -> list[Activation]:
-    instance = run.instance
-    if instance.state in ("SUCCEEDED", "CANCELLED"):
-        raise _conflict(f"the workflow is {instance.state}: start a new one")
-    if instance.state == "FAILED" and run.undos:
-        raise _conflict("its steps have been compensated, so it cannot go on from them: start a new workflow")
-    if instance.state == "FAILED" and instance.deadline is not None and instance.deadline <= run.now:
-        raise _conflict("the workflow's deadline has passed, and nothing moves a deadline: start a new workflow")
-    if instance.state == "SETTLING":
-        failed = [undo for undo in (interpreter.stuck_compensation(run),) if undo]
-        active = [step for step in run.active.values() if step.undo or request.action == "SKIP"]
-        hint = "while the workflow settles, only a compensation can be retried, and an active step skipped"
-    else:
-        failed, active = interpreter.failed_steps(run), list(run.active.values())
-        hint = "recover names a step that failed or is still active"
-    chosen = failed if request.step is None else [step for step in (*failed, *active) if step.name == request.step]
-    if not chosen:
-        raise _conflict(f"there is nothing here to recover: {hint}")
-    if any((spread := run.spreads.get(step.id)) and spread.flying for step in chosen):
-        raise _conflict("the map has items in flight: wait for their tasks, or cancel or resolve them")
-    if request.action == "RETRY" and not request.force:
-        for job, job_id in (flying for step in chosen for flying in jobs.in_flight(run, step)):
-            if job.request is None or job.request.policy.safety != "IDEMPOTENT":
-                raise _conflict(
-                    f"{job_id} may still have its effect, and a retry could repeat it: "
-                    "resolve or cancel it first, or pass `force`"
-                )
-    return chosen
-
-
-def _replace(run: Run, old: Activation, output: bytes | None, by: Signature) -> None:
-    node = run.plan.nodes[old.name]
-    if old.state == "ACTIVE":
-        jobs.withdraw(run, old, "safe")
-        superseded = Failure("SUPERSEDED", "an operator gave the step a new activation")
-        run.end(replace(old, uncertain=old.uncertain or old.busy), "CANCELLED", superseded)
-    if output is None and old.undo:
-        interpreter.activate(run, node, True, by)
-    elif output is None:  # A step whose `when` could not be judged must not run just because it is retried.
-        interpreter.reach(run, node, by=by)
-    else:
-        new = replace(interpreter.successor(run, node, old, old.undo), fan=old.fan)
-        run.end(run.save(new, "STARTED", by), "SUCCEEDED", output=output)
-
-
-def _conflict(message: str) -> Refused:
-    return Refused("CONFLICT", message)
+def resolve(run: Run, by: Signature) -> bool:
+    """Records that a person has dealt with the uncertain steps of a finished instance. Tells whether it had any."""
+    if run.instance.completed_at is None:
+        raise Refused("CONFLICT", f"the workflow is {run.instance.state}: resolve its tasks, or recover it")
+    if was_uncertain := run.instance.uncertain:
+        run.change("RESOLVED", by, uncertain=False)
+    return was_uncertain

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from orbit.domain.base import to_text
-from orbit.domain.explain import RESOLVE, SHOWN
+from orbit.domain.explain import MEND_HANDLER, RESOLVE, SHOWN
+from orbit.domain.tasks import INPUT_DOES_NOT_FIT
 from orbit.domain.weave import interpreter, jobs
 from orbit.domain.weave.records import Activation
 from orbit.domain.weave.run import Run
@@ -23,6 +24,9 @@ def causes(run: Run) -> list[Cause]:
     if run.held:
         message = f"{len(run.held)} of its tasks have an unknown outcome"
         found.append(Cause("RECONCILING", message, RESOLVE, tuple(sorted(run.held)[:SHOWN])))
+    if run.unfit:
+        message = f"{len(run.unfit)} of its tasks have an input that their handler cannot read"
+        found.append(Cause(INPUT_DOES_NOT_FIT, message, MEND_HANDLER, tuple(sorted(run.unfit)[:SHOWN])))
     if stuck := interpreter.stuck_compensation(run):
         reason = stuck.error.message if stuck.error else stuck.state
         found.append(Cause("COMPENSATION_FAILED", f"the compensation of step {stuck.name!r} failed: {reason}", RECOVER))

@@ -57,6 +57,8 @@ def advance(run: Run) -> None:
             or (not run.active and _wind_up(run))
         ):
             break
+    if run.ended_waits:
+        signals.reject_unwanted(run)
 
 
 def settle(
@@ -113,7 +115,7 @@ def stuck_compensation(run: Run) -> Activation | None:
 
 
 def needs_attention(run: Run) -> bool:
-    return bool(run.held or (run.to_undo and (run.instance.paused or stuck_compensation(run))))
+    return bool(run.held or run.unfit or (run.to_undo and (run.instance.paused or stuck_compensation(run))))
 
 
 def failed_steps(run: Run) -> list[Activation]:
@@ -227,7 +229,7 @@ def _wind_up(run: Run) -> bool:
 def _compensate(run: Run) -> bool:
     """Undoes steps one at a time, newest first: a step is always activated after those that it depends on."""
     if run.to_undo is None:
-        owed = filter(_left_effects, run.steps.values()) if run.plan.compensates else ()
+        owed = filter(left_effects, run.steps.values()) if run.plan.compensates else ()
         run.to_undo = sorted((step for step in owed if run.plan.nodes[step.name].undo), key=attrgetter("id"))
     while run.to_undo and (undo := run.undos.get(run.to_undo[-1].name)) and undo.state == "SUCCEEDED":
         run.to_undo.pop()
@@ -246,7 +248,7 @@ def renew_undo_budget(run: Run, event: str, by: dict[str, str] | None = None) ->
     run.change(event, by, undo_deadline=run.now + run.plan.definition.compensation_timeout_ms * MILLISECOND)
 
 
-def _left_effects(step: Activation) -> bool:
+def left_effects(step: Activation) -> bool:
     partly_done = step.fan.succeeded if step.fan else step.kind == "LOOP" and step.rounds
     return step.state == "SUCCEEDED" or step.uncertain or bool(partly_done)
 

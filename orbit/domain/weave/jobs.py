@@ -3,14 +3,15 @@
 from msgspec import Raw
 from msgspec.structs import replace
 
-from orbit.domain import admission
-from orbit.domain.base import Origin
+from orbit.domain import admission, policies
+from orbit.domain.base import ChildLeft, Origin
 from orbit.domain.values import NULL
 from orbit.domain.weave.expressions import Scope, join
 from orbit.domain.weave.library import check_room
 from orbit.domain.weave.plan import Job, Node
-from orbit.domain.weave.records import Activation, Force, Order, own_id
+from orbit.domain.weave.records import Activation, Force, Order, Restart, own_id
 from orbit.domain.weave.run import Run
+from orbit_sdk.wire.tasks import Policy, SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
 
 
@@ -48,7 +49,9 @@ def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: byte
     origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.new_id(run.now)
     if job.request is not None:
         request = replace(job.request, input=Raw(value), traceparent=traceparent, **options)
-        effects.tasks.append(admission.admit(request, origin, job_id, run.now))
+        effects.tasks.append(
+            admission.admit(request, origin, job_id, run.now, _declared(run, request), job.presumed_safe)
+        )
         effects.places[request.queue_id] = effects.places.get(request.queue_id, 0) + 1
     elif job.child is not None:
         check_room(run.world.unfinished.total() + len(effects.children))
@@ -58,6 +61,29 @@ def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: byte
     effects.work += 1
     effects.size += len(value)
     return job_id
+
+
+def goes_on_with(left: ChildLeft | None, restart: Restart) -> bool:
+    """Whether a recovered step goes on with its child, so that the child's finished steps do not run again."""
+    return left in {"none": ("can_go_on", "spent"), "spent": ("can_go_on",), "all": ()}[restart]
+
+
+def rejoin(run: Run, activation: Activation, child_id: str, index: int = 0) -> str:
+    origin = Origin("workflow", run.id, own_id(activation), index)
+    run.effects.orders.append((child_id, Order("rejoin", origin=origin)))
+    run.effects.work += 5
+    return child_id
+
+
+def is_safe_to_repeat(run: Run, job: Job) -> bool:
+    request = job.request
+    return (
+        request is not None and policies.freeze(_declared(run, request), request.policy, job.presumed_safe).idempotent
+    )
+
+
+def _declared(run: Run, request: SubmitTask) -> Policy | None:
+    return run.world.declarations.find(request.queue_id, request.handler, request.handler_version)
 
 
 def in_flight(run: Run, activation: Activation) -> list[tuple[Job, str]]:

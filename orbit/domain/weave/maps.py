@@ -41,7 +41,8 @@ def has_every_result(activation: Activation) -> bool:
 class Map(Kind):
     def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
         if previous is not None and previous.fan is not None:
-            return replace(new, fan=replace(previous.fan, failed=0, retry_from=0), rounds=previous.rounds)
+            fan = replace(previous.fan, failed=0, retry_from=0)
+            return replace(new, fan=fan, rounds=previous.rounds, restart=previous.restart)
         undone = run.steps[node.name].fan if new.undo else None
         return replace(new, fan=Fan(own_id(new), undone.next if undone else 0))
 
@@ -89,9 +90,10 @@ class Pass:
         item = spread.flying.get(ended.origin.index)
         if item is None or item.job != ended.id:
             return
-        run.note_held(ended.id, ended.state == "RECONCILING")
-        if ended.state in ("RECONCILING", "QUEUED"):
-            spread.flying[item.index] = run.effects.records[item.id] = replace(item, held=ended.state == "RECONCILING")
+        held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"
+        run.note_job(ended.id, held, unfit)
+        if held or unfit or ended.state == "QUEUED":
+            spread.flying[item.index] = run.effects.records[item.id] = replace(item, held=held, unfit=unfit)
             return
         del spread.flying[item.index]
         if ended.state == "SUCCEEDED":
@@ -101,7 +103,11 @@ class Pass:
             if self._collects and self._fan.result_bytes <= MAX_VALUE_BYTES:
                 spread.results[item.index] = ended.output
         else:
-            item = replace(item, held=False, uncertain=item.uncertain or ended.uncertain)
+            item = replace(
+                item, held=False, unfit=False, uncertain=item.uncertain or ended.uncertain, child_left=ended.left
+            )
+            if ended.left == "spent":
+                self._activation = replace(self._activation, child_left="spent")
             self._fail(item, ended.error, ended.state == "CANCELLED" and self._activation.closing is not None)
         self._save()
         run.stirred[self._activation.id] = None
@@ -164,9 +170,17 @@ class Pass:
     def _start(self, item: Item) -> None:
         run, scope = self._run, Local(self._run, item.value, item.index)
         try:
-            value = jobs.input_of(self._node.job, scope, item.value)
-            value = jobs.undo_input(value, item.output) if self._activation.undo else value
-            item = replace(item, job=jobs.launch(run, self._activation, self._job, scope, value, item.index))
+            # Format 1 did not record what a child left, so that child is asked.
+            if (
+                self._job.child
+                and item.job
+                and jobs.goes_on_with(item.child_left or "can_go_on", self._activation.restart)
+            ):
+                jobs.rejoin(run, self._activation, item.job, item.index)
+            else:
+                value = jobs.input_of(self._node.job, scope, item.value)
+                value = jobs.undo_input(value, item.output) if self._activation.undo else value
+                item = replace(item, job=jobs.launch(run, self._activation, self._job, scope, value, item.index))
         except (Fault, Refused) as error:
             run.effects.work += 1
             self._fail(item, Failure(error.code, str(error)), False)

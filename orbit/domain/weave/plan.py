@@ -4,8 +4,6 @@ from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from msgspec import structs
-
 from orbit.domain import values
 from orbit.domain.base import Refused
 from orbit.domain.weave import fields
@@ -34,18 +32,18 @@ class Job:
         self.input = of.get(step, "input", fields.as_is, roots)
         compiled = {name: of.get(step, name, convert, roots) for name, convert in TASK_FIELDS.items()}
         self.options = {name: option for name, option in compiled.items() if option is not None}
+        self.presumed_safe = query
         self.request: SubmitTask | None = None
         self.child: tuple[str, int] | None = None
         if {"delay_ms", "available_at"} <= self.options.keys():
             raise of.invalid("give `delay_ms` or `available_at`, and not both")
         if step.handler is not None:
             values.check_key(step.handler, f"{of.where}: handler")
-            safe = query and step.policy.safety is None
             self.request = SubmitTask(
                 step.handler,
                 queue_id=step.queue_id,
                 handler_version=step.handler_version,
-                policy=structs.replace(step.policy, safety="IDEMPOTENT") if safe else step.policy,
+                policy=step.policy,
                 priority=step.priority,
             )
         elif isinstance(step, wire.WorkStep) and step.definition is not None:
@@ -116,6 +114,10 @@ class Plan:
             cycle = " -> ".join(map(repr, error.args[1][:20]))
             raise Refused("INVALID_ARGUMENT", f"the steps form a cycle, {cycle}: break it, or use a LOOP") from None
         self.roots = [node for node in self.nodes.values() if not node.needs]
+        self.waits: dict[str, list[Node]] = {}  # The steps that take each signal
+        for node in self.nodes.values():
+            if node.signal is not None:
+                self.waits.setdefault(node.signal, []).append(node)
         self.compensates = any(node.undo for node in self.nodes.values())
         self.internal = {name for name, step in definition.steps.items() if getattr(step, "internal", False)}
 

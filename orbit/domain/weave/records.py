@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from orbit.domain.base import Ended, Origin, Record, Stored
+from orbit.domain.access import Guard
+from orbit.domain.base import ChildLeft, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.workflows import Aggregate, SignalState, StepState, WorkflowState
@@ -14,6 +15,8 @@ UNFINISHED: tuple[WorkflowState, ...] = ("RUNNING", "PAUSED", "SETTLING")
 
 # Which running handlers a stop interrupts: none, the IDEMPOTENT ones, or all.
 Force = Literal["none", "safe", "all"]
+# Which children a recovery starts over, instead of going on with them.
+Restart = Literal["none", "spent", "all"]
 
 
 def own_id(record: Record) -> str:
@@ -21,7 +24,11 @@ def own_id(record: Record) -> str:
 
 
 class Published(Record, frozen=True):
-    """One immutable version. `queues`, `handlers` (name, version, queue) and `depth` take in its children's."""
+    """One immutable version. `queues`, `handlers` (name, version, queue) and `depth` take in its children's.
+
+    `publisher` has the queues of the token that published it, if that was limited. Of a name's versions, the one
+    with the highest `rank` was published last.
+    """
 
     name: str
     version: int
@@ -31,6 +38,22 @@ class Published(Record, frozen=True):
     handlers: tuple[tuple[str, int, str], ...]
     depth: int
     created_at: int
+    publisher: Guard = None
+    rank: int = 0
+
+    @property
+    def guard(self) -> Guard:
+        """A workflow with no queue is open to those who may do all that its publisher could."""
+        return self.queues or self.publisher
+
+
+class Recovery(Stored, frozen=True):
+    """The last recovery of an instance: the revision that it made, who asked, and the key of their request."""
+
+    revision: int
+    at: int
+    by: str
+    key: str | None
 
 
 class Instance(Record, frozen=True):
@@ -61,6 +84,7 @@ class Instance(Record, frozen=True):
     undo_deadline: int | None = None
     attention: bool = False
     uncertain: bool = False
+    recovery: Recovery | None = None
 
 
 def purgeable_from(instance: Instance) -> int | None:
@@ -105,6 +129,9 @@ class Activation(Record, frozen=True):
     Inputs are not stored: expressions see only values that never change, so they always give the same.
     `job` is its latest task or child, which is in flight while it is `busy`, and RECONCILING while it is `held`.
     `closing` is the state in which it will end, unless a real outcome says otherwise, once nothing is in flight.
+
+    It is `unfit` while its handler cannot read its input. With `child_left`, `job` is a child that did not succeed.
+    A recovery goes on with that child, unless its `restart` covers it.
     """
 
     name: str
@@ -127,6 +154,9 @@ class Activation(Record, frozen=True):
     correlation_key: str | None = None
     undo: bool = False
     fan: Fan | None = None
+    unfit: bool = False
+    child_left: ChildLeft | None = None
+    restart: Restart = "none"
 
 
 class Item(Record, frozen=True):
@@ -140,6 +170,8 @@ class Item(Record, frozen=True):
     error: Failure | None = None
     uncertain: bool = False
     held: bool = False
+    unfit: bool = False
+    child_left: ChildLeft | None = None
 
 
 PAGE = -1
@@ -181,10 +213,11 @@ class EventPage(Record, frozen=True):
 
 
 class Order(Stored, frozen=True):
-    """From a parent to its child."""
+    """From a parent to its child. With `rejoin` the parent was recovered, and waits for the child as `origin`."""
 
-    action: Literal["pause", "resume", "cancel"]
+    action: Literal["pause", "resume", "cancel", "rejoin"]
     force: Force = "none"
+    origin: Origin | None = None
 
 
 class Withdrawal(Stored, frozen=True):

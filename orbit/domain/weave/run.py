@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from orbit.domain.admission import Admitted
 from orbit.domain.base import Mint, Record, bounded, cut
+from orbit.domain.policies import Declarations
 from orbit.domain.settings import Backlog
 from orbit.domain.weave.expressions import Missing, encode
 from orbit.domain.weave.library import Library, Started
@@ -44,6 +45,8 @@ class World(Protocol):
     def backlog(self) -> Backlog: ...
 
     @property
+    def declarations(self) -> Declarations: ...
+    @property
     def unfinished(self) -> Counter[tuple[str, int]]: ...
 
     @property
@@ -71,6 +74,7 @@ class Effects(Struct):
     orders: list[tuple[str, Order]] = []
     sweeps: list[Sweep] = []
     states: list[Instance] = []  # The instance as it entered each new state
+    ending_again: bool = False  # The instance had ended already, and its parent asks how
     places: dict[str, int] = {}
     work: int = 0
     size: int = 0
@@ -102,10 +106,12 @@ class Run:
         self.stirred: dict[str, None] = {}  # Activations that may have something to start
         self.blocked: dict[str, dict[str, None]] = {}  # Activations that wait for room, by queue
         self.held: set[str] = set()  # Jobs that are RECONCILING
+        self.unfit: set[str] = set()  # Jobs whose handlers cannot read their inputs
         self.timers: list[tuple[int, str]] = []
         self.spreads: dict[str, Spread] = {}
         self.signals: dict[str, Signal] = {}
         self.waits: dict[str, dict[str, None]] = {}  # Open waits by signal name
+        self.ended_waits: set[str] = set()  # Names of signals for which a wait has just ended
         self.failure: Failure | None = None  # Raised by a step, and not yet acted on
         self.to_undo: list[Activation] | None = None
         self._met: dict[str, int] = {}
@@ -116,15 +122,14 @@ class Run:
             self._index(activation)
         for activation in self.active.values():
             self.watch(activation)
-            if activation.held and activation.job:
-                self.held.add(activation.job)
+            self.note_job(activation.job, activation.held, activation.unfit)
         self.signals = {signal.id: signal for signal in signals}
         for signal in self.signals.values():
             self.set_timer(signal.expires_at, signal.id)
         spreads = {self.id + step.fan.id: self.spreads[step.id] for step in self.active.values() if step.fan}
         for item in items:
             spreads[item.id[: 2 * ID_LENGTH]].flying[item.index] = item
-            self.note_held(item.job, item.held)
+            self.note_job(item.job, item.held, item.unfit)
         self.rebuild_ready()
 
     def rebuild_ready(self) -> None:
@@ -198,11 +203,14 @@ class Run:
             error=error,
             uncertain=activation.uncertain and state != "SUCCEEDED",
             held=False,
+            unfit=False,
         )
         self.save(ended, state, error and describe(error))
         node = self.plan.nodes[activation.name]
-        if self.held:
-            self.note_held(activation.job, False)
+        if self.held or self.unfit:
+            self.note_job(activation.job)
+        if node.signal is not None:
+            self.ended_waits.add(node.signal)
         if self.blocked or self.spreads or node.signal:
             self.unblock(activation.id)
             self.spreads.pop(activation.id, None)
@@ -243,9 +251,10 @@ class Run:
         if at is not None:
             heappush(self.timers, (at, record_id))
 
-    def note_held(self, job: str | None, held: bool) -> None:
+    def note_job(self, job: str | None, held: bool = False, unfit: bool = False) -> None:
         if job is not None:
             (self.held.add if held else self.held.discard)(job)
+            (self.unfit.add if unfit else self.unfit.discard)(job)
 
     def turn_is_full(self) -> bool:
         return self.effects.work >= WORK_PER_TURN or self.effects.size >= BYTES_PER_TURN

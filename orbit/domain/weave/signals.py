@@ -1,11 +1,15 @@
 """Signals: each is PENDING, and then once CONSUMED, REJECTED or EXPIRED."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from msgspec.structs import replace
 
 from orbit.domain import values
 from orbit.domain.admission import key_conflict
 from orbit.domain.base import Refused, cut, to_micros
 from orbit.domain.weave import jobs
+from orbit.domain.weave.plan import Node
 from orbit.domain.weave.records import Activation, Signal, own_id
 from orbit.domain.weave.run import Run
 from orbit_sdk.wire.workflows import MAX_SIGNALS, SendSignal, SignalState
@@ -54,6 +58,8 @@ def receive(run: Run, request: SendSignal) -> str:
         _offer(run, signal, matching)
     elif open_waits:
         settle(run, signal, "REJECTED", f"step {open_waits[0].name!r} waits for another `correlation_key`")
+    elif reason := _why_never_taken(run, signal):
+        settle(run, signal, "REJECTED", reason)
     else:
         run.set_timer(signal.expires_at, signal.id)
     return signal.id
@@ -64,6 +70,14 @@ def take_early(run: Run, wait: Activation, name: str) -> None:
     for signal in [signal for signal in run.signals.values() if signal.state == "PENDING" and signal.name == name]:
         if wait.id in run.active and _correlates(wait, signal):
             _offer(run, signal, [wait])
+
+
+def reject_unwanted(run: Run) -> None:
+    """Rejects the pending signals whose last wait has just ended."""
+    names, run.ended_waits = run.ended_waits, set()
+    for signal in [signal for signal in run.signals.values() if signal.state == "PENDING" and signal.name in names]:
+        if next(_waits_to_come(run, signal.name), None) is None:
+            settle(run, signal, "REJECTED", "every step that waits for it has ended")
 
 
 def reject_pending(run: Run) -> None:
@@ -79,6 +93,39 @@ def settle(run: Run, signal: Signal, state: SignalState, reason: str | None, win
     _save(run, replace(signal, state=state, reason=reason, consumed_by=winner, settled_at=run.now), 2)
 
 
+def _waits_to_come(run: Run, name: str) -> Iterator[Node]:
+    """A wait that failed or was stopped counts, since a recovery opens it again."""
+    for node in run.plan.waits.get(name, ()):
+        if node.name not in run.steps or run.steps[node.name].state not in node.passes:
+            yield node
+
+
+def _why_never_taken(run: Run, signal: Signal) -> str | None:
+    """A sender must not be told that a signal is pending when nothing will ever read it."""
+    if run.instance.ending is not None:
+        return "the workflow is ending, and waits for no more signals"
+    reason = None
+    for node in _waits_to_come(run, signal.name):
+        if (reason := _misfit(node, signal)) is None:
+            return None
+    if reason is not None:
+        return reason
+    if signal.name in run.plan.waits:
+        return "every step that waits for it has ended"
+    takes = ", ".join(map(repr, islice(run.plan.waits, 10))) or "none"
+    reason = f"no step of this workflow waits for a signal of that name (it takes {takes})"
+    flying = (flight for activation in run.active.values() for flight in jobs.in_flight(run, activation))
+    child = next((job_id for job, job_id in flying if job.child), None)
+    return (
+        reason if child is None else f"{reason}, and signals do not pass to children: send it to one, such as {child}"
+    )
+
+
+def _misfit(node: Node, signal: Signal) -> str | None:
+    mismatch = node.schema.mismatch(signal.payload) if node.schema else None
+    return mismatch and cut(f"`payload` does not fit the schema of step {node.name!r} {mismatch}", 1024)
+
+
 def _correlates(wait: Activation, signal: Signal) -> bool:
     return wait.correlation_key in (None, signal.correlation_key)
 
@@ -89,14 +136,11 @@ def _offer(run: Run, signal: Signal, waits: list[Activation]) -> None:
         return
     reason = None
     for wait in waits:
-        schema = run.plan.nodes[wait.name].schema
-        mismatch = schema and schema.mismatch(signal.payload)
-        if mismatch is None:
+        if (reason := _misfit(run.plan.nodes[wait.name], signal)) is None:
             settle(run, signal, "CONSUMED", None, wait.name)
             jobs.withdraw(run, wait, "safe")  # A poll's query in flight has lost the race.
             run.end(wait, "SUCCEEDED", output=signal.payload)
             return
-        reason = cut(f"`payload` does not fit the schema of step {wait.name!r} {mismatch}", 1024)
     settle(run, signal, "REJECTED", reason)
 
 

@@ -40,13 +40,14 @@ class Kind:
     def hear(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
         if not activation.busy or ended.id != activation.job:
             return
-        held = ended.state == "RECONCILING"
-        if held or run.held:
-            run.note_held(ended.id, held)
-        if held or ended.state == "QUEUED":
-            run.save(activation, "UNCERTAIN" if held else "RESOLVED", {"task_id": ended.id}, held=held)
+        held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"
+        if held or unfit or run.held or run.unfit:
+            run.note_job(ended.id, held, unfit)
+        if held or unfit or ended.state == "QUEUED":
+            event = "UNCERTAIN" if held else "INPUT_DOES_NOT_FIT" if unfit else "RESOLVED"
+            run.save(activation, event, {"task_id": ended.id}, held=held, unfit=unfit)
             return
-        activation = replace(activation, busy=False, held=False)
+        activation = replace(activation, busy=False, held=False, unfit=False, child_left=ended.left)
         if ended.state == "SUCCEEDED":
             self.succeeded(run, node, activation, ended)
         else:
@@ -66,10 +67,12 @@ class Kind:
     ) -> None:
         job = jobs.job_of(node, activation)
         if not activation.busy and jobs.may_launch(run, activation, job):
-            job_id = jobs.launch(
-                run, activation, job, scope, default if activation.undo else jobs.input_of(job, scope, default)
-            )
-            run.save(activation, job=job_id, busy=True, rounds=activation.rounds + 1, wake_at=None)
+            if activation.child_left is not None and activation.job is not None:
+                job_id = jobs.rejoin(run, activation, activation.job)
+            else:
+                value = default if activation.undo else jobs.input_of(job, scope, default)
+                job_id = jobs.launch(run, activation, job, scope, value)
+            run.save(activation, job=job_id, busy=True, rounds=activation.rounds + 1, wake_at=None, child_left=None)
 
     def carry_on(self, run: Run, activation: Activation, kind: str) -> None:
         """Records a round that did not end the step."""
@@ -82,6 +85,9 @@ class Kind:
 
 class Work(Kind):
     """TASK and CALL."""
+
+    def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
+        return new if previous is None else with_child_of(previous, node, new)
 
     def pump(self, run: Run, node: Node, activation: Activation) -> None:
         self.start_job(run, node, activation, run)
@@ -150,7 +156,8 @@ class Loop(Kind):
         if previous is None or previous.output is None:
             return replace(new, output=node.state(run) if node.state else NULL)
         at_limit = previous.error is not None and previous.error.code == "LOOP_LIMIT"
-        return replace(new, output=previous.output, rounds=0 if at_limit else previous.rounds)
+        new = replace(new, output=previous.output, rounds=0 if at_limit else previous.rounds)
+        return new if at_limit else with_child_of(previous, node, new)
 
     def pump(self, run: Run, node: Node, activation: Activation) -> None:
         state = activation.output or NULL
@@ -176,6 +183,17 @@ class Fail(Kind):
     def pump(self, run: Run, node: Node, activation: Activation) -> None:
         code = cast(FailStep, node.step).code
         raise Fault(code, node.message(run) if node.message else code)
+
+
+def with_child_of(previous: Activation, node: Node, new: Activation) -> Activation:
+    """Hands a child that did not succeed on to the step's next activation."""
+    left = previous.child_left
+    # Format 1 did not record it, so the child is asked.
+    if left is None and (previous.state == "FAILED" or (previous.kind == "CALL" and was_cut_short(previous))):
+        left = "can_go_on"
+    if node.job and node.job.child and previous.job and jobs.goes_on_with(left, previous.restart):
+        return replace(new, job=previous.job, child_left=left)
+    return new
 
 
 STOPPED = Failure("STOPPED", "the workflow is ending")

@@ -4,19 +4,20 @@ from msgspec import Raw
 
 from orbit.actors.definitions import Publish
 from orbit.actors.realm import Realm
+from orbit.domain.access import reaches
 from orbit.domain.weave.records import Published
 from orbit.net import views
 from orbit.net.call import Call
 from orbit.net.paging import Pager
 from orbit.net.routing import route
 from orbit_sdk.wire.common import Page, PageQuery
-from orbit_sdk.wire.definitions import Definition, DefinitionQuery, DefinitionSummary, DefinitionView
+from orbit_sdk.wire.definitions import Definition, DefinitionQuery, DefinitionSummary, DefinitionView, PublishQuery
 
 
 @route("POST", "/v1/workflow-definitions", "workflows:define", creates=True)
-async def publish_definition(call: Call, body: Definition) -> DefinitionView:
+async def publish_definition(call: Call, query: PublishQuery, body: Definition) -> DefinitionView:
     """Publishes an immutable version. With no `version`, known content keeps its number; new content gets the next."""
-    published, is_new = await call.ask("definitions", Publish(body, call.token, call.operator()))
+    published, is_new = await call.ask("definitions", Publish(body, call.token, call.operator(), query.current))
     if not is_new:
         call.status = 200
     return _view(call, published)
@@ -28,7 +29,7 @@ async def list_definitions(call: Call, query: PageQuery) -> Page[DefinitionSumma
 
     async def look(realm: Realm) -> dict[str, Published]:
         every = (published for versions in realm.library.versions.values() for published in versions.values())
-        return {published.id: published for published in every if call.token.allows(*published.queues)}
+        return {published.id: published for published in every if reaches(call.token.queues, published.guard)}
 
     visible = await call.read(look)
     ids, cursor = Pager.of(call, query).names(visible, query.limit)
@@ -40,13 +41,13 @@ async def list_definitions(call: Call, query: PageQuery) -> Page[DefinitionSumma
 
 @route("GET", "/v1/workflow-definitions/{name}", "workflows:read")
 async def get_definition(call: Call, name: str, query: DefinitionQuery) -> DefinitionView:
-    """Gives one version, by default the newest."""
+    """Gives one version, by default the one published last."""
 
     async def look(realm: Realm) -> Published:
         return realm.library.find(name, query.version)
 
     published = await call.read(look)
-    call.token.require_queues(*published.queues)
+    call.token.require_reach(published.guard)
     return _view(call, published)
 
 

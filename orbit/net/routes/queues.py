@@ -15,6 +15,7 @@ from orbit.net.paging import Pager
 from orbit.net.routing import route
 from orbit_sdk.wire.common import Explanation, Page, PageQuery
 from orbit_sdk.wire.queues import NamespaceView, NeededHandlers, QueueView, UpdateNamespace, UpdateQueue, WorkerView
+from orbit_sdk.wire.worker import HandlerOffer
 
 
 @route("GET", "/v1/queues", "queues:read")
@@ -66,7 +67,14 @@ async def list_workers(call: Call, query: PageQuery) -> Page[WorkerView]:
     """Lists the connected workers."""
     workers = {
         hello.worker_id: WorkerView(
-            hello.worker_id, hello.name, hello.capacity, running, draining, queues, hello.handlers, views.time(since)
+            hello.worker_id,
+            hello.name,
+            hello.capacity,
+            running,
+            draining,
+            queues,
+            _without_policies(hello.handlers),
+            views.time(since),
         )
         for hello, running, draining, since in await call.ask("workers", Connected())
         if (queues := tuple(filter(call.token.allows, hello.queues)))
@@ -88,6 +96,11 @@ async def list_needed_handlers(call: Call) -> NeededHandlers:
             if call.token.allows(need.queue_id)
         ]
     )
+
+
+def _without_policies(handlers: tuple[HandlerOffer, ...]) -> tuple[HandlerOffer, ...]:
+    """Clients of version 0.1 refuse a handler with a field that they do not know."""
+    return tuple(replace(handler, policy=None) for handler in handlers)
 
 
 def _namespace_view(call: Call, settings: NamespaceSettings) -> NamespaceView:

@@ -96,7 +96,7 @@ async def trigger_schedule(call: Call, name: str, body: TriggerSchedule) -> Tick
 async def backfill_schedule(call: Call, name: str, body: Backfill) -> Times:
     """Puts in line up to 1,000 past ticks that have not started, and gives their times."""
     start, end = to_micros(body.start, "start"), to_micros(body.end, "end")
-    added = await call.ask("schedule", FillIn(name, start, end, call.token, call.operator(body.reason)))
+    added = await call.ask("schedule", FillIn(name, start, end, body.force, call.token, call.operator(body.reason)))
     return Times([views.time(tick) for tick in added])
 
 

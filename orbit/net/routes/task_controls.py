@@ -1,136 +1,151 @@
 """Cancelling, resolving and retrying tasks, one at a time or by filter. Every change is audited."""
 
 from collections.abc import Awaitable, Callable
+from hashlib import blake2b
 
 from msgspec import Raw
 
 from orbit.actors.admission import Retry
-from orbit.actors.queue import ControlTasks
+from orbit.actors.queue import CancelTasks, Controlled, ResolveTasks
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import ask
-from orbit.domain import admission, values
+from orbit.actors.runtime.messages import Ask
+from orbit.domain import task_controls, values
 from orbit.domain.base import Refused
-from orbit.domain.tasks import FINISHED, Task
+from orbit.domain.task_controls import Verdict
+from orbit.domain.tasks import Task
 from orbit.net import batches, views
 from orbit.net.call import Call
 from orbit.net.paging import Pager
 from orbit.net.routes.tasks import find_task, selection, task_views
 from orbit.net.routing import route
-from orbit.store.tables import TASK_KEYS
 from orbit_sdk.wire.common import MAX_BATCH, Control
-from orbit_sdk.wire.tasks import Bulk, BulkResult, Resolution, Resolve, RetryTask, TaskView
+from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskView
 
-# Gives the ids of the tasks that it changed, or would change.
-Act = Callable[[list[Task]], Awaitable[list[str]]]
+SET_ASIDE = "it is in quarantine, or has been purged"
+
+Command = Ask[list[Controlled]]
 
 
 @route("POST", "/v1/tasks/{task_id}/cancel", "tasks:control")
 async def cancel_task(call: Call, task_id: str, body: Control) -> TaskView:
     """Cancels a waiting task, or interrupts a running one. A finished or RECONCILING task keeps its state."""
-    return await _control_one(call, ControlTasks((task_id,), call.operator(body.reason)))
+    task, _ = await _command_one(call, task_id, CancelTasks((task_id,), call.operator(body.reason)))
+    return (await task_views(call, [task]))[0]
 
 
 @route("POST", "/v1/tasks/{task_id}/resolve", "tasks:control")
 async def resolve_task(call: Call, task_id: str, body: Resolve) -> TaskView:
-    """Ends a RECONCILING task with the outcome that really happened, or gives it one more attempt."""
+    """Records what really became of an attempt whose outcome is unknown, or gives the task one more."""
+    values.check_key(body.idempotency_key, "idempotency_key")
     result = _result(body.outcome, body.result)
-    return await _control_one(call, ControlTasks((task_id,), call.operator(body.reason), body.outcome, result))
+    verdict = Verdict(body.outcome, result, call.operator(body.reason), body.idempotency_key, body.generation)
+    task, reason = await _command_one(call, task_id, ResolveTasks((task_id,), verdict))
+    if reason is not None:
+        raise Refused("CONFLICT", f"task {task_id} is left as it is: {reason}")
+    return (await task_views(call, [task]))[0]
 
 
 @route("POST", "/v1/tasks/{task_id}/retry", "tasks:control", creates=True)
 async def retry_task(call: Call, task_id: str, body: RetryTask) -> TaskView:
-    """Makes a new task from a finished one, linked by its `source`."""
+    """Makes a new task from a finished one, once. The two are linked by `retried_as` and `source`."""
     values.check_key(body.idempotency_key, "idempotency_key")
-    original = await find_task(call, task_id)
-    [made] = await call.ask("admission", Retry(((original, body.idempotency_key),), call.operator(body.reason)))
-    return views.task(*batches.made(call, made))
+    await find_task(call, task_id)
+    for _, made in await call.ask("admission", Retry(((task_id, body.idempotency_key),), call.operator(body.reason))):
+        if isinstance(made, Refused):
+            raise Refused(made.code, f"task {task_id} is not retried: {made.message}")
+        return views.task(*batches.made(call, made))
+    raise batches.not_found("task", task_id)
 
 
 @route("POST", "/v1/tasks/cancel", "tasks:control")
 async def cancel_tasks(call: Call, body: Bulk) -> BulkResult:
     """Cancels the unfinished tasks that match a filter."""
     _takes_no_outcome(body)
+    by = call.operator(body.reason)
     return await _bulk(
         call,
         body,
-        lambda task: task.state not in FINISHED and not task.cancel_requested,
-        lambda tasks: _control_many(call, tasks, body, None, values.NULL),
+        lambda task: task_controls.why_not_cancel(task, body.as_of),
+        lambda tasks: _command_many(call, tasks, lambda ids: CancelTasks(ids, by, body.as_of)),
     )
 
 
 @route("POST", "/v1/tasks/resolve", "tasks:control")
 async def resolve_tasks(call: Call, body: Bulk) -> BulkResult:
-    """Gives one `outcome` to the RECONCILING tasks that match a filter."""
+    """Gives one `outcome` to the RECONCILING tasks that match a filter, or to finished ones if it has their `state`."""
     if body.outcome is None:
         raise Refused("INVALID_ARGUMENT", "`outcome` is missing: give SUCCEEDED, FAILED or RETRY")
-    result = _result(body.outcome, body.result)
+    result, by = _result(body.outcome, body.result), call.operator(body.reason)
+    as_of = body.as_of or ("f" * 32 if body.dry_run else None)  # A dry run sees everything up to now.
+    verdict = Verdict(body.outcome, result, by, body.idempotency_key, None, as_of, body.filter.state is not None)
     return await _bulk(
         call,
         body,
-        lambda task: task.state == "RECONCILING",
-        lambda tasks: _control_many(call, tasks, body, body.outcome, result),
+        lambda task: task_controls.why_not_resolve(task, verdict, call.realm.dispatcher.clock()),
+        lambda tasks: _command_many(call, tasks, lambda ids: ResolveTasks(ids, verdict)),
     )
 
 
 @route("POST", "/v1/tasks/retry", "tasks:control")
 async def retry_tasks(call: Call, body: Bulk) -> BulkResult:
-    """Retries the failed and cancelled tasks that match a filter, each at most once, and none that is uncertain."""
+    """Retries the failed and cancelled tasks that match a filter, except those retried, uncertain or resolved."""
     _takes_no_outcome(body)
+    # Each copy's key begins with this, so a repeat of the request knows its own copies.
+    prefix = f"retry-{blake2b((body.idempotency_key or call.id).encode(), digest_size=16).hexdigest()}-"
 
-    async def retry(tasks: list[Task]) -> list[str]:
-        keyed = tuple((task, _retry_key(task)) for task in tasks)
-        made = await call.ask("admission", Retry(keyed, call.operator(body.reason)))
-        for copy in made:
-            if isinstance(copy, Refused) and copy.code == "RESOURCE_EXHAUSTED":
-                raise copy  # The keys make it safe to repeat the request once there is room.
-        return [task.id for task, copy in zip(tasks, made, strict=True) if not isinstance(copy, Refused) and copy[2]]
+    def why_not(task: Task) -> str | None:
+        if (task.spec.idempotency_key or "").startswith(prefix):
+            return "this same request made it"
+        if task.retried_as is not None and body.idempotency_key is not None and not body.dry_run:
+            return None  # Admission can tell whether this same request did.
+        return task_controls.why_not_retry(task, True, body.as_of)
 
-    async def not_yet_retried(tasks: list[Task]) -> list[str]:
-        async def look(realm: Realm) -> list[str]:
-            with realm.records.reading() as reading:
-                await reading.fetch(TASK_KEYS, [_retry_key(task) for task in tasks])
-                return [task.id for task in tasks if reading.get(TASK_KEYS, _retry_key(task)) is None]
+    async def retry(tasks: list[Task]) -> list[Controlled]:
+        keyed = tuple((task.id, prefix + task.id) for task in tasks)
+        made = await call.ask("admission", Retry(keyed, call.operator(body.reason), True, body.as_of))
+        return [(task, copy.message if isinstance(copy, Refused) else None) for task, copy in made]
 
-        return await call.read(look)
-
-    return await _bulk(call, body, admission.retried_in_bulk, retry, not_yet_retried)
+    return await _bulk(call, body, why_not, retry)
 
 
-def _retry_key(task: Task) -> str:
-    return f"retry-of-{task.id}"
+async def _command_one(call: Call, task_id: str, command: Command) -> Controlled:
+    task = await find_task(call, task_id)
+    for controlled in await ask(call.queue(task.spec.queue), command):
+        return controlled
+    raise Refused("CONFLICT", f"task {task.id} is in quarantine: release it first")
 
 
-async def _control_one(call: Call, control: ControlTasks) -> TaskView:
-    task = await find_task(call, control.task_ids[0])
-    changed = await ask(call.queue(task.spec.queue), control)
-    if not changed:
-        raise Refused("CONFLICT", f"task {task.id} is in quarantine: release it first")
-    return (await task_views(call, changed))[0]
-
-
-async def _control_many(
-    call: Call, tasks: list[Task], body: Bulk, outcome: Resolution | None, result: bytes
-) -> list[str]:
+async def _command_many(call: Call, tasks: list[Task], make: Callable[[tuple[str, ...]], Command]) -> list[Controlled]:
     by_queue: dict[str, list[str]] = {}
     for task in tasks:
         by_queue.setdefault(task.spec.queue, []).append(task.id)
-    by = call.operator(body.reason)
-    replies = [
-        ask(call.queue(queue), ControlTasks(tuple(ids), by, outcome, result, bulk=True))
-        for queue, ids in by_queue.items()
-    ]
-    return [task.id for reply in replies for task in await reply]
+    replies = [ask(call.queue(queue), make(tuple(ids))) for queue, ids in by_queue.items()]
+    return [controlled for reply in replies for controlled in await reply]
 
 
-async def _ids(tasks: list[Task]) -> list[str]:
-    return [task.id for task in tasks]
+async def _bulk(
+    call: Call,
+    body: Bulk,
+    why_not: Callable[[Task], str | None],
+    act: Callable[[list[Task]], Awaitable[list[Controlled]]],
+) -> BulkResult:
+    """`why_not` judges a task as it was listed. The actor behind `act` judges it again, as it is by then."""
+    values.check_key(body.idempotency_key, "idempotency_key")
 
+    async def look(realm: Realm) -> str:
+        return realm.new_id()
 
-async def _bulk(call: Call, body: Bulk, applies: Callable[[Task], bool], act: Act, rehearse: Act = _ids) -> BulkResult:
+    as_of = body.as_of or await call.read(look)
     matched, cursor = await Pager(call, body.cursor, body.filter).rows(selection(call, body.filter, MAX_BATCH))
-    chosen = [task for task in matched if applies(task)]
-    changed = await (rehearse if body.dry_run else act)(chosen) if chosen else []
-    return BulkResult(body.dry_run, changed, len(matched) - len(changed), cursor)
+    set_aside = call.realm.quarantined
+    outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}
+    if not body.dry_run and (chosen := [task for task, reason in outcomes.values() if reason is None]):
+        outcomes |= {task.id: (task, SET_ASIDE) for task in chosen}
+        outcomes |= {task.id: (task, reason) for task, reason in await act(chosen)}
+    items = [BulkItem(task.id, not reason, task.state, reason, task.retried_as) for task, reason in outcomes.values()]
+    changed = [item.task_id for item in items if item.changed]
+    return BulkResult(body.dry_run, changed, len(items) - len(changed), cursor, items, as_of)
 
 
 def _result(outcome: Resolution, result: Raw) -> bytes:

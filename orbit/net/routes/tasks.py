@@ -9,6 +9,7 @@ from orbit.actors.admission import Submit
 from orbit.actors.queue import Explain
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import ask
+from orbit.domain import policies
 from orbit.domain.explain import QUARANTINED, summed_up
 from orbit.domain.tasks import Task, attempt_id
 from orbit.net import batches, views
@@ -52,7 +53,8 @@ async def wait_for_tasks(call: Call, body: WaitMany) -> Outcomes:
     def outcome(task: Task) -> Outcome | None:
         if not _at_rest(call, task):
             return None
-        return Outcome(task.id, task.state, Raw(task.result), task.error, task.uncertain)
+        seen = task.attempt_count if task.uncertain else None
+        return Outcome(task.id, task.state, Raw(task.result), task.error, task.uncertain, seen=seen)
 
     return await batches.wait_for_any(call, "task", TASKS, body, outcome)
 
@@ -89,9 +91,9 @@ async def list_attempts(call: Call, task_id: str, query: PageQuery) -> Page[Atte
             past = [reading.sound(ATTEMPTS, key) for key in keys]
         if None in past:
             raise Corrupt(ATTEMPTS.name, keys[past.index(None)])
-        return [views.attempt(task.id, record.attempt) for record in past if record]
+        return [views.attempt(task, record.attempt) for record in past if record]
 
-    shown = (await call.read(look) if keys else []) + [views.attempt(task.id, attempt) for attempt in latest]
+    shown = (await call.read(look) if keys else []) + [views.attempt(task, attempt) for attempt in latest]
     return Page(shown, pager.cursor(str(generations[-1]) if shown and generations[-1] < task.attempt_count else None))
 
 
@@ -111,8 +113,10 @@ async def find_task(call: Call, task_id: str, wait_ms: int = 0) -> Task:
 async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
     """Of as many as fit a page."""
     inputs = await batches.inputs_of(call, [(task.id, task.spec.input) for task in tasks])
+    progress, declared = call.realm.progress, call.realm.declarations.of_task
     return [
-        views.task(task, value, call.realm.progress.get(task.id)) for task, value in zip(tasks, inputs, strict=False)
+        views.task(policies.adopt(task, declared(task.spec)), value, progress.get(task.id))
+        for task, value in zip(tasks, inputs, strict=False)
     ]
 
 

@@ -1,4 +1,6 @@
-"""Signals, and the audited controls: pause, resume, cancel and recover."""
+"""Signals, and the audited controls: pause, resume, cancel, recover and resolve."""
+
+from typing import Literal
 
 from orbit.actors.instance import DeliverSignal, Steer
 from orbit.actors.workflows import Address
@@ -61,7 +63,15 @@ async def recover_workflow(call: Call, workflow_id: str, body: Recover) -> Workf
     return await _steer(call, workflow_id, body, body)
 
 
-async def _steer(call: Call, workflow_id: str, action: Order | Recover, body: Control) -> WorkflowView:
+@route("POST", "/v1/workflows/{workflow_id}/resolve", "workflows:control")
+async def resolve_workflow(call: Call, workflow_id: str, body: Control) -> WorkflowView:
+    """Clears `effect_uncertain` of a finished instance, once a person has checked its steps, so that it is purged."""
+    return await _steer(call, workflow_id, "resolve", body)
+
+
+async def _steer(
+    call: Call, workflow_id: str, action: Order | Recover | Literal["resolve"], body: Control
+) -> WorkflowView:
     await find_instance(call, workflow_id)
     instance = await call.ask("workflow", Address(workflow_id, Steer(action, call.operator(body.reason))))
     return (await instance_views(call, [instance]))[0]

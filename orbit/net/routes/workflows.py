@@ -11,6 +11,7 @@ from orbit.actors.queue import Explain
 from orbit.actors.realm import Realm
 from orbit.actors.runtime.actor import ask
 from orbit.actors.workflows import Address
+from orbit.domain.access import reaches
 from orbit.domain.base import Refused
 from orbit.domain.explain import QUARANTINED, summed_up
 from orbit.domain.weave.explain import WAITING_FOR_TASK
@@ -65,7 +66,8 @@ async def wait_for_workflows(call: Call, body: WaitMany) -> Outcomes:
     def outcome(instance: Instance) -> Outcome | None:
         if not _has_finished(call, instance):
             return None
-        return Outcome(instance.id, instance.state, Raw(instance.output), instance.error, instance.uncertain)
+        seen = instance.revision if instance.state == "FAILED" else None
+        return Outcome(instance.id, instance.state, Raw(instance.output), instance.error, instance.uncertain, seen=seen)
 
     return await batches.wait_for_any(call, "workflow", INSTANCES, body, outcome)
 
@@ -78,7 +80,7 @@ async def list_workflows(call: Call, query: WorkflowQuery) -> Page[WorkflowView]
     )
     pager, span = Pager.of(call, query), created_between(query.created_after, query.created_before)
     instances, cursor = await pager.rows(Selection(INSTANCES, query.limit, where, *span, True))
-    visible = [instance for instance in instances if call.token.allows(*_published(call, instance).queues)]
+    visible = [instance for instance in instances if reaches(call.token.queues, _published(call, instance).guard)]
     shown = await instance_views(call, visible)
     return Page(shown, cursor if len(shown) == len(visible) else pager.cursor(shown[-1].id))
 
@@ -98,9 +100,14 @@ async def get_source(call: Call, workflow_id: str) -> Source:
 @route("GET", "/v1/workflows/{workflow_id}/steps", "workflows:read")
 async def list_steps(call: Call, workflow_id: str, query: PageQuery) -> Page[StepView]:
     """Lists every activation of a step or compensation, oldest first."""
-    plan = plan_of(call, await find_instance(call, workflow_id))
+    instance = await find_instance(call, workflow_id)
+    plan = plan_of(call, instance)
     steps, cursor = await Pager.of(call, query).rows(Selection(ACTIVATIONS, query.limit, {}, *under(workflow_id)))
-    shown = [workflow_views.step(step, plan.nodes[step.name]) for step in steps if step.name not in plan.internal]
+    shown = [
+        workflow_views.step(step, plan.nodes[step.name], instance.revision)
+        for step in steps
+        if step.name not in plan.internal
+    ]
     return Page(shown, cursor)
 
 
@@ -174,5 +181,5 @@ def plan_of(call: Call, instance: Instance) -> Plan:
 
 def _has_finished(call: Call, instance: Instance) -> bool:
     if call.token.queues is not None:
-        call.token.require_queues(*_published(call, instance).queues)
+        call.token.require_reach(_published(call, instance).guard)
     return instance.completed_at is not None

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from orbit_sdk.client.merging import Merger
 from orbit_sdk.client.pool import read
-from orbit_sdk.client.retries import Retries
+from orbit_sdk.client.retries import Retries, last_word
 from orbit_sdk.client.runtimes import Promise
 from orbit_sdk.errors import InvalidArgument, OrbitError, ResourceExhausted, TooLarge, Unavailable, from_api_error
 from orbit_sdk.wire.common import MAX_BATCH, Receipt, Receipts
@@ -50,7 +50,7 @@ class Admitter(Merger[Submission]):
 
     async def admit(self, body: bytes) -> Receipt:
         """Sends one item in the company of whatever else is ready."""
-        runtime, retries = self.pool.runtime, None
+        runtime, retries, failure = self.pool.runtime, None, None
         while True:
             call = Submission(body, runtime.promise())
             if not (runtime.blocking and await self.carry_alone(call)):
@@ -59,8 +59,9 @@ class Admitter(Merger[Submission]):
             if isinstance(answer, Receipt):
                 return answer
             retries = retries or Retries(self.pool)
+            failure = last_word(failure, answer)
             if not await retries.pause(answer):
-                raise answer
+                raise failure
 
     async def admit_all(self, bodies: Sequence[bytes]) -> list[Answer]:
         """Sends batch after batch, so that the items keep their order unless one has to be sent again."""
@@ -87,7 +88,11 @@ class Admitter(Merger[Submission]):
                 replies = await self._post([bodies[index] for index in unsettled])
             except OrbitError as error:
                 fatal, replies = error, [copy(error) for _ in unsettled]
-            answers.update(zip(unsettled, replies, strict=True))
+            for index, reply in zip(unsettled, replies, strict=True):
+                earlier = answers.get(index)
+                if isinstance(earlier, OrbitError) and isinstance(reply, OrbitError):
+                    reply = last_word(earlier, reply)
+                answers[index] = reply
             passing = {
                 index: reply
                 for index, reply in zip(unsettled, replies, strict=True)
@@ -108,7 +113,11 @@ class Admitter(Merger[Submission]):
             if len(bodies) == 1:
                 return [error]
             half = len(bodies) // 2
-            return await self._post(bodies[:half]) + await self._post(bodies[half:])
+            first = await self._post(bodies[:half])
+            try:
+                return first + await self._post(bodies[half:])
+            except OrbitError as later:  # It says nothing of the first half, which has had its answers.
+                return [*first, *(copy(later) for _ in bodies[half:])]
         receipts: list[Receipt] = read(reply, Receipts).items
         if len(receipts) != len(bodies):
             raise OrbitError(f"The node answered {len(receipts)} of {len(bodies)} items.")

@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, TypeVar, cast
+from copy import copy
+from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from orbit_sdk import codec
 from orbit_sdk.client.pool import CLOSED, Cluster, read
 from orbit_sdk.client.runtimes import Runtime
+from orbit_sdk.client.seen import Seen
 from orbit_sdk.client.session import Session
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.durations import Duration, to_ms
@@ -51,9 +53,16 @@ class BaseClient:
         )
         self._sessions: dict[tuple[int, object], Session] = {}
         self._versions: dict[object, int] = {}
+        self._seen = Seen()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {','.join(self.credentials.urls)}>"
+
+    def _for_handle(self) -> Self:
+        """The same client, with its own memory of what was seen."""
+        twin = copy(self)
+        twin._seen = Seen(self._seen)
+        return twin
 
     def _current_loop(self) -> tuple[object, Callable[[], Runtime]]:
         """The loop that the caller runs on, if any, and the runtime for it."""
@@ -110,20 +119,29 @@ class BaseClient:
             raise
         return cast(T, read(reply, reply_type) if reply.body else None)
 
-    def _list(self, path: str, item_type: type[T], query: Query | None = None, limit: int | None = None) -> "Items[T]":
+    def _list(
+        self,
+        path: str,
+        item_type: type[T],
+        query: Query | None = None,
+        limit: int | None = None,
+        on_item: Callable[[T], object] = lambda item: None,
+    ) -> "Items[T]":
         async def fetch(cursor: str | None, count: int) -> Page[T]:
             page_type = cast(Any, Page)[item_type]
             paging = {"cursor": cursor, "limit": count}
             return cast(Page[T], await self._request("GET", path, page_type, query={**(query or {}), **paging}))
 
-        return Items(fetch, limit)
+        return Items(fetch, limit, on_item)
 
 
 class Items(AsyncIterator[T]):
     """The items of a list, fetched a page at a time. Unlike a generator, it may be left half-way without clean-up."""
 
-    def __init__(self, fetch: Callable[[str | None, int], Awaitable[Page[T]]], limit: int | None) -> None:
-        self._fetch = fetch
+    def __init__(
+        self, fetch: Callable[[str | None, int], Awaitable[Page[T]]], limit: int | None, on_item: Callable[[T], object]
+    ) -> None:
+        self._fetch, self._on_item = fetch, on_item
         self._wanted = float("inf") if limit is None else limit
         self._ready: deque[T] = deque()
         self._cursor: str | None = None
@@ -136,6 +154,7 @@ class Items(AsyncIterator[T]):
             self._ready.extend(page.items)
             self._cursor = page.next_cursor
             self._wanted = 0 if page.next_cursor is None else self._wanted - len(page.items)
+        self._on_item(self._ready[0])
         return self._ready.popleft()
 
 

@@ -12,7 +12,7 @@ from orbit_sdk.client.tracing import in_current_trace
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers import Handler
 from orbit_sdk.policies import POLICY_OPTIONS, amend_policy
-from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety, SubmitTask
+from orbit_sdk.wire.tasks import DEFAULT_POLICY, Backoff, Level, Policy, Safety, SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
 
 
@@ -121,8 +121,7 @@ def _amend(task: SubmitTask, options: Mapping[str, Any]) -> SubmitTask:
         if wire_name in fields:
             raise TypeError(f"Give {name} or {wire_name}, not both")
         fields[wire_name] = to_ms(value, name) if name == "delay" else value
-    policy: Any = fields.pop("policy", task.policy)
-    if not isinstance(policy, Policy):
-        policy = amend_policy(task.policy, {**policy})
+    chosen = fields.pop("policy", {})
+    policy = DEFAULT_POLICY.amended(chosen) if isinstance(chosen, Policy) else amend_policy(task.policy, {**chosen})
     changes = {name: fields.pop(name) for name in fields.keys() & POLICY_OPTIONS}
     return msgspec.structs.replace(task, policy=amend_policy(policy, changes), **fields)

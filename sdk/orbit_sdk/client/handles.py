@@ -27,7 +27,7 @@ def deadline_after(timeout: Duration | None) -> float:
 class Handle(Generic[Result]):
     """`duplicate` says that the idempotency key was already in use, by another call or an earlier try of this one."""
 
-    __slots__ = ("_cohort", "_result_type", "client", "duplicate", "id")
+    __slots__ = ("_cohort", "_own", "_result_type", "client", "duplicate", "id")
     kind: ClassVar[Kind]
 
     def __init__(
@@ -38,6 +38,7 @@ class Handle(Generic[Result]):
         self.duplicate = duplicate
         self._result_type = result_type
         self._cohort = cohort
+        self._own: BaseClient | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -48,12 +49,18 @@ class Handle(Generic[Result]):
     def __hash__(self) -> int:
         return hash(self.id)
 
+    def _own_client(self) -> BaseClient:
+        if self._own is None:
+            self._own = self.client._for_handle()
+        return self._own
+
     async def _raw_result(self, deadline: float) -> Raw:
         cohort = self._cohort = self._cohort or Cohort([self.id])
         outcome = cohort.known.get(self.id)
         if outcome is None:
             outcome = await self.client._session().watchers[self.kind.noun].outcome(self.id, cohort, deadline)
         if outcome.state != "SUCCEEDED":
+            self._own_client()._seen.put(self.id, outcome.seen)
             raise self.kind.errors.get(outcome.state, OutcomeError)(self.id, outcome.error, outcome.effect_uncertain)
         return outcome.result
 
@@ -119,6 +126,7 @@ class _OfWorkflow:
     resume = WorkflowRoutes.resume_workflow.for_handle()
     cancel = WorkflowRoutes.cancel_workflow.for_handle()
     recover = WorkflowRoutes.recover_workflow.for_handle()
+    resolve = WorkflowRoutes.resolve_workflow.for_handle()
 
 
 class TaskHandle(_OfTask, BlockingHandle[Result]):

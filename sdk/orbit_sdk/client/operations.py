@@ -37,7 +37,7 @@ class _Twofold:
 
     def _by_handle(self) -> Callable[..., Any]:
         def method(handle: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return self._awaiting(handle.client, handle.id, *args, **kwargs)
+            return self._awaiting(handle._own_client(), handle.id, *args, **kwargs)
 
         method.__doc__ = self.__doc__
         return method

@@ -5,7 +5,15 @@ import random
 from time import monotonic
 
 from orbit_sdk.client.pool import Pool
-from orbit_sdk.errors import OrbitError, ResourceExhausted, Unavailable, Unreachable
+from orbit_sdk.errors import (
+    Conflict,
+    InvalidArgument,
+    OrbitError,
+    ResourceExhausted,
+    TooLarge,
+    Unavailable,
+    Unreachable,
+)
 
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 1.0
@@ -45,3 +53,19 @@ class Retries:
         self._count += 1
         await self._pool.runtime.promise().wait(max(0, min(seconds, self._deadline - now)))
         return True
+
+
+def last_word(earlier: OrbitError | None, error: OrbitError) -> OrbitError:
+    """The error for a write after this try, given that for the tries before it.
+
+    A refusal speaks only of its own try. Unless it judges the content, which was the same each time, an earlier try
+    that went unanswered may still have been committed.
+    """
+    if not _is_unknown(earlier) or _is_unknown(error) or isinstance(error, InvalidArgument | TooLarge | Conflict):
+        return error
+    message = f"An earlier try may have been committed, and the last one failed: {error.message.rstrip('.')}."
+    return Unavailable(message, request_id=error.request_id, retry_after=error.retry_after)
+
+
+def _is_unknown(error: OrbitError | None) -> bool:
+    return isinstance(error, Unavailable) and not isinstance(error, Unreachable)

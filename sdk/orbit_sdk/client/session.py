@@ -4,7 +4,7 @@ from orbit_sdk.client.admitting import Admitter, Created
 from orbit_sdk.client.http import Reply
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.client.pool import Cluster, Pool, read
-from orbit_sdk.client.retries import Retries
+from orbit_sdk.client.retries import Retries, last_word
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.watching import Watcher
 from orbit_sdk.errors import OrbitError, Unavailable
@@ -20,14 +20,15 @@ class Session:
 
     async def send(self, method: str, target: str, body: bytes, *, repeatable: bool, wait: float = 0) -> Reply:
         """Makes one unmerged call, with retries."""
-        retries = Retries(self.pool, repeatable=repeatable)
+        retries, failure = Retries(self.pool, repeatable=repeatable), None
         while True:
             try:
                 async with self.slots:
                     return await self.pool.exchange(method, target, body, wait)
             except OrbitError as error:
+                failure = error if method == "GET" else last_word(failure, error)
                 if not await retries.pause(error):
-                    raise
+                    raise failure from None
 
     async def admit(self, kind: Kind, body: bytes, key: str) -> Receipt:
         try:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from orbit_sdk import codec
 from orbit_sdk.client import Client
-from orbit_sdk.client.routes.workflows import with_children
+from orbit_sdk.client.routes.workflows import DEFINITIONS, with_children
 from orbit_sdk.errors import (
     Conflict,
     InvalidArgument,
@@ -25,6 +25,7 @@ from orbit_sdk.errors import (
 from orbit_sdk.outbox.table import Row, Table
 from orbit_sdk.outbox.writing import REQUESTS, Family
 from orbit_sdk.wire.common import Receipt
+from orbit_sdk.wire.definitions import DefinitionView
 
 log = logging.getLogger("orbit.relay")
 
@@ -91,4 +92,8 @@ class Relay:
 
     def _publish(self, family: Family) -> int:
         versions = {child.definition.name: self._publish(child) for child in family.children}
-        return self._client.publish(with_children(family.definition, versions)).version
+        # The row may be older than the last deploy, and must not bring its version back for everyone else.
+        definition, query = with_children(family.definition, versions), {"current": False}
+        return self._client.request(
+            "POST", DEFINITIONS, DefinitionView, definition, query=query, repeatable=True
+        ).version

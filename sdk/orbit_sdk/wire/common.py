@@ -116,7 +116,11 @@ class WaitMany(Request, frozen=True):
 
 
 class Outcome(View, frozen=True, omit_defaults=True):
-    """A task or workflow at rest. `refused` stands in for the rest when the id cannot be read."""
+    """A task or workflow at rest. `refused` stands in for the rest when the id cannot be read.
+
+    `seen` is what a control sends to act on this outcome: a RECONCILING task's generation, or a failed workflow's
+    revision.
+    """
 
     id: str
     state: str | None = None
@@ -124,6 +128,7 @@ class Outcome(View, frozen=True, omit_defaults=True):
     error: Failure | None = None
     effect_uncertain: bool = False
     refused: ApiError | None = None
+    seen: int | None = None
 
 
 class Outcomes(View, frozen=True):

@@ -167,5 +167,11 @@ class DefinitionView(DefinitionSummary, frozen=True):
     needs: dict[str, tuple[str, ...]]
 
 
+class PublishQuery(Request, frozen=True):
+    """Without `current`, content that is already published does not become the version that a start by name gets."""
+
+    current: bool = True
+
+
 class DefinitionQuery(Request, frozen=True):
     version: Version | None = None

@@ -133,10 +133,14 @@ class TriggerSchedule(Control, frozen=True):
 
 
 class Backfill(Control, frozen=True, kw_only=True):
-    """Starts the past ticks from `start` through `end` that have not started."""
+    """Starts the past ticks from `start` through `end` that have not started.
+
+    Ticks whose history the retention has purged may have started. They are refused without `force`.
+    """
 
     start: Time
     end: Time
+    force: bool = False
 
 
 class PreviewSchedule(Timing, frozen=True):

@@ -23,7 +23,7 @@ class EventFilter(Request, frozen=True):
 
 
 class SubscriptionSettings(Request, frozen=True):
-    """Each match becomes an IDEMPOTENT task of `handler`, while fewer than `max_backlog` of those are unfinished."""
+    """Each match becomes a task of `handler`, while fewer than `max_backlog` of those are unfinished."""
 
     handler: Name
     name: Name | None = None

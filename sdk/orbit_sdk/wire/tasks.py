@@ -1,13 +1,16 @@
 """Tasks and their attempts."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw
+from msgspec import UNSET, Meta, Raw, UnsetType
+from msgspec.structs import asdict, replace
 
 from orbit_sdk.wire.common import (
     NULL,
     Control,
+    Count,
     Failure,
+    Id,
     Milliseconds,
     Name,
     PageQuery,
@@ -31,20 +34,41 @@ LEVELS: tuple[Level, ...] = ("LOW", "NORMAL", "HIGH", "CRITICAL")
 
 
 class Backoff(Request, frozen=True):
-    initial_ms: Milliseconds = 1000
-    factor: Annotated[float, Meta(ge=1, le=100)] = 2.0
-    max_ms: Milliseconds = 300_000
+    """A field that is left out is the handler's own, or else 1,000, 2 and 300,000."""
+
+    initial_ms: Milliseconds | None = None
+    factor: Annotated[float, Meta(ge=1, le=100)] | None = None
+    max_ms: Milliseconds | None = None
+
+    def amended(self, changes: "Backoff") -> "Backoff":
+        """A longer first wait raises the longest, unless that is given too."""
+        longest = self.max_ms and max(self.max_ms, changes.initial_ms or 0)
+        return replace(self, **{"max_ms": longest, **_given(changes)})
 
 
 class Policy(Request, frozen=True):
-    """`safety` left out means RECONCILE_ONLY, except for a poll's query and a map's source."""
+    """A field that is left out is the handler's own, or else the default. A null `total_timeout_ms` means none."""
 
     safety: Safety | None = None
-    max_attempts: Annotated[int, Meta(ge=1, le=1_000_000)] = 5
-    attempt_timeout_ms: PositiveMilliseconds = 3_600_000
-    total_timeout_ms: PositiveMilliseconds | None = None
-    backoff: Backoff = Backoff()
-    reconcile_after_ms: PositiveMilliseconds = 30_000
+    max_attempts: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    attempt_timeout_ms: PositiveMilliseconds | None = None
+    total_timeout_ms: PositiveMilliseconds | UnsetType | None = UNSET
+    backoff: Backoff | None = None
+    reconcile_after_ms: PositiveMilliseconds | None = None
+
+    def amended(self, changes: "Policy") -> "Policy":
+        given = _given(changes)
+        if self.backoff and changes.backoff:
+            given["backoff"] = self.backoff.amended(changes.backoff)
+        return replace(self, **given)
+
+
+DEFAULT_POLICY = Policy("RECONCILE_ONLY", 5, 3_600_000, None, Backoff(1000, 2.0, 300_000), 30_000)
+
+
+def _given(changes: Backoff | Policy) -> dict[str, Any]:
+    fields = zip(asdict(changes).items(), changes.__struct_defaults__, strict=True)
+    return {name: value for (name, value), default in fields if value is not default}
 
 
 class SubmitTask(Request, frozen=True):
@@ -85,7 +109,27 @@ class PolicyView(View, frozen=True):
     reconcile_after_ms: int
 
 
+class NoteView(View, frozen=True):
+    """A value that the handler committed with `note`, in the attempt with this `generation`."""
+
+    generation: int
+    at: Time
+    value: Raw
+
+
+class ResolutionView(View, frozen=True):
+    """What a person last decided about a task, and about which attempt. `by` is their token's name."""
+
+    generation: int
+    outcome: Resolution
+    by: str
+    reason: str | None
+    at: Time
+
+
 class TaskView(View, frozen=True):
+    """`attempt_count` is also the `generation` of the latest attempt."""
+
     id: str
     queue_id: str
     handler: str
@@ -111,6 +155,9 @@ class TaskView(View, frozen=True):
     start_by: Time | None
     completed_at: Time | None
     next_attempt_at: Time | None = None
+    notes: tuple[NoteView, ...] = ()
+    resolution: ResolutionView | None = None
+    retried_as: str | None = None
 
 
 class AttemptView(View, frozen=True):
@@ -124,6 +171,8 @@ class AttemptView(View, frozen=True):
     authorized_at: Time
     ended_at: Time | None
     error: Failure | None
+    progress: Raw = NULL
+    notes: tuple[NoteView, ...] = ()
 
 
 class TaskQuery(PageQuery, frozen=True):
@@ -138,13 +187,17 @@ class TaskQuery(PageQuery, frozen=True):
 
 
 class Resolve(Request, frozen=True):
+    """`generation` is the attempt that was checked. A repeat with the same `idempotency_key` changes nothing."""
+
     outcome: Resolution
     result: Raw = NULL
     reason: Reason | None = None
+    generation: Count | None = None
+    idempotency_key: Name | None = None
 
 
 class RetryTask(Control, frozen=True):
-    """Without `idempotency_key`, each call makes another task."""
+    """A task is retried once. A repeat with the same `idempotency_key` gives the same new task."""
 
     idempotency_key: Name | None = None
 
@@ -159,7 +212,11 @@ class TaskFilter(Request, frozen=True):
 
 
 class Bulk(Request, frozen=True):
-    """Cancels, resolves or retries up to 1,000 matching tasks. Repeat with `next_cursor` for more."""
+    """Cancels, resolves or retries up to 1,000 matching tasks. Repeat with `next_cursor` for more.
+
+    With the `as_of` of a dry run, a task that has changed since then is skipped. A repeat with the same
+    `idempotency_key` changes nothing, and reports the tasks that the first try resolved or retried as changed.
+    """
 
     filter: TaskFilter
     dry_run: bool = False
@@ -167,12 +224,29 @@ class Bulk(Request, frozen=True):
     reason: Reason | None = None
     outcome: Resolution | None = None
     result: Raw = NULL
+    as_of: Id | None = None
+    idempotency_key: Name | None = None
+
+
+class BulkItem(View, frozen=True):
+    """What became of one task that matched. `state` is its state afterwards, and `reason` says why it was skipped.
+
+    A running task that is cancelled is `changed` and still RUNNING: it has been asked to stop, and may yet succeed.
+    """
+
+    task_id: str
+    changed: bool
+    state: TaskState
+    reason: str | None = None
+    retried_as: str | None = None
 
 
 class BulkResult(View, frozen=True):
-    """`task_ids` were changed, or would be in a dry run. `skipped` matched, but the action does not apply."""
+    """`task_ids` were changed, or would be in a dry run. `skipped` counts the other `items`."""
 
     dry_run: bool
     task_ids: list[str]
     skipped: int
     next_cursor: str | None
+    items: list[BulkItem]
+    as_of: str

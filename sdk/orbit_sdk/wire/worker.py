@@ -9,12 +9,18 @@ from typing import Annotated, Literal
 from msgspec import Meta, Raw, Struct
 
 from orbit_sdk.wire.common import NULL, ErrorCode, Failure, Id, Milliseconds, Name, Request, Version, View
+from orbit_sdk.wire.tasks import Policy
 
 WORKER_PATH = "/v1/workers/connect"
 SUBPROTOCOL = "orbit.worker.v1"
 MAX_FRAME_BYTES = 16 << 20
 MAX_CAPACITY = 10_000
 MAX_PROGRESS_BYTES = 4096
+MAX_NOTE_BYTES = 4096
+MAX_NOTES = 64
+
+# The error code of a PERMANENT report whose handler was never called, because the input did not decode.
+INVALID_INPUT = "INVALID_INPUT"
 
 Ending = Literal[
     "SUCCEEDED",  # with `result`
@@ -33,9 +39,12 @@ class Frame(Struct, frozen=True, tag_field="type", tag=str.lower, omit_defaults=
 
 
 class HandlerOffer(Request, frozen=True):
+    """`policy` is what the handler declares, even if that is nothing. Without it, each caller's policy holds."""
+
     name: Name
     version: Version = 1
     reconciles: bool = False
+    policy: Policy | None = None
 
 
 class Hello(Frame, frozen=True):
@@ -43,6 +52,8 @@ class Hello(Frame, frozen=True):
 
     `held` has the token of every grant that is running or whose report is not acknowledged. It must be taken after the
     last connection was closed for good: an earlier grant that is missing from it goes to another worker.
+
+    `receipt` is the last one that a node gave this process. It lets a node notice a database that has lost commits.
     """
 
     worker_id: Id
@@ -53,6 +64,7 @@ class Hello(Frame, frozen=True):
     handlers: Annotated[tuple[HandlerOffer, ...], Meta(max_length=10_000)]
     held: tuple[str, ...] = ()
     draining: bool = False
+    receipt: str | None = None
 
 
 class Accept(Frame, frozen=True):
@@ -80,10 +92,20 @@ class Report(Request, frozen=True):
     result: Raw = NULL
     error: Failure | None = None
     retry_after_ms: Milliseconds | None = None
+    progress: Raw = NULL
 
 
 class Reports(Frame, frozen=True):
     reports: list[Report]
+
+
+class Note(Frame, frozen=True):
+    """Asks for a value to be committed. `sequence` counts an attempt's notes from 1. Send it again until `noted`."""
+
+    task_id: str
+    token: str
+    sequence: Annotated[int, Meta(ge=1, le=MAX_NOTES)]
+    value: Raw
 
 
 class Drain(Frame, frozen=True):
@@ -105,7 +127,10 @@ class Offer(Frame, frozen=True):
 
 
 class Grant(View, frozen=True, omit_defaults=True):
-    """Committed authority to call a handler once. `timeout_ms` is what was left of the attempt when it was made."""
+    """Committed authority to call a handler once. `timeout_ms` is what was left of the attempt when it was made.
+
+    `notes` and `progress` are those of earlier attempts.
+    """
 
     task_id: str
     token: str
@@ -121,10 +146,13 @@ class Grant(View, frozen=True, omit_defaults=True):
     business_key: str | None = None
     workflow_id: str | None = None
     traceparent: str | None = None
+    notes: tuple[Raw, ...] = ()
+    progress: Raw = NULL
 
 
 class Grants(Frame, frozen=True):
     grants: list[Grant]
+    receipt: str | None = None
 
 
 class Renewed(Frame, frozen=True):
@@ -135,6 +163,14 @@ class Ack(Frame, frozen=True):
     """These reports are committed or superseded: forget them."""
 
     tokens: list[str]
+
+
+class Noted(Frame, frozen=True):
+    """That note is committed, or else it never will be, since the task has gone on without its attempt."""
+
+    token: str
+    sequence: int
+    kept: bool
 
 
 class Cancel(Frame, frozen=True):
@@ -154,5 +190,5 @@ class Refusal(Frame, frozen=True):
     message: str
 
 
-WorkerFrame = Hello | Accept | Renew | Reports | Drain
-NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Cancel | Drained | Refusal
+WorkerFrame = Hello | Accept | Renew | Reports | Note | Drain
+NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Noted | Cancel | Drained | Refusal

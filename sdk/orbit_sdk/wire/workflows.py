@@ -4,13 +4,14 @@ from typing import Literal
 
 from msgspec import Raw
 
-from orbit_sdk.wire.common import NULL, Control, Failure, Name, PageQuery, Request, Source, Time, Version, View
+from orbit_sdk.wire.common import NULL, Control, Count, Failure, Name, PageQuery, Request, Source, Time, Version, View
 
 MAX_SIGNALS = 1024
 
 WorkflowState = Literal["RUNNING", "PAUSED", "SETTLING", "SUCCEEDED", "FAILED", "CANCELLED"]
 StepState = Literal["ACTIVE", "SUCCEEDED", "FAILED", "TIMED_OUT", "SKIPPED", "CANCELLED"]
 SignalState = Literal["PENDING", "CONSUMED", "REJECTED", "EXPIRED"]
+RecoveryAction = Literal["RETRY", "SKIP", "RESTART"]
 Aggregate = Literal["workflow", "workflow_step", "workflow_signal"]
 
 
@@ -45,6 +46,7 @@ class WorkflowView(View, frozen=True):
     created_at: Time
     deadline: Time | None
     completed_at: Time | None
+    effect_uncertain: bool = False
 
 
 class WorkflowQuery(PageQuery, frozen=True):
@@ -85,6 +87,7 @@ class StepView(View, frozen=True):
     wake_at: Time | None
     deadline: Time | None
     ended_at: Time | None
+    workflow_revision: int = 0
 
 
 class ItemView(View, frozen=True):
@@ -145,13 +148,21 @@ class CancelWorkflow(Control, frozen=True):
 class Recover(Control, frozen=True):
     """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` means all failed.
 
-    Retrying a step whose RECONCILE_ONLY task or child is still in flight needs `force`, since both may have an effect.
+    RETRY goes on with a step's child workflow, and RESTART starts a new one. Retrying a step whose RECONCILE_ONLY task
+    or child is still in flight needs `force`, since both may have an effect.
+
+    `activation` and `compensation` are the step's, and `revision` is the workflow's, as they were seen. It is a
+    conflict if someone has recovered it since. A repeat with the same `idempotency_key` changes nothing.
     """
 
     step: Name | None = None
-    action: Literal["RETRY", "SKIP"] = "RETRY"
+    action: RecoveryAction = "RETRY"
     output: Raw = NULL
     force: bool = False
+    activation: Version | None = None
+    compensation: bool | None = None
+    revision: Count | None = None
+    idempotency_key: Name | None = None
 
 
 class EventSummary(View, frozen=True):

@@ -39,7 +39,7 @@ class Attempts:
                 continue
             ledger.running[grant.token] = attempt = Attempt(grant, now)
             attempt.handler = handler
-            attempt.interrupt = None
+            attempt.interrupt, attempt.mailbox = None, ledger.mailbox
             attempt.started = False
             (for_loop if handler.callee_for(grant.reconcile).is_async else for_threads).append(attempt)
         if for_threads:

@@ -141,9 +141,12 @@ class Link:
     def _receive(self, frame: wire.NodeFrame) -> None:
         match frame:
             case wire.Grants():
+                self.hello = msgspec.structs.replace(self.hello, receipt=frame.receipt)
                 self._attempts.start(frame.grants)
             case wire.Ack():
                 self._ledger.acknowledge(frame.tokens)
+            case wire.Noted():
+                self._ledger.answer_note(frame)
             case wire.Offer():
                 self._offers.append(frame.offer)
                 self._ledger.mailbox.ring()
@@ -164,6 +167,7 @@ class Link:
         drain_sent = False
         while True:
             ledger.collect_reports()
+            ledger.collect_notes()
             now = time.monotonic()
             if now >= self._renew_at or ledger.progress:
                 await _send(socket, self._next_renewal(now))
@@ -174,6 +178,8 @@ class Link:
                 offer = self._offers.pop(0)
                 if not self.draining and time.monotonic() < self._lease.stop_at:
                     await _send(socket, wire.Accept(offer))
+            while ledger.unsent_notes:
+                await _send(socket, ledger.unsent_notes.popleft())
             if ledger.unsent:
                 await _send(socket, wire.Reports(ledger.next_frame_of_reports()))
             if not (ledger.unsent or ledger.progress):

@@ -162,6 +162,7 @@ class Worker:
                 nursery.cancel_scope.cancel()
         finally:
             self._attempts.close()
+            self._ledger.give_up_notes()
         if self._ledger.running:
             raise self._failure or self._stuck()
         with trio.move_on_after(CLOSE_TIMEOUT):
@@ -191,6 +192,8 @@ class Worker:
         ledger.collect_reports()
         attempts.enforce_lease(now)
         self._link.tick(now)
+        if now >= min(self._lease.stop_at, self._drain_ends):
+            ledger.give_up_notes()
         if attempts.loop.ended.done():
             self._failure = RuntimeError("The handlers' event loop ended")
             self._failure.__cause__ = attempts.loop.ended.exception()
@@ -234,6 +237,6 @@ def _offer_handlers(app: App) -> tuple[HandlerOffer, ...]:
             except (TypeError, NameError) as error:
                 raise WorkerError(f"The input type of {callee.label} cannot be read from JSON: {error}") from None
     return tuple(
-        HandlerOffer(name, version, handler.reconcile_callee is not None)
+        HandlerOffer(name, version, handler.reconcile_callee is not None, handler.policy)
         for (name, version), handler in app.handlers.items()
     )

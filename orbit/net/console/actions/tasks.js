@@ -1,31 +1,29 @@
-import { get, path, post } from "../core/api.js";
+import { get, newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, plural, words } from "../core/format.js";
 import { button, facts, failure, idLink, json, link } from "../parts/text.js";
 import { action, ask } from "./dialog.js";
 import { choice, jsonField, optional, reasonField, typedJson } from "./fields.js";
 
-const AT_ONCE = 5;
-
 /** What can be done to a task: the fields to ask for, and the request's body. */
 const CONTROLS = {
   resolve: {
     done: "resolved",
-    fields: () =>
+    fields: (task) =>
       h(
         "fieldset",
         h("legend", "Check in the other system first. Did the effect happen?"),
         choice("outcome", "SUCCEEDED", "It happened", "The task succeeds.", { extra: jsonField("Result", "result") }),
-        choice("outcome", "RETRY", "It did not happen: run it again", "The task gets one more attempt."),
+        !task?.completed_at &&
+          choice("outcome", "RETRY", "It did not happen: run it again", "The task gets one more attempt."),
         choice("outcome", "FAILED", "It did not happen: give up", "The task fails."),
       ),
-    body: (_, { outcome, result }) => ({ outcome, result: outcome === "SUCCEEDED" ? typedJson(result) : undefined }),
+    body: ({ outcome, result }) => ({ outcome, result: outcome === "SUCCEEDED" ? typedJson(result) : undefined }),
   },
   retry: {
     done: "retried",
     fields: () => h("p", "A retry is a new task with the same input and fresh budgets."),
-    // The key of a bulk retry: however many people press the button, there is one new task.
-    body: (id) => ({ idempotency_key: `retry-of-${id}` }),
+    body: () => ({}),
   },
   cancel: {
     done: "cancelled",
@@ -39,6 +37,11 @@ const VERBS = { RECONCILING: "resolve", FAILED: "retry", CANCELLED: "retry", QUE
 
 export function taskButton(task) {
   const verb = VERBS[task.state];
+  return [task.completed_at && task.effect_uncertain && button("Resolve", () => control("resolve", task)), offer(verb, task)];
+}
+
+function offer(verb, task) {
+  if (task.retried_as) return link("tasks", task.retried_as, "Open its retry");
   if (verb === "retry" && task.source.kind === "workflow") return link("workflows", task.source.id, "Open workflow");
   return verb && button(verb === "cancel" ? "Cancel task" : words(verb), () => control(verb, task));
 }
@@ -66,25 +69,38 @@ export function release({ id, kind }) {
   });
 }
 
-function send(verb, id, form) {
-  return post(path`/v1/tasks/${id}/${verb}`, { ...CONTROLS[verb].body(id, form), reason: optional(form.reason) });
+function bodyOf(verb, form) {
+  return { ...CONTROLS[verb].body(form), reason: optional(form.reason) };
 }
 
+/** What a handler left for whoever must find out what it did. */
+export function evidence(task) {
+  return [
+    task.notes.map((note, index) => json(`Note ${index + 1}, from attempt ${note.generation}`, note.value)),
+    task.progress !== null && json("Progress", task.progress),
+  ];
+}
+
+/** It names the attempt that the dialog shows, so the node refuses it if a colleague was first. */
 function control(verb, task) {
   const { fields, style } = CONTROLS[verb];
+  const seen = {
+    generation: verb === "resolve" ? task.attempt_count : undefined,
+    idempotency_key: verb === "cancel" ? undefined : newKey(),
+  };
   ask({
     title: `${words(verb)} ${task.handler}`,
     content: [
       facts({ Task: idLink("tasks", task.id), "Business key": task.business_key }),
-      verb === "resolve" && [failure(task.error), json("Input", task.input)],
+      verb === "resolve" && [failure(task.error), json("Input", task.input), evidence(task)],
       verb === "retry" && task.effect_uncertain && h("p.notice.warn", "Its effect may already have happened once."),
-      fields(),
+      fields(task),
       reasonField(),
     ],
     confirm: `${words(verb)} task`,
     style,
     submit: async (form) => {
-      const after = await send(verb, task.id, form);
+      const after = await post(path`/v1/tasks/${task.id}/${verb}`, { ...bodyOf(verb, form), ...seen });
       if (after.id !== task.id) location.hash = path`#/tasks/${after.id}`;
       if (after.cancel_requested && after.state === "RUNNING") return "The worker has been asked to stop the task.";
       return `The ${after.id === task.id ? "task" : "retry"} is ${after.state.toLowerCase()}.`;
@@ -92,40 +108,43 @@ function control(verb, task) {
   });
 }
 
-/** Acts on the very tasks that the dry run counted: one that comes to match later was not what the person judged. */
+/** Acts on the very tasks that the dry run counted: one that changes later is not what the person judged. */
 const controlAll = action(async (verb, filter) => {
   const { fields, style, done } = CONTROLS[verb];
-  const outcome = verb === "resolve" ? "RETRY" : undefined; // Even a dry run needs one.
-  const { task_ids: left, skipped, next_cursor } = await post(`/v1/tasks/${verb}`, { filter, dry_run: true, outcome });
-  const total = left.length;
+  const outcome = verb === "resolve" ? "FAILED" : undefined; // Even a dry run needs one.
+  const counted = await everyPage(verb, { filter, dry_run: true, outcome });
+  const total = counted.items.filter((item) => item.changed).length;
+  const skipped = counted.items.length - total;
+  const seen = { filter, as_of: counted.as_of, idempotency_key: newKey() };
   ask({
     title: `${words(verb)} ${plural(total, "task")}`,
     content: [
-      next_cursor && h("p.notice.idle", "More match. This takes the newest 1,000."),
       skipped > 0 && h("p.notice.idle", `${count(skipped)} more match, but cannot be ${done} in bulk.`),
       total > 0 && [fields(), reasonField()],
     ],
     confirm: `${words(verb)} ${plural(total, "task")}`,
     style,
-    submit:
-      total > 0 &&
-      (async (form) => {
-        const overtaken = await sendToEach(verb, left, form);
-        return `${plural(total - overtaken, "task")} ${done}${overtaken ? `; ${count(overtaken)} had changed meanwhile` : ""}.`;
-      }),
+    submit: total > 0 && (async (form) => report(verb, total, await everyPage(verb, { ...bodyOf(verb, form), ...seen }))),
   });
 });
 
-/** Takes ids off `left` as they are done, so that a second try goes on from there. Counts those that were refused. */
-async function sendToEach(verb, left, form) {
-  let overtaken = 0;
-  const tolerate = (error) => {
-    if (error.code !== "CONFLICT") throw error;
-    overtaken += 1;
-  };
-  while (left.length) {
-    await Promise.all(left.slice(0, AT_ONCE).map((id) => send(verb, id, form).catch(tolerate)));
-    left.splice(0, AT_ONCE);
+async function everyPage(verb, body) {
+  const pages = [await post(`/v1/tasks/${verb}`, body)];
+  while (pages.at(-1).next_cursor) {
+    pages.push(await post(`/v1/tasks/${verb}`, { ...body, cursor: pages.at(-1).next_cursor }));
   }
-  return overtaken;
+  return { as_of: pages[0].as_of, items: pages.flatMap((page) => page.items) };
+}
+
+function report(verb, total, { items }) {
+  const changed = items.filter((item) => item.changed);
+  const stopping = changed.filter((item) => verb === "cancel" && item.state !== "CANCELLED").length;
+  const left = total - changed.length;
+  const reason = items.find((item) => !item.changed)?.reason ?? "it no longer matches";
+  const parts = [
+    `${plural(changed.length - stopping, "task")} ${CONTROLS[verb].done}`,
+    stopping > 0 && `${count(stopping)} asked to stop, which may still succeed`,
+    left > 0 && `${count(left)} left alone, one because ${reason}`,
+  ];
+  return `${parts.filter(Boolean).join("; ")}.`;
 }

@@ -38,12 +38,15 @@ export function cancelWorkflow(id) {
   });
 }
 
-/** With no `step`, retries every step that failed. */
-export function recoverWorkflow(id, step) {
+/** With no `step`, retries every step that failed. The node refuses if that step or `revision` is out of date. */
+export function recoverWorkflow(id, { step, revision }) {
+  const seen = { activation: step?.activation, compensation: step?.compensation, revision, idempotency_key: newKey() };
   const ways = h(
     "fieldset",
     h("legend", "Earlier activations stay in the history."),
     choice("action", "RETRY", "Run it again", "Mend the cause first.", { checked: true }),
+    (step?.child_id || step?.items) &&
+      choice("action", "RESTART", "Start it over", "Each failed child workflow begins again, and repeats its steps."),
     choice("action", "SKIP", "Skip it", "Later steps get the output that you give.", {
       extra: jsonField("Output", "output"),
     }),
@@ -65,7 +68,7 @@ export function recoverWorkflow(id, step) {
     confirm: "Recover",
     submit: (form) => {
       const output = form.action === "SKIP" ? typedJson(form.output) : undefined;
-      return steer(id, "recover", form, { step: step?.name, action: form.action, output });
+      return steer(id, "recover", form, { step: step?.name, action: form.action, output, ...seen });
     },
   });
 }

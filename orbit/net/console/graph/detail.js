@@ -30,7 +30,8 @@ export function stepDetail(workflowId, { name, spec, state, latest, activations 
     buttons(
       isWaitingForSignal && button("Send this signal", () => sendSignal(workflowId, signal), "primary"),
       latest?.items?.failed > 0 && button("Failed items", () => showFailedItems(workflowId, name)),
-      RECOVERABLE.includes(latest?.state) && button("Retry or skip", () => recoverWorkflow(workflowId, latest)),
+      RECOVERABLE.includes(latest?.state) &&
+        button("Retry or skip", () => recoverWorkflow(workflowId, { step: latest })),
     ),
   );
 }

@@ -54,7 +54,9 @@ function workflow(item) {
   return row("workflows", item.id, item.definition, {
     about: [item.business_key, ago(item.completed_at ?? item.created_at)],
     problem: item.error?.message ?? "A step's outcome is unknown.",
-    control: hasFailed ? button("Recover", () => recoverWorkflow(item.id)) : link("workflows", item.id, "See why"),
+    control: hasFailed
+      ? button("Recover", () => recoverWorkflow(item.id, { revision: item.revision }))
+      : link("workflows", item.id, "See why"),
   });
 }
 

@@ -1,4 +1,4 @@
-import { taskButton } from "../actions/tasks.js";
+import { evidence, taskButton } from "../actions/tasks.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
@@ -10,7 +10,7 @@ import { ago, badge, facts, failure, heading, json, link, muted, source, when } 
 export function taskPage({ signal, id }) {
   const target = path`/v1/tasks/${id}`;
   const feed = new Feed(signal, OFTEN, async (last) => {
-    if (last?.task.completed_at) return last;
+    if (last?.task.state === "SUCCEEDED") return last;
     const [task, why] = await Promise.all([get(target), get(`${target}/explain`)]);
     return { task, why };
   });
@@ -68,7 +68,7 @@ function attemptList(attempts) {
 function data(task) {
   return [
     json("Input", task.input),
-    task.progress !== null && json("Progress", task.progress),
+    evidence(task),
     task.state === "SUCCEEDED" && json("Result", task.result),
   ];
 }
@@ -87,6 +87,9 @@ function details({ policy, ...task }) {
     "Fairness key": task.fairness_key,
     "Idempotency key": task.idempotency_key,
     Source: source(task.source),
+    Resolved:
+      task.resolution &&
+      `Attempt ${task.resolution.generation}, as ${task.resolution.outcome} by ${task.resolution.by}`,
     Cancel: task.cancel_requested && "Requested",
     Created: when(task.created_at),
     Due: when(task.next_attempt_at),

@@ -79,7 +79,7 @@ function summary({ workflow, why }) {
     causes.length > 0 &&
       panel(
         state === "FAILED" ? "Why it stopped" : "What it is waiting for",
-        explanation({ causes }, { workflowId: id }),
+        explanation({ causes }, { workflowId: id, revision: workflow.revision }),
       ),
   ];
 }

@@ -9,7 +9,7 @@ import { badge, button, buttons, empty, idLink, link } from "./text.js";
 
 const SHOWN_TASKS = 2;
 const TONES = {
-  bad: ["NO_WORKER", "WRONG_VERSION", "FAILED", "COMPENSATION_FAILED", "QUARANTINED"],
+  bad: ["NO_WORKER", "WRONG_VERSION", "FAILED", "COMPENSATION_FAILED", "QUARANTINED", "INPUT_DOES_NOT_FIT"],
   warn: ["PAUSED", "RECONCILING", "MUTEX_HELD", "QUEUE_CONCURRENCY", "NAMESPACE_QUOTA", "RATE_LIMIT", "QUEUE_FULL"],
 };
 
@@ -59,7 +59,7 @@ function tasks({ message, fix, task_ids }) {
   return ids.length > 0 && h("p.muted", "Tasks: ", links, ids.length > SHOWN_TASKS && " and more");
 }
 
-function remedy({ code, fix, task_ids: [taskId] }, { queueId, workflowId }) {
+function remedy({ code, fix, task_ids: [taskId] }, { queueId, workflowId, revision }) {
   const offer = (label, action, id) => id !== undefined && button(label, () => action(id), "primary");
   switch (code) {
     case "PAUSED":
@@ -75,7 +75,7 @@ function remedy({ code, fix, task_ids: [taskId] }, { queueId, workflowId }) {
       return fix.includes("orbit tasks resolve") && offer("Resolve the holder", resolveTask, taskId);
     case "FAILED":
     case "COMPENSATION_FAILED":
-      return fix && offer("Recover", recoverWorkflow, workflowId);
+      return fix && offer("Recover", (id) => recoverWorkflow(id, { revision }), workflowId);
     case "NO_WORKER":
     case "WRONG_VERSION":
     case "WORKERS_BUSY":

@@ -94,10 +94,13 @@ class ScheduleRoutes(WorkflowRoutes):
 
     @operation
     async def backfill_schedule(
-        self, name: str, start: datetime, end: datetime, *, reason: str | None = None
+        self, name: str, start: datetime, end: datetime, *, force: bool = False, reason: str | None = None
     ) -> list[datetime]:
-        """Puts in line the past ticks from `start` through `end` that have not started, and gives their times."""
-        body = Backfill(reason, start=start, end=end)
+        """Puts in line the past ticks from `start` through `end` that have not started, and gives their times.
+
+        Ticks whose history is past the retention may have run already, and are refused without `force`.
+        """
+        body = Backfill(reason, start=start, end=end, force=force)
         return (await self._request("POST", _schedule(name, "/backfill"), Times, body, repeatable=True)).items
 
     @operation

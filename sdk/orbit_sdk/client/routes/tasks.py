@@ -35,9 +35,14 @@ class TaskFilters(TypedDict, total=False):
 
 
 class BulkOptions(TaskFilters, total=False):
-    """`on_progress` is called with the result of each request, which covers up to 1,000 tasks."""
+    """`on_progress` is called with the result of each request, which covers up to 1,000 tasks.
+
+    With the `as_of` of a dry run, a task that has changed since then is skipped.
+    """
 
     dry_run: bool
+    as_of: str | None
+    idempotency_key: str | None
     reason: str | None
     on_progress: Callable[[BulkResult], object] | None
 
@@ -47,12 +52,12 @@ class TaskRoutes(BaseClient):
     async def get_task(self, task_id: str, /, *, wait: Duration = 0) -> TaskView:
         """With `wait` (at most 60 s), answers as soon as the task is finished or RECONCILING."""
         query = {"wait_ms": to_ms(wait, "wait") or None}
-        return await self._request("GET", path("/v1/tasks/{}", task_id), TaskView, query=query)
+        return self._seen.task(await self._request("GET", path("/v1/tasks/{}", task_id), TaskView, query=query))
 
     @listing
     def list_tasks(self, *, limit: int | None = None, **filters: Unpack[TaskFilters]) -> AsyncIterator[TaskView]:
         """Newest first."""
-        return self._list("/v1/tasks", TaskView, given(filters, TaskFilters), limit)
+        return self._list("/v1/tasks", TaskView, given(filters, TaskFilters), limit, self._seen.task)
 
     @listing
     def list_attempts(self, task_id: str, /, *, limit: int | None = None) -> AsyncIterator[AttemptView]:
@@ -71,17 +76,36 @@ class TaskRoutes(BaseClient):
 
     @operation
     async def resolve_task(
-        self, task_id: str, /, outcome: Resolution, result: object = None, *, reason: str | None = None
+        self,
+        task_id: str,
+        /,
+        outcome: Resolution,
+        result: object = None,
+        *,
+        generation: int | None = None,
+        reason: str | None = None,
+        idempotency_key: str | None = None,
     ) -> TaskView:
-        """Says what became of a RECONCILING task. RETRY gives it one more attempt."""
-        body = Resolve(outcome, as_raw(result), reason)
-        return await self._request("POST", path("/v1/tasks/{}/resolve", task_id), TaskView, body)
+        """Says what became of the attempt with this `generation`, by default the one that was last seen here.
+
+        RETRY gives the task one more attempt. Raises `Conflict` if that attempt has been resolved already.
+        """
+        route = path("/v1/tasks/{}", task_id)
+        if generation is None and (generation := self._seen.get(task_id)) is None:
+            task = await self._request("GET", route, TaskView)
+            # A caller who has not looked may be repeating the decision that led to the latest attempt.
+            earlier = task.resolution if outcome == "RETRY" else None
+            generation = earlier.generation if earlier else task.attempt_count
+        body = Resolve(outcome, as_raw(result), reason, generation, key_or_new(idempotency_key))
+        resolved = await self._request("POST", f"{route}/resolve", TaskView, body)
+        self._seen.put(task_id, None)
+        return resolved
 
     @operation
     async def retry_task(
         self, task_id: str, /, *, reason: str | None = None, idempotency_key: str | None = None
     ) -> TaskView:
-        """Makes a new task like this finished one, and returns the new one."""
+        """Makes a new task like this finished one, and returns the new one. A task is retried once."""
         body = RetryTask(reason, key_or_new(idempotency_key))
         return await self._request("POST", path("/v1/tasks/{}/retry", task_id), TaskView, body)
 
@@ -99,7 +123,7 @@ class TaskRoutes(BaseClient):
 
     @operation
     async def retry_tasks(self, **options: Unpack[BulkOptions]) -> BulkResult:
-        """Retries the tasks that match, except those whose effect is uncertain."""
+        """Retries the tasks that match, except those that are uncertain, already retried, or resolved by a person."""
         return await self._bulk("retry", options)
 
     async def _bulk(
@@ -107,17 +131,15 @@ class TaskRoutes(BaseClient):
     ) -> BulkResult:
         filters = given(options, BulkOptions)
         dry_run, reason = filters.pop("dry_run", False), filters.pop("reason", None)
-        on_progress = filters.pop("on_progress", None)
-        body = Bulk(TaskFilter(**filters), dry_run, reason=reason, outcome=outcome, result=as_raw(result))
-        repeatable = dry_run or action == "cancel"
-        task_ids: list[str] = []
-        skipped = 0
-        while True:
-            part = await self._request("POST", f"/v1/tasks/{action}", BulkResult, body, repeatable=repeatable)
-            task_ids += part.task_ids
-            skipped += part.skipped
+        on_progress, as_of = filters.pop("on_progress", None), filters.pop("as_of", None)
+        key = key_or_new(filters.pop("idempotency_key", None))
+        body = Bulk(TaskFilter(**filters), dry_run, None, reason, outcome, as_raw(result), as_of, key)
+        parts: list[BulkResult] = []
+        while not parts or body.cursor is not None:
+            parts.append(await self._request("POST", f"/v1/tasks/{action}", BulkResult, body))
             if on_progress:
-                on_progress(part)
-            if part.next_cursor is None:
-                return BulkResult(dry_run, task_ids, skipped, None)
-            body = replace(body, cursor=part.next_cursor)
+                on_progress(parts[-1])
+            body = replace(body, cursor=parts[-1].next_cursor)
+        items = [item for part in parts for item in part.items]
+        task_ids = [task_id for part in parts for task_id in part.task_ids]
+        return BulkResult(dry_run, task_ids, len(items) - len(task_ids), None, items, parts[0].as_of)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from orbit_sdk.wire.workflows import (
     EventView,
     ItemView,
     Recover,
+    RecoveryAction,
     SendSignal,
     SignalView,
     StepState,
@@ -52,7 +53,10 @@ class SignalOptions(TypedDict, total=False):
 class WorkflowRoutes(BaseClient):
     @operation
     async def publish(self, workflow: Workflow[Any, Any] | Definition | Mapping[str, Any]) -> DefinitionView:
-        """Publishes a workflow and its children, or a definition's JSON. The same content keeps its version."""
+        """Publishes a workflow and its children, or a definition's JSON. The same content keeps its version.
+
+        It becomes the version that a start by name gets.
+        """
         return await self._publish(workflow)
 
     @listing
@@ -67,19 +71,20 @@ class WorkflowRoutes(BaseClient):
     async def get_workflow(self, workflow_id: str, /, *, wait: Duration = 0) -> WorkflowView:
         """With `wait` (at most 60 s), answers as soon as the instance is finished."""
         query = {"wait_ms": to_ms(wait, "wait") or None}
-        return await self._request("GET", _instance(workflow_id), WorkflowView, query=query)
+        return self._seen.workflow(await self._request("GET", _instance(workflow_id), WorkflowView, query=query))
 
     @listing
     def list_workflows(
         self, *, limit: int | None = None, **filters: Unpack[WorkflowFilters]
     ) -> AsyncIterator[WorkflowView]:
         """Newest first."""
-        return self._list("/v1/workflows", WorkflowView, given(filters, WorkflowFilters), limit)
+        return self._list("/v1/workflows", WorkflowView, given(filters, WorkflowFilters), limit, self._seen.workflow)
 
     @listing
     def list_steps(self, workflow_id: str, /, *, limit: int | None = None) -> AsyncIterator[StepView]:
         """Every activation of a step, oldest first."""
-        return self._list(_instance(workflow_id, "/steps"), StepView, limit=limit)
+        route, seen = _instance(workflow_id, "/steps"), self._seen
+        return self._list(route, StepView, None, limit, lambda step: seen.put(workflow_id, step.workflow_revision))
 
     @listing
     def list_items(
@@ -157,14 +162,40 @@ class WorkflowRoutes(BaseClient):
         /,
         step: str | None = None,
         *,
-        action: Literal["RETRY", "SKIP"] = "RETRY",
+        action: RecoveryAction = "RETRY",
         output: object = None,
         force: bool = False,
+        activation: int | None = None,
+        revision: int | None = None,
         reason: str | None = None,
+        idempotency_key: str | None = None,
     ) -> WorkflowView:
-        """Runs a failed or stuck step again, or skips it with `output`. With no `step`, retries all that failed."""
-        body = Recover(reason, step, action, as_raw(output), force)
-        return await self._request("POST", _instance(workflow_id, "/recover"), WorkflowView, body)
+        """Runs a failed or stuck step again, or skips it with `output`. With no `step`, retries all that failed.
+
+        Raises `Conflict` if the workflow has been recovered since the step's `activation` or the workflow's `revision`
+        was seen. By default, they are what was last seen here.
+        """
+        if activation is None:
+            revision = self._seen.get(workflow_id) if revision is None else revision
+            if step is not None:
+                activation = await self._activation_meant(workflow_id, step, action, has_looked=revision is not None)
+            elif revision is None:
+                revision = 0
+        key = key_or_new(idempotency_key)
+        body = Recover(reason, step, action, as_raw(output), force, activation, None, revision, key)
+        return self._seen.workflow(await self._request("POST", _instance(workflow_id, "/recover"), WorkflowView, body))
+
+    @operation
+    async def resolve_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
+        """Says that someone has checked the uncertain steps of a finished workflow, so that it may be purged."""
+        return await self._steer(workflow_id, "/resolve", Control(reason))
+
+    async def _activation_meant(self, workflow_id: str, step: str, action: RecoveryAction, has_looked: bool) -> int:
+        """A caller who has not looked may be repeating a retry, or about to skip a step that someone has retried."""
+        if not has_looked and action != "SKIP":
+            return 1
+        every = [each async for each in self._list(_instance(workflow_id, "/steps"), StepView) if each.name == step]
+        return every[-1].activation if every and (has_looked or every[-1].state != "ACTIVE") else 1
 
     async def _steer(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
         return await self._request("POST", _instance(workflow_id, action), WorkflowView, body, repeatable=True)

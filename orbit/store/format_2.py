@@ -1,0 +1,67 @@
+"""Fills in the facts that format 2 keeps on records and format 1 did not. Every step is safe to repeat.
+
+It reads the audit and the schedules, and of the tasks only those that were retried, so a long history costs no time.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec.structs import replace
+
+from orbit.domain.base import MILLISECOND
+from orbit.domain.settings import NamespaceSettings
+from orbit.domain.tasks import Task
+from orbit.store import cluster, journal, queries
+from orbit.store.queries import Selection
+from orbit.store.sql import Connection
+from orbit.store.table import R, Table, encode
+from orbit.store.tables import AUDIT, SCHEDULES, SETTINGS, TASKS
+from orbit.store.tail import Tail
+
+
+async def upgrade(connection: Connection) -> None:
+    for place in await cluster.placements(connection):
+        await _empty_journal(connection, place.id)
+        await _link_retries(connection, place.id)
+        await _mark_purged_ticks(connection, place.id)
+
+
+async def _empty_journal(connection: Connection, namespace: int) -> None:
+    """Otherwise the next owner would write the journal's records over those that are changed here."""
+    tail = Tail(0)
+    tail.replay(await journal.read(connection, namespace))
+    statements = journal.checkpoint_statements(connection.dialect, namespace, tail.checkpoint(lambda rows, size: True))
+    await connection.execute(connection.dialect.begin, *statements, "COMMIT")
+
+
+async def _link_retries(connection: Connection, namespace: int) -> None:
+    """The audit entry of a retry is always kept for longer than the task that was retried."""
+    async for entries in _pages(connection, namespace, AUDIT):
+        copies = {entry.target: entry.detail for entry in entries if entry.action == "task.retry"}
+        found = await queries.fetch(connection, namespace, TASKS, list(copies))
+        tasks = [replace(task, retried_as=copies[task.id]) for task in found.values() if isinstance(task, Task)]
+        await _save(connection, namespace, TASKS, tasks)
+
+
+async def _mark_purged_ticks(connection: Connection, namespace: int) -> None:
+    settings = NamespaceSettings()
+    stored = (await queries.fetch(connection, namespace, SETTINGS, [settings.id])).get(settings.id)
+    [(now,)] = await connection.query(f"SELECT {connection.dialect.now}")
+    cutoff = now - (stored if isinstance(stored, NamespaceSettings) else settings).retention_ms * MILLISECOND
+    async for schedules in _pages(connection, namespace, SCHEDULES):
+        old = [replace(each, purged=(0, cutoff)) for each in schedules if each.started and each.created_at < cutoff]
+        await _save(connection, namespace, SCHEDULES, old)
+
+
+async def _pages(connection: Connection, namespace: int, table: Table[R]) -> AsyncIterator[list[R]]:
+    above = None
+    while True:
+        found = await queries.select(connection, namespace, Selection(table, 1000, above=above))
+        yield found.records
+        if (above := found.resume_at) is None:
+            return
+
+
+async def _save(connection: Connection, namespace: int, table: Table[R], records: Sequence[R]) -> None:
+    if records:
+        entries = [(record, encode(record)) for record in records]
+        await connection.execute(*table.upserts(connection.dialect, namespace, entries))
