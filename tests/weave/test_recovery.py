@@ -154,7 +154,8 @@ def test_a_family_is_kept_whole_and_purged_with_its_root(engine, worker):
 
     flow.control("cancel")
     worker.start_next().succeed()
-    engine.advance(seconds=30)
+    for _ in range(10):  # Each sweep takes one level.
+        engine.advance(seconds=3)
     assert list(engine.items("/v1/tasks")) == list(engine.items("/v1/workflows")) == []
 
 

@@ -4,12 +4,13 @@ from datetime import timedelta
 import pytest
 
 from orbit.store import journal
-from tests.weave.building import loop, publish, (
+from tests.weave.building import (
     MIB,
     Instance,
     done,
     evict,
     inputs,
+    loop,
     poll,
     publish,
     ref,

@@ -64,10 +64,13 @@ def back_up(url: str) -> Backup:
 
 
 def restore(url: str, backup: Backup) -> None:
+    """Drops and makes each table, as loading a dump does."""
     with connect(url) as connection, connection.cursor() as cursor:
-        connection.begin()
         for table, rows in backup.items():
-            cursor.execute(f"DELETE FROM {table}")
+            cursor.execute(f"SHOW CREATE TABLE {table}")
+            definition = cursor.fetchall()[0][1]
+            cursor.execute(f"DROP TABLE {table}")
+            cursor.execute(definition)
             if rows:
                 cursor.executemany(f"INSERT INTO {table} VALUES ({','.join(['%s'] * len(rows[0]))})", rows)
         connection.commit()
