@@ -32,6 +32,7 @@ from orbit.store.tables import (
     SIGNALS,
     TASK_KEYS,
     TASKS,
+    TRIGGER_KEYS,
 )
 
 log = logging.getLogger(__name__)
@@ -104,8 +105,9 @@ async def purge_firings(realm: Realm, ids: list[str], cutoff: int) -> None:
     """Their schedules are told, so that a backfill does not take these ticks for ones that never ran."""
     with realm.records.reading() as reading:
         await reading.fetch(FIRINGS, ids)
-        started = [each for each in reading.present(FIRINGS, ids) if isinstance(each, Firing) and each.is_started_tick]
-    realm.refs["schedule"].tell(PurgedTicks(tuple(started)))
+        firings = [each for each in reading.present(FIRINGS, ids) if isinstance(each, Firing)]
+    realm.refs["schedule"].tell(PurgedTicks(tuple(each for each in firings if each.is_started_tick)))
+    await purge_rows(TRIGGER_KEYS)(realm, [each.key_id for each in firings if each.key_id], cutoff)
     await purge_rows(FIRINGS)(realm, ids, cutoff)
 
 

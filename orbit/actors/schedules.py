@@ -16,9 +16,10 @@ from orbit.domain.admission import Admitted
 from orbit.domain.base import SECOND, Refused, cut, earliest, first_id_at, to_text
 from orbit.domain.schedules import Due, Firing, Pass, Schedule
 from orbit.domain.settings import no_such_queue
+from orbit.domain.tasks import Key
 from orbit.domain.weave.library import MAX_UNFINISHED, Started
 from orbit.store.queries import Selection
-from orbit.store.tables import FIRINGS
+from orbit.store.tables import FIRINGS, TRIGGER_KEYS
 from orbit_sdk.wire.queues import NeededHandler
 from orbit_sdk.wire.schedules import MAX_TICKS, ScheduleSettings
 
@@ -170,14 +171,25 @@ class SchedulesActor(RealmActor):
             self._save(look)
         return look.schedule
 
-    def on_trigger(self, message: Trigger) -> tuple[Firing, bool]:
+    async def on_trigger(self, message: Trigger) -> tuple[Firing, bool]:
         values.check_key(message.key, "idempotency_key")
+        schedule = self._roster.find(message.name, message.token)
+        key_id = message.key and schedules.trigger_key_id(schedule, message.key)
+        if key_id is not None:
+            with self.realm.records.reading() as reading:
+                await reading.fetch(TRIGGER_KEYS, [key_id])
+                if known := reading.sound(TRIGGER_KEYS, key_id):
+                    await reading.fetch(FIRINGS, [known.target])
+                    if original := reading.sound(FIRINGS, known.target):
+                        return original, False
         look = self._look_to_start(message.name, message.token)
-        if original := dict(look.schedule.triggers).get(message.key or ""):
-            return original, False
+        if look.schedule.uid != schedule.uid:
+            raise Refused("CONFLICT", f"schedule {message.name!r} has just been replaced: trigger it again")
         if self._room(look) <= 0:
             raise Refused("RESOURCE_EXHAUSTED", "there is no room for more unfinished work: retry later")
-        look.start(Due(self.dispatcher.now, "TRIGGER"), message.key)
+        look.start(Due(self.dispatcher.now, "TRIGGER"), key_id)
+        if key_id is not None:
+            self.realm.records.shelf(TRIGGER_KEYS).put(Key(key_id, look.firings[0].id))
         self.realm.audit(message.by, "schedule.trigger", message.name, look.firings[0].id)
         self._save(look)
         self._hand_over()

@@ -1,6 +1,7 @@
 """What a schedule does when its ticks come due: which start, which wait and which are skipped."""
 
 from collections.abc import Callable
+from hashlib import sha256
 from itertools import islice
 
 import msgspec
@@ -17,7 +18,7 @@ from orbit_sdk.wire.schedules import MAX_SCHEDULE_INPUT_BYTES, MAX_TICKS, Schedu
 from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
 
-REMEMBERED = 10  # Unfinished starts, and keys of triggers
+REMEMBERED = 10  # Unfinished starts
 TASK_ONLY = ("handler_version", "queue_id", "policy", "priority", "mutex_key", "fairness_key")
 
 _decode = msgspec.json.Decoder(ScheduleSettings).decode
@@ -42,6 +43,7 @@ class Firing(Record, frozen=True):
     workflow_id: str | None = None
     reason: SkipReason | None = None
     message: str | None = None
+    key_id: str | None = None  # The row of its trigger's idempotency key
 
     @property
     def is_started_tick(self) -> bool:
@@ -70,7 +72,7 @@ class Schedule(Record, frozen=True):
     skipped: int = 0
     paused: bool = False
     error: str | None = None
-    triggers: tuple[tuple[str, Firing], ...] = ()
+    triggers: tuple[tuple[str, Firing], ...] = ()  # Only in format 1, whose migration moves them to their table
     purged: tuple[int, int] | None = None
 
     @property
@@ -112,6 +114,10 @@ def hear(schedule: Schedule, ended: Ended) -> Schedule:
     others = tuple(each for each in schedule.running if each != ended.id)
     running = (*others, ended.id)[-REMEMBERED:] if ended.state == "QUEUED" else others
     return schedule if running == schedule.running else replace(schedule, running=running)
+
+
+def trigger_key_id(schedule: Schedule, key: str) -> str:
+    return schedule.uid + sha256(key.encode()).hexdigest()
 
 
 def with_purged(schedule: Schedule, ticks: list[int]) -> Schedule:
@@ -166,7 +172,7 @@ class Pass:
                 self._skip(due.cause, due.at, due.at, 1, "REFUSED", refusal.message)
                 self.schedule = replace(self.schedule, error=refusal.message)
 
-    def start(self, due: Due, key: str | None = None) -> None:
+    def start(self, due: Due, key_id: str | None = None) -> None:
         schedule, settings, made = self.schedule, self.settings, self._new_id()
         origin = Origin("schedule", schedule.id, schedule.uid)
         tick = {"schedule": schedule.id, "scheduled_at": to_text(due.at), "input": settings.input}
@@ -182,7 +188,9 @@ class Pass:
             request = StartWorkflow(settings.definition or "", value, None, settings.version, settings.business_key)
             self.instances.append(self._library.start(request, origin, made, self._now))
         task_id, workflow_id = (None, made) if settings.handler is None else (made, None)
-        firing = Firing(made, schedule.uid, due.cause, due.at, due.at, 1, self._now, task_id, workflow_id)
+        firing = Firing(
+            made, schedule.uid, due.cause, due.at, due.at, 1, self._now, task_id, workflow_id, key_id=key_id
+        )
         self.firings.append(firing)
         self.effort += 1
         self.schedule = replace(
@@ -191,7 +199,6 @@ class Pass:
             started=schedule.started + 1,
             running=(*schedule.running, made)[-REMEMBERED:],
             error=None,
-            triggers=schedule.triggers if key is None else (*schedule.triggers, (key, firing))[-REMEMBERED:],
         )
 
     def set_paused(self, paused: bool) -> None:

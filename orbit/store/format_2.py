@@ -8,13 +8,14 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec.structs import replace
 
 from orbit.domain.base import MILLISECOND
+from orbit.domain.schedules import trigger_key_id
 from orbit.domain.settings import NamespaceSettings
-from orbit.domain.tasks import Task
+from orbit.domain.tasks import Key, Task
 from orbit.store import cluster, journal, queries
 from orbit.store.queries import Selection
 from orbit.store.sql import Connection
 from orbit.store.table import R, Table, encode
-from orbit.store.tables import AUDIT, SCHEDULES, SETTINGS, TASKS
+from orbit.store.tables import AUDIT, FIRINGS, SCHEDULES, SETTINGS, TASKS, TRIGGER_KEYS
 from orbit.store.tail import Tail
 
 
@@ -23,6 +24,7 @@ async def upgrade(connection: Connection) -> None:
         await _empty_journal(connection, place.id)
         await _link_retries(connection, place.id)
         await _mark_purged_ticks(connection, place.id)
+        await _move_trigger_keys(connection, place.id)
 
 
 async def _empty_journal(connection: Connection, namespace: int) -> None:
@@ -50,6 +52,18 @@ async def _mark_purged_ticks(connection: Connection, namespace: int) -> None:
     async for schedules in _pages(connection, namespace, SCHEDULES):
         old = [replace(each, purged=(0, cutoff)) for each in schedules if each.started and each.created_at < cutoff]
         await _save(connection, namespace, SCHEDULES, old)
+
+
+async def _move_trigger_keys(connection: Connection, namespace: int) -> None:
+    async for schedules in _pages(connection, namespace, SCHEDULES):
+        firings = [
+            replace(firing, key_id=trigger_key_id(each, key)) for each in schedules for key, firing in each.triggers
+        ]
+        await _save(connection, namespace, FIRINGS, firings)
+        await _save(connection, namespace, TRIGGER_KEYS, [Key(each.key_id or "", each.id) for each in firings])
+        await _save(
+            connection, namespace, SCHEDULES, [replace(each, triggers=()) for each in schedules if each.triggers]
+        )
 
 
 async def _pages(connection: Connection, namespace: int, table: Table[R]) -> AsyncIterator[list[R]]:

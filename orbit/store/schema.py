@@ -154,6 +154,7 @@ FIRST = [
 
 SECOND = [
     _records("orbit_declarations", ID, "A digest of the queues and handler policies that a worker declared"),
+    _records("orbit_trigger_keys", NAME, "The id of a schedule, then a digest of the idempotency key of a trigger"),
     _records("orbit_takeovers", ID, "When an owner began to serve the namespace"),
 ]
 

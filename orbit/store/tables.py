@@ -72,6 +72,7 @@ FIRINGS = Table(
     cells=lambda firing: (firing.schedule, firing.at if firing.is_started_tick else None),
     indexes=[("schedule",)],
 )
+TRIGGER_KEYS = Table("orbit_trigger_keys", Key, named=True)
 SUBSCRIPTIONS = Table("orbit_subscriptions", Subscription, named=True)
 GAPS = Table(
     "orbit_gaps", Gap, columns=("subscription",), cells=lambda gap: (gap.subscription,), indexes=[("subscription",)]

@@ -408,3 +408,11 @@ def test_a_backfill_over_purged_ticks_is_refused_unless_forced(engine):
     before = {"start": "2020-01-01T00:00:00Z", "end": "2020-01-01T00:00:00Z"}
     assert len(engine.post("/v1/schedules/job/backfill", before)["items"]) == 1
     assert len(engine.post("/v1/schedules/job/backfill", span | {"force": True})["items"]) >= 3
+
+
+def test_a_triggers_key_lasts_as_long_as_its_history(engine):
+    schedule(engine, cron="@yearly")
+    ids = [engine.post("/v1/schedules/job/trigger", {"idempotency_key": f"k{number}"})["id"] for number in range(12)]
+    engine.restart()
+
+    assert engine.post("/v1/schedules/job/trigger", {"idempotency_key": "k0"})["id"] == ids[0]

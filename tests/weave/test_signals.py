@@ -237,3 +237,15 @@ def test_a_signal_is_rejected_once_its_last_wait_has_ended(engine):
 
     assert flow.signal()["reason"] == "every step that waits for it has ended"
     assert (flow.state, signal_states(flow)) == ("RUNNING", ["CONSUMED", "REJECTED", "REJECTED"])
+
+
+def test_a_repeated_signal_by_key_does_not_reach_an_instance_that_has_started_since(engine):
+    publish(engine, {"go": wait()})
+    order = {"definition": "flow", "business_key": "o1"}
+    signal = order | {"name": "go", "idempotency_key": "auto-0123"}
+    first = engine.post("/v1/workflows", order)["id"]
+    engine.post("/v1/workflows/signals", signal)
+    second = engine.post("/v1/workflows", order)["id"]
+
+    assert engine.post("/v1/workflows/signals", signal)["workflow_id"] == first
+    assert engine.get(f"/v1/workflows/{second}")["state"] == "RUNNING"

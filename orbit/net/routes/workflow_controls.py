@@ -4,17 +4,19 @@ from typing import Literal
 
 from orbit.actors.instance import DeliverSignal, Steer
 from orbit.actors.workflows import Address
-from orbit.domain.base import Refused
-from orbit.domain.weave.records import Order
+from orbit.domain.base import SECOND, Refused
+from orbit.domain.weave.records import Instance, Order, Signal
 from orbit.net import workflow_views
 from orbit.net.call import Call
 from orbit.net.paging import Pager
 from orbit.net.routes.workflows import find_instance, instance_views
 from orbit.net.routing import route
-from orbit.store.queries import Selection
-from orbit.store.tables import INSTANCES
-from orbit_sdk.wire.common import Control
+from orbit.store.queries import Selection, under
+from orbit.store.tables import INSTANCES, SIGNALS
+from orbit_sdk.wire.common import GENERATED_KEY_PREFIX, Control
 from orbit_sdk.wire.workflows import AddressedSignal, CancelWorkflow, Recover, SendSignal, SignalView, WorkflowView
+
+REPEATS_WITHIN = 3600 * SECOND
 
 
 @route("POST", "/v1/workflows/{workflow_id}/signals", "workflows:signal", creates=True)
@@ -31,12 +33,27 @@ async def send_signal(call: Call, workflow_id: str, body: SendSignal) -> SignalV
 async def send_addressed_signal(call: Call, body: AddressedSignal) -> SignalView:
     """Sends a signal to the newest instance of a definition that has this business key."""
     newest = Selection(
-        INSTANCES, 1, {"business_key": body.business_key, "definition": body.definition}, newest_first=True
+        INSTANCES, 2, {"business_key": body.business_key, "definition": body.definition}, newest_first=True
     )
     found, _ = await Pager(call, None).rows(newest)
     if not found:
         raise Refused("NOT_FOUND", "no workflow has this `definition` and `business_key`: start it first")
+    if len(found) > 1 and (original := await _sent_before(call, body, *found)):
+        call.status = 200
+        return workflow_views.signal(original)
     return await send_signal(call, found[0].id, body)
+
+
+async def _sent_before(call: Call, body: AddressedSignal, newest: Instance, previous: Instance) -> Signal | None:
+    """A client that repeats a signal after a lost reply must not reach an instance that has started meanwhile."""
+    is_new = newest.created_at > call.site.clock.now() - REPEATS_WITHIN
+    if not (is_new and previous.signals and (body.idempotency_key or "").startswith(GENERATED_KEY_PREFIX)):
+        return None
+    found = await call.read(lambda realm: realm.records.everything(SIGNALS, *under(previous.id)))
+    original = next((each for each in found.records if each.idempotency_key == body.idempotency_key), None)
+    if original is not None:
+        await find_instance(call, previous.id)  # Refuses a token that may not reach it.
+    return original
 
 
 @route("POST", "/v1/workflows/{workflow_id}/pause", "workflows:control")
