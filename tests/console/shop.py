@@ -19,6 +19,12 @@ def charge(message):
 
 
 @app.task
+def never_answers():
+    current_task().note(f"reference {current_task().generation}")
+    raise TimeoutError
+
+
+@app.task
 def refuse(message):
     raise Permanent(message)
 

@@ -45,11 +45,13 @@ def test_a_bulk_action_spares_a_task_that_was_not_counted(console, api, unique):
 
 def test_a_failed_task_is_retried_once_however_often_it_is_asked_for(console, api, unique):
     settled(api, "tasks", {"handler": "refuse_once", "input": unique, "business_key": unique})
-    for _ in range(2):
-        console.open("attention")
-        console.press("Retry", console.row("Failed tasks", unique))
-        console.confirm("Retry task")
-        expect(console.page.get_by_role("group", name="Result")).to_have_text('"printed"')
+    console.open("attention")
+    console.press("Retry", console.row("Failed tasks", unique))
+    console.confirm("Retry task")
+    expect(console.page.get_by_role("group", name="Result")).to_have_text('"printed"')
+
+    console.open("attention")
+    expect(console.row("Failed tasks", unique)).to_contain_text("Open its retry")
     assert len(api.get("/v1/tasks", business_key=unique)["items"]) == 2
 
 
@@ -123,3 +125,18 @@ def test_a_task_is_released_from_quarantine_once_its_row_is_mended(console, shop
     console.confirm("Release")
     expect(console.panel("Quarantine")).to_contain_text("Nothing has been set aside")
     assert at_rest(api, "tasks", task)["state"] == "SUCCEEDED"
+
+
+def test_a_dialog_that_a_colleague_has_overtaken_runs_nothing_again(console, api, unique):
+    task = settled(api, "tasks", {"handler": "never_answers", "business_key": unique})
+    console.open("attention")
+    console.press("Resolve", console.row("Uncertain tasks", unique))
+    expect(console.dialog).to_contain_text("reference 1")
+    api.post(f"/v1/tasks/{task['id']}/resolve", {"outcome": "RETRY", "generation": 1})
+    at_rest(api, "tasks", task)
+
+    console.dialog.get_by_label("run it again").check()
+    console.press("Resolve task")
+
+    expect(console.dialog.get_by_role("alert")).to_contain_text("resolved attempt 1 as RETRY")
+    assert api.post(f"/v1/tasks/{task['id']}/resolve", {"outcome": "FAILED"})["attempt_count"] == 2
