@@ -165,8 +165,10 @@ class QueueActor(RealmActor):
                 continue
             if hold is None or not is_probe(hold.ticket):
                 book.apply(lifecycle.report, task, report, now, jitter)
-            elif lifecycle.is_current(hold.ticket, task) and book.apply(lifecycle.reconcile, task, report, now) is task:
-                book.probe(task)
+            elif lifecycle.is_current(hold.ticket, task):
+                task = book.apply(lifecycle.reconcile, task, report, now)
+                if task.state == "RECONCILING":
+                    book.probe(task)
         book.send()
 
     def on_progressed(self, message: Progressed) -> None:
