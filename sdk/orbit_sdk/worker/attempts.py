@@ -5,6 +5,7 @@ import time
 
 from orbit_sdk.app import App
 from orbit_sdk.wire.worker import Grant
+from orbit_sdk.worker.calls import Calls
 from orbit_sdk.worker.invoke import not_started
 from orbit_sdk.worker.lease import Lease
 from orbit_sdk.worker.ledger import Attempt, Ledger
@@ -23,7 +24,8 @@ class Attempts:
         self._ledger = ledger
         self._cancelled_at: dict[str, float] = {}
         self._threads: HandlerThreads | None = None
-        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(app.resources, lease, ledger.mailbox)
+        self._calls = Calls(app.resources)
+        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, lease, ledger.mailbox)
         self.lapsed_in_time = False
 
     def start(self, grants: list[Grant]) -> None:
@@ -44,7 +46,7 @@ class Attempts:
             (for_loop if handler.callee_for(grant.reconcile).is_async else for_threads).append(attempt)
         if for_threads:
             if self._threads is None:
-                self._threads = HandlerThreads(self.loop.call, self.loop.context, self._lease, ledger.mailbox)
+                self._threads = HandlerThreads(self._calls, self._lease, ledger.mailbox)
             self._threads.start(for_threads)
         if for_loop:
             self.loop.start(for_loop)
@@ -83,6 +85,7 @@ class Attempts:
 
     def close(self) -> None:
         self.cancel_all()
+        self._calls.abandon()
         self.loop.close()
         if self._threads is not None:
             self._threads.close()

@@ -1,6 +1,5 @@
-"""One worker process under the supervisor: `python -m orbit_sdk.worker.child SETTINGS LIFELINE_FD FAREWELL_FD`."""
+"""One worker process under the supervisor: `python -m orbit_sdk.worker.child SETTINGS FAMILY LIFELINE FAREWELL`."""
 
-import gc
 import logging
 import os
 import signal
@@ -15,7 +14,10 @@ import trio
 from orbit_sdk.errors import CredentialsError
 from orbit_sdk.loading import LoadError, load_app
 from orbit_sdk.worker.declarations import register_schedules
+from orbit_sdk.worker.family import FAMILY
+from orbit_sdk.worker.hooks import install_hooks
 from orbit_sdk.worker.process import Farewell, Settings, log_to_stderr
+from orbit_sdk.worker.process_table import CAN_MARK, kill_family
 from orbit_sdk.worker.runtime import HandlerStuck, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
@@ -23,16 +25,20 @@ log = logging.getLogger("orbit.worker")
 _EXIT_HOOKS_TIMEOUT = 2.0
 
 
-def main(settings: Settings, lifeline: int, farewell_file: int) -> None:
-    # Ctrl-C reaches the whole process group. The supervisor decides what it means.
-    signal.signal(signal.SIGINT, lambda *_: None)
+def main(settings: Settings, family: int, lifeline: int, farewell_file: int) -> None:
+    _ignore_ctrl_c()
+    # The connection needs the GIL a dozen times for a renewal, and waits this long for each busy handler thread.
+    # It is set before the import, so that the application has the last word.
+    sys.setswitchinterval(0.001)
+    FAMILY.include_everything(family)
+    install_hooks()
     for descriptor in (lifeline, farewell_file):
         os.set_inheritable(descriptor, False)
-    threading.Thread(target=_die_with_parent, args=(lifeline,), name="orbit-lifeline", daemon=True).start()
+    threading.Thread(target=_die_with_parent, args=(lifeline, family), name="orbit-lifeline", daemon=True).start()
     worker, mistake, replace, status = None, None, False, 1
     try:
         worker = _make_worker(settings)
-        _tune_interpreter()
+        _ignore_ctrl_c()  # The import may have set a handler.
         trio.run(_serve, worker)
         status = 0
     except (LoadError, CredentialsError, WorkerError) as error:
@@ -72,12 +78,9 @@ def _make_worker(settings: Settings) -> Worker:
     return worker
 
 
-def _tune_interpreter() -> None:
-    # The connection needs the GIL a dozen times for a renewal, and waits this long for each busy handler thread.
-    sys.setswitchinterval(0.001)
-    # A batch of attempts is freed by reference counts; collecting in the middle of one finds nothing.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+def _ignore_ctrl_c() -> None:
+    """It reaches the whole process group, and the supervisor decides what it means. SIG_IGN would pass to children."""
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 async def _serve(worker: Worker) -> None:
@@ -86,10 +89,12 @@ async def _serve(worker: Worker) -> None:
     await worker.run()
 
 
-def _die_with_parent(lifeline: int) -> None:
+def _die_with_parent(lifeline: int, family: int) -> None:
     os.read(lifeline, 1)  # Nothing is ever written: this returns when the supervisor's end closes.
+    if not CAN_MARK:  # Otherwise the watchdog does it, once no handler can take a killed child for a finished one.
+        kill_family(family, os.getpid())
     os._exit(1)
 
 
 if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Settings), int(sys.argv[2]), int(sys.argv[3]))
+    main(msgspec.json.decode(sys.argv[1], type=Settings), *map(int, sys.argv[2:]))

@@ -4,19 +4,17 @@ import asyncio
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from contextvars import Context, copy_context
-from typing import Any
+from contextlib import suppress
 
 import trio
 
-from orbit_sdk.resources import OPEN_RESOURCES, Resource
-from orbit_sdk.worker.invoke import Invoke, invoke, not_started
+from orbit_sdk.wire.worker import Report
+from orbit_sdk.worker.calls import Calls
+from orbit_sdk.worker.invoke import not_started
 from orbit_sdk.worker.lease import Lease
 from orbit_sdk.worker.ledger import Attempt, Mailbox
-from orbit_sdk.worker.tracing import traced
 
 
 class HandlerLoop(ABC):
@@ -25,12 +23,10 @@ class HandlerLoop(ABC):
     `opened` is set once the resources are, and `ended` once the loop is gone, with the reason if it failed.
     """
 
-    def __init__(self, resources: list[Resource[Any]], lease: Lease, mailbox: Mailbox) -> None:
+    def __init__(self, calls: Calls, lease: Lease, mailbox: Mailbox) -> None:
         self.opened = False
         self.ended: Future[None] = Future()
-        self.call: Invoke = invoke
-        self.context = Context()
-        self._resources = resources
+        self._calls = calls
         self._lease = lease
         self._mailbox = mailbox
         self._closing = False
@@ -56,34 +52,31 @@ class HandlerLoop(ABC):
 
     def _thread(self) -> None:
         try:
-            self._run_loop()
+            self._calls.run_loop(self._run_loop)
         except BaseException as error:
             self.ended.set_exception(error)
         else:
             self.ended.set_result(None)
 
-    @asynccontextmanager
-    async def _resources_open(self) -> AsyncIterator[None]:
-        OPEN_RESOURCES.set({})
-        async with AsyncExitStack() as closers:
-            for resource in self._resources:
-                await resource.open(closers)
-            self.call = traced(invoke)
-            self.context = copy_context()
-            yield
-
     async def _run(self, attempt: Attempt) -> None:
         attempt.started = True
+        report: Report | None
         # The lease is read first: a lapsed one is extended only after its attempts have been cancelled.
         if time.monotonic() >= self._lease.stop_at or attempt.cancelled:
             report = not_started(attempt.grant)
         else:
-            report = await self.call(attempt.handler, attempt)
+            report = await self._calls.call(attempt.handler, attempt, self._report_from_thread)
         attempt.interrupt = None
+        if report is None:
+            return
         self._mailbox.reports.append(report)
         if not self._announcing:
             self._announcing = True
             self._call_soon(self._announce)
+
+    def _report_from_thread(self, report: Report) -> None:
+        self._mailbox.reports.append(report)
+        self._mailbox.ring_from_thread()
 
     def _announce(self) -> None:
         """Runs after the handlers that were ready, so that their reports share one wake-up and one frame."""
@@ -122,13 +115,13 @@ class AsyncioLoop(HandlerLoop):
             host.result()
 
     async def _host(self) -> None:
-        async with self._resources_open():
+        async with self._calls.resources_open():
             self.opened = True
             if not self._closing:
                 await self._closed.wait()
 
     def _call_threadsafe(self, function: Callable[..., object], *arguments: object) -> None:
-        self._loop.call_soon_threadsafe(function, *arguments, context=self.context)
+        self._loop.call_soon_threadsafe(function, *arguments, context=self._calls.context)
 
     def _call_soon(self, function: Callable[[], object]) -> None:
         self._loop.call_soon(function)
@@ -156,14 +149,14 @@ class TrioLoop(HandlerLoop):
     async def _host(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
         self._closed = trio.Event()
-        async with self._resources_open(), trio.open_nursery() as self._nursery:
+        async with self._calls.resources_open(), trio.open_nursery() as self._nursery:
             self.opened = True
             if not self._closing:
                 await self._closed.wait()
             self._nursery.cancel_scope.cancel()
 
     def _call_threadsafe(self, function: Callable[..., object], *arguments: object) -> None:
-        self._token.run_sync_soon(self.context.copy().run, function, *arguments)
+        self._token.run_sync_soon(self._calls.context.copy().run, function, *arguments)
 
     def _call_soon(self, function: Callable[[], object]) -> None:
         self._token.run_sync_soon(function)

@@ -26,7 +26,9 @@ class Farewell(Struct, frozen=True):
 
 
 def log_to_stderr() -> None:
-    """Does nothing if the application has set up logging itself."""
-    if not logging.getLogger().handlers:
-        logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
-        logging.getLogger("orbit").setLevel(logging.INFO)
+    """Gives way to the application's own logging, even if a resource or a handler sets that up later."""
+    logging.lastResort = handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s [%(process)d] %(message)s"))
+    orbit = logging.getLogger("orbit")
+    if not logging.getLogger().handlers and orbit.level == logging.NOTSET:
+        orbit.setLevel(logging.INFO)

@@ -15,6 +15,7 @@ import trio
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.errors import CredentialsError
 from orbit_sdk.worker.process import Farewell, Settings
+from orbit_sdk.worker.process_table import kill_family, new_family
 from orbit_sdk.worker.runtime import CLOSE_TIMEOUT, LAST_CALL, Estate, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
@@ -106,6 +107,7 @@ class Supervisor:
             await retire.wait()
 
     async def _run_child(self, retire: trio.Event) -> tuple[int, Farewell]:
+        family = new_family()
         lifeline, held_end = os.pipe()
         with open(lifeline, "rb"), open(held_end, "wb"), tempfile.TemporaryFile() as farewell_file:
             descriptors = (lifeline, farewell_file.fileno())
@@ -113,7 +115,7 @@ class Supervisor:
             command = [sys.executable, "-P", "-m", "orbit_sdk.worker.child"]
             if self._changes is not None:
                 command.insert(1, "-B")  # Cached bytecode misses a second edit within the same second.
-            arguments = [msgspec.json.encode(self._settings).decode(), *map(str, descriptors)]
+            arguments = [msgspec.json.encode(self._settings).decode(), *map(str, (family, *descriptors))]
             child = await trio.lowlevel.open_process([*command, *arguments], pass_fds=descriptors)
             self._children.add(child)
             async with trio.open_nursery() as nursery:
@@ -121,6 +123,7 @@ class Supervisor:
                 status = await child.wait()
                 nursery.cancel_scope.cancel()
             self._children.remove(child)
+            await trio.to_thread.run_sync(kill_family, family, child.pid)  # Before its last reports are delivered.
             farewell_file.seek(0)
             try:
                 return status, msgspec.json.decode(farewell_file.read(), type=Farewell)

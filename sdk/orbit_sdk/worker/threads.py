@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 from collections import deque
-from contextvars import Context
 
-from orbit_sdk.worker.invoke import Invoke, invoke_blocking, not_started
+from orbit_sdk.worker.calls import Calls
+from orbit_sdk.worker.hooks import pass_for_main_thread
+from orbit_sdk.worker.invoke import not_started
 from orbit_sdk.worker.lease import Lease
 from orbit_sdk.worker.ledger import Attempt, Mailbox
 
@@ -19,9 +20,8 @@ class HandlerThreads:
     So blocking handlers each get a thread at once, while a batch of quick ones is finished by a few.
     """
 
-    def __init__(self, call: Invoke, context: Context, lease: Lease, mailbox: Mailbox) -> None:
-        self._call = call
-        self._context = context
+    def __init__(self, calls: Calls, lease: Lease, mailbox: Mailbox) -> None:
+        self._calls = calls
         self._lease = lease
         self._mailbox = mailbox
         self._guard = threading.Lock()
@@ -55,6 +55,7 @@ class HandlerThreads:
         self._summoned = True
 
     def _serve(self) -> None:
+        pass_for_main_thread()
         bell = threading.Lock()
         bell.acquire()
         while not self._closed:
@@ -84,5 +85,5 @@ class HandlerThreads:
         if time.monotonic() >= self._lease.stop_at or attempt.cancelled:
             report = not_started(attempt.grant)
         else:
-            report = self._context.copy().run(invoke_blocking, attempt.handler, attempt, self._call)
+            report = self._calls.call_blocking(attempt.handler, attempt)
         self._mailbox.reports.append(report)
