@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -44,8 +44,9 @@ def refusal(code: str, message: str) -> LinkDown | Refused:
 class _Transport(trio.abc.Stream):
     """trio-websocket waits for ever when the peer hangs up during the handshake, so this raises instead."""
 
-    def __init__(self, stream: trio.abc.Stream) -> None:
-        self.stream = stream
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self.stream: trio.abc.Stream = stream
+        self._socket = stream.socket
         self.shaking_hands = True
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
@@ -67,6 +68,8 @@ class _Transport(trio.abc.Stream):
         await self.stream.wait_send_all_might_not_block()
 
     async def aclose(self) -> None:
+        with suppress(OSError):  # A fork may hold the descriptor too, and closing ours would not hang up.
+            self._socket.shutdown(trio.socket.SHUT_RDWR)
         await trio.aclose_forcefully(self.stream)
 
 
