@@ -183,10 +183,10 @@ def test_a_deploy_check_sees_the_future_steps_of_unfinished_instances(engine):
     assert needed() == set()
 
 
-def test_a_deploy_check_counts_finished_steps_until_the_instance_ends(engine, worker):
+def test_a_deploy_check_leaves_out_finished_steps(engine, worker):
     flow = start(engine, {"first": task(), "go": wait(after=["first"]), "stop": fail(after=["go"])})
+    assert {need["handler"] for need in engine.get("/v1/handlers/needed")["items"]} == {"work"}
+
     worker.start_next().succeed()
 
-    assert [need["handler"] for need in engine.get("/v1/handlers/needed")["items"]] == ["work"]
-    flow.signal()
-    assert (flow.state, engine.get("/v1/handlers/needed")["items"]) == ("FAILED", [])
+    assert (flow.state, engine.get("/v1/handlers/needed")["items"]) == ("RUNNING", [])

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from orbit.actors.messages import ListNeeds
+from orbit.actors.needs import WorkflowNeeds
 from orbit.actors.queue import Describe, Explain
 from orbit.actors.queues import SetNamespace, SetQueue
 from orbit.actors.realm import Realm
@@ -14,7 +15,10 @@ from orbit.net.call import Call
 from orbit.net.paging import Pager
 from orbit.net.routing import route
 from orbit_sdk.wire.common import Explanation, Page, PageQuery
+from orbit_sdk.wire.forecasts import NeedsQuery
 from orbit_sdk.wire.queues import NamespaceView, NeededHandlers, QueueView, UpdateNamespace, UpdateQueue, WorkerView
+
+KEEPERS_OF_WORK = ("permits", "queues", "schedule", "subscription")
 
 
 @route("GET", "/v1/queues", "queues:read")
@@ -76,16 +80,21 @@ async def list_workers(call: Call, query: PageQuery) -> Page[WorkerView]:
 
 
 @route("GET", "/v1/handlers/needed", "queues:read")
-async def list_needed_handlers(call: Call) -> NeededHandlers:
-    """Lists every handler that unfinished or scheduled work will call, and whether a connected worker has it."""
-    needs = await call.ask("desk", ListNeeds())
+async def list_needed_handlers(call: Call, query: NeedsQuery) -> NeededHandlers:
+    """Lists every handler that unfinished or scheduled work can still call, and whether a connected worker has it."""
     offers = {(hello.queues, hello.handlers) for hello, *_ in await call.ask("workers", Connected())}
     served = {(each.name, each.version, queue) for queues, handlers in offers for queue in queues for each in handlers}
+
+    def is_wanted(handler: str, version: int, queue: str) -> bool:
+        return call.token.allows(queue) and query.served in (None, (handler, version, queue) in served)
+
+    needs = [need for actor in KEEPERS_OF_WORK for need in await call.ask(actor, ListNeeds())]
+    needs += await call.read(lambda realm: WorkflowNeeds(realm).among(is_wanted))
     return NeededHandlers(
         [
             replace(need, served=(need.handler, need.handler_version, need.queue_id) in served)
             for need in dict.fromkeys(needs)
-            if call.token.allows(need.queue_id)
+            if is_wanted(need.handler, need.handler_version, need.queue_id)
         ]
     )
 

@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from orbit_sdk.client.base import BaseClient, path
+from orbit_sdk.client.base import BaseClient, Items, path
 from orbit_sdk.client.operations import listing, operation
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, Scope, TokenView
-from orbit_sdk.wire.common import Control, Explanation
+from orbit_sdk.wire.common import Control, Explanation, Page
+from orbit_sdk.wire.forecasts import Forecast, WorkKind
 from orbit_sdk.wire.queues import (
     NamespaceView,
     NeededHandler,
@@ -74,6 +75,16 @@ class NamespaceRoutes(BaseClient):
     async def needed_handlers(self) -> list[NeededHandler]:
         """The handlers that unfinished work, its future steps, schedules and subscriptions will call."""
         return (await self._request("GET", "/v1/handlers/needed", NeededHandlers)).items
+
+    @listing
+    def list_forecasts(self, kind: WorkKind, *, queue_id: str | None = None) -> AsyncIterator[Forecast]:
+        """The calls that waiting work of one kind can still make, with their inputs. `queue_id` is for tasks."""
+
+        async def fetch(cursor: str | None, count: int) -> Page[Forecast]:
+            query = {"cursor": cursor, "queue_id": queue_id}
+            return await self._request("GET", path("/v1/forecasts/{}s", kind), Page[Forecast], query=query)
+
+        return Items(fetch, None)
 
     @listing
     def list_tokens(self, *, limit: int | None = None) -> AsyncIterator[TokenView]:
