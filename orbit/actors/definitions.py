@@ -1,7 +1,7 @@
 """The actor that publishes definitions, and starts instances of them for callers."""
 
 from orbit.actors.idempotency import Originals
-from orbit.actors.messages import ListNeeds, Open, Restore
+from orbit.actors.messages import Open, Restore
 from orbit.actors.realm import RealmActor
 from orbit.actors.runtime.messages import Ask
 from orbit.domain.access import Operator, Token
@@ -10,7 +10,6 @@ from orbit.domain.weave import library
 from orbit.domain.weave.records import Instance, Published
 from orbit.store.tables import DEFINITIONS, INSTANCE_KEYS, INSTANCES
 from orbit_sdk.wire.definitions import Definition
-from orbit_sdk.wire.queues import NeededHandler
 from orbit_sdk.wire.workflows import StartWorkflow
 
 # An instance, its input, and whether it is new.
@@ -72,10 +71,3 @@ class DefinitionsActor(RealmActor):
                     results.append(refusal.bare())
         realm.refs["workflow"].tell(Open(tuple(originals.new.values())))
         return results
-
-    def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
-        return [
-            NeededHandler(*handler, f"unfinished workflows of {name!r} version {version}", False)
-            for name, version in +self.realm.unfinished
-            for handler in self.realm.library.find(name, version).handlers
-        ]

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Generic, TypeVar
 
-from orbit.actors.messages import ListNeeds, Reinstate, Revoked
+from orbit.actors.messages import Reinstate, Revoked
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import ask
 from orbit.actors.runtime.messages import Ask
@@ -13,7 +13,6 @@ from orbit.domain.base import Refused
 from orbit.store import tokens
 from orbit.store.table import Corrupt
 from orbit.store.tables import QUARANTINE
-from orbit_sdk.wire.queues import NeededHandler
 
 T = TypeVar("T")
 
@@ -59,8 +58,3 @@ class DeskActor(RealmActor):
             realm.records.shelf(QUARANTINE).delete(entry.id)
         realm.audit(message.by, "quarantine.release", entry.id)
         return entry
-
-    async def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
-        others = [ref for ref in self.realm.refs.values() if ref is not self.actor_ref]
-        knowing = [ref for ref in others if hasattr(ref.actor_class, "on_list_needs")]
-        return [need for ref in knowing for need in await ask(ref, message)]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from orbit.actors.realm import Realm
 from orbit.actors.snapshots import Snapshots
 from orbit.domain import triggered
-from orbit.domain.access import Token
+from orbit.domain.access import Token, reaches
 from orbit.domain.weave import parts
 from orbit.domain.weave.expressions import encode
 from orbit.domain.weave.forecast import Forecaster, ItemsWanted, Position
@@ -67,7 +67,7 @@ class ForecastPage:
         above = None if after is None else after[0] if after[1] is None else _before(after[0])
         chosen = Selection(INSTANCES, min(self._limit, INSTANCES_PER_PAGE), {"state": UNFINISHED}, above)
         found = await self._realm.records.select(chosen)
-        visible = [each for each in found.records if self._token.allows(*self._published(each).queues)]
+        visible = [each for each in found.records if reaches(self._token.queues, self._published(each).guard)]
         snapshots = await self._snapshots.of(visible) if visible else {}
         unread = {each.id for each in visible}.difference(snapshots)
         instances, mark = {each.id: each for each in found.records}, after
@@ -93,7 +93,7 @@ class ForecastPage:
             item = Forecast(schedule.id, [], [], settings.definition, settings.declared_by)
             if settings.handler is None:
                 published = realm.library.find(settings.definition or "", settings.version)
-                if not self._token.allows(*schedule.queues, *published.queues):
+                if not (schedule.is_open_to(self._token) and reaches(self._token.queues, published.guard)):
                     self._add_forbidden(published)
                 else:
                     outlook = Outlook(self._plans, realm.library.plan(published), tick)

@@ -5,8 +5,7 @@ from msgspec.structs import asdict
 
 from orbit.cli.deploy_check import Code, DeployCheck, Finding, counted
 from orbit.cli.operating import with_client
-from orbit.cli.output import Output, as_text, escape, note, print_json
-from orbit.cli.output import _print_rows as print_rows
+from orbit.cli.output import Output, as_text, escape, note, print_json, print_rows
 from orbit_sdk import Client, PermissionDenied
 from orbit_sdk.loading import LoadError, canonical, load_app
 from orbit_sdk.wire.forecasts import WorkKind

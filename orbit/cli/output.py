@@ -82,7 +82,7 @@ class Output:
             print_json(view)
             return
         fields = view if isinstance(view, dict) else msgspec.structs.asdict(view)
-        _print_rows([[name, as_text(value)] for name, value in fields.items()])
+        print_rows([[name, as_text(value)] for name, value in fields.items()])
         if isinstance(error := fields.get("error"), Failure) and error.traceback:
             click.echo("\n" + escape_lines(error.traceback.rstrip()))
 
@@ -93,7 +93,7 @@ class Output:
             print_json(listed)
         elif listed:
             getters = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
-            _print_rows([list(columns), *([_cut(as_text(get(item))) for get in getters] for item in listed)])
+            print_rows([list(columns), *([_cut(as_text(get(item))) for get in getters] for item in listed)])
         else:
             note("None found.")
         if len(listed) == limit:
@@ -113,7 +113,7 @@ def _cut(text: str) -> str:
     return text if len(text) <= MAX_CELL_CHARACTERS else text[: MAX_CELL_CHARACTERS - 3] + "..."
 
 
-def _print_rows(rows: list[list[str]]) -> None:
+def print_rows(rows: list[list[str]]) -> None:
     widths = [max(map(cell_len, column)) for column in list(zip(*rows, strict=True))[:-1]]
     for *cells, last in rows:
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))

@@ -64,7 +64,7 @@ def draft(name: str, settings: SubscriptionSettings, token: Token, uid: str, now
     chosen = settings.filter
     for field in ("handler", "queue_id", "definition", "business_key"):
         values.check_key(getattr(chosen, field), f"filter.{field}")
-    if not any(_states(chosen)):
+    if not any(states_of(chosen)):
         raise Refused(
             "INVALID_ARGUMENT",
             "`filter` can match nothing: `handler`, `queue_id`, QUEUED and RECONCILING are for tasks only, "
@@ -84,7 +84,7 @@ class Listener:
     def __init__(self, subscription: Subscription) -> None:
         settings = subscription.settings
         self._filter, self._limit, self._delivery = settings.filter, settings.max_backlog, _delivery(settings)
-        self._task_states, self._workflow_states = _states(settings.filter)
+        self._task_states, self._workflow_states = states_of(settings.filter)
         self._reach = None if subscription.reach is None else frozenset(subscription.reach)
 
     def tasks_among(self, tasks: Sequence[Task]) -> list[Task]:
@@ -128,7 +128,7 @@ class Listener:
         return replace(subscription, matched=matched, backlog=backlog, dropped=dropped, gap=gap), deliveries
 
 
-def _states(chosen: EventFilter) -> tuple[frozenset[str], frozenset[str]]:
+def states_of(chosen: EventFilter) -> tuple[frozenset[str], frozenset[str]]:
     """The states in which tasks, and workflows, can match."""
     tasks = get_args(TaskState) if chosen.kind != "workflow" and not chosen.definition else ()
     workflows = get_args(WorkflowState) if chosen.kind != "task" and not (chosen.handler or chosen.queue_id) else ()

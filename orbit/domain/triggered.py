@@ -5,8 +5,7 @@ from msgspec.structs import fields
 
 from orbit.domain.base import to_text
 from orbit.domain.schedules import Schedule
-from orbit.domain.subscriptions import Subscription
-from orbit.domain.subscriptions import _states as states_of
+from orbit.domain.subscriptions import Subscription, states_of
 from orbit.domain.weave.expressions import encode
 from orbit.domain.weave.parts import BOOLEAN, INTEGER, NOTHING, TEXT, UNKNOWN, known
 from orbit_sdk.wire.forecasts import FutureCall, Object, Part, Unknown

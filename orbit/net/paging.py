@@ -43,7 +43,7 @@ class Pager:
     async def rows(self, selection: Selection[R]) -> tuple[list[R], str | None]:
         if self.position is not None:
             if not selection.table.named and self.position.strip("0123456789abcdef"):
-                raise _foreign()
+                raise foreign_cursor()
             selection = structs.replace(selection, **{"below" if selection.newest_first else "above": self.position})
         found = await self._call.read(lambda realm: realm.records.select(selection))
         # One that is in quarantine is known and listed there. Any other must not pass for a complete page.
@@ -62,7 +62,7 @@ class Pager:
                 return data[SEAL_BYTES:].decode()
         except ValueError:
             pass
-        raise _foreign()
+        raise foreign_cursor()
 
 
 def given(**filters: Cell | tuple[Cell, ...]) -> dict[str, Cell | tuple[Cell, ...]]:
@@ -77,5 +77,5 @@ def created_between(after: datetime | None, before: datetime | None) -> tuple[st
     )
 
 
-def _foreign() -> Refused:
+def foreign_cursor() -> Refused:
     return Refused("INVALID_ARGUMENT", "`cursor` is not from this list: pass its `next_cursor`, with the same filters")

@@ -78,7 +78,7 @@ async def under_each(
     connection: Connection, namespace: int, table: Table[R], prefixes: Sequence[str]
 ) -> list[R | Corrupt]:
     """Every row whose id extends one of `prefixes`, in order."""
-    rows = [row for query in _spans(namespace, table, "id, body", prefixes) for row in await connection.query(query)]
+    rows = [row for query in spans(namespace, table, "id, body", prefixes) for row in await connection.query(query)]
     return [table.open(namespace, stored.hex(), body) for stored, body in sorted(rows)]
 
 
@@ -86,13 +86,13 @@ async def ids_under_each(
     connection: Connection, namespace: int, table: Table[Any], prefixes: Sequence[str], limit: int
 ) -> list[str]:
     found: list[str] = []
-    for query in _spans(namespace, table, "id", prefixes):
+    for query in spans(namespace, table, "id", prefixes):
         if len(found) < limit:
             found += (stored.hex() for (stored,) in await connection.query(f"{query} LIMIT {limit - len(found)}"))
     return found
 
 
-def _spans(namespace: int, table: Table[Any], columns: str, prefixes: Sequence[str]) -> Iterator[str]:
+def spans(namespace: int, table: Table[Any], columns: str, prefixes: Sequence[str]) -> Iterator[str]:
     for start in range(0, len(prefixes), SPANS_PER_QUERY):
         yield " UNION ALL ".join(
             f"SELECT {columns} FROM {table.name} WHERE namespace={namespace} AND id>X'{above}' AND id<X'{below}'"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from orbit.store.queries import _spans as spans
+from orbit.store.queries import spans
 from orbit.store.sql import Connection
 from orbit.store.table import Table
 

@@ -71,7 +71,12 @@ async def await_file(path: str):
     return "done"
 
 
-@app.task
+@app.task(safety="IDEMPOTENT")
+async def await_file_safely(path: str):
+    return await await_file(path)
+
+
+@app.task(safety="IDEMPOTENT")
 def sleep_politely():
     current_task().report_progress(os.getpid())
     current_task().sleep(600)

@@ -27,8 +27,8 @@ def test_a_worker_serves_cancels_and_drains(desk, tmp_path, backend, other):
     meetings = [desk.submit("meet") for _ in range(40)]
     assert {desk.rested(id)["result"] for id in meetings} == set(range(40))
 
-    for handler in ("await_file", "sleep_politely"):
-        id, _ = desk.start(handler, str(tmp_path / "never"), policy={"safety": "IDEMPOTENT"})
+    for handler in ("await_file_safely", "sleep_politely"):
+        id, _ = desk.start(handler, str(tmp_path / "never"))
         desk.api.post(f"/v1/tasks/{id}/cancel")
         assert desk.rested(id)["state"] == "CANCELLED"
 

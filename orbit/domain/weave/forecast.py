@@ -10,7 +10,7 @@ from orbit.domain.values import NULL
 from orbit.domain.weave import parts
 from orbit.domain.weave.evaluation import Evaluation
 from orbit.domain.weave.expressions import Fault
-from orbit.domain.weave.interpreter import _left_effects as left_effects
+from orbit.domain.weave.interpreter import left_effects
 from orbit.domain.weave.maps import UNFINISHED
 from orbit.domain.weave.outlook import Outlook
 from orbit.domain.weave.parts import NOTHING, UNKNOWN, known

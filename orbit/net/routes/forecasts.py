@@ -7,8 +7,7 @@ import msgspec
 from orbit.actors.forecasts import ForecastPage, Mark
 from orbit.domain import values
 from orbit.net.call import Call
-from orbit.net.paging import Pager
-from orbit.net.paging import _foreign as foreign_cursor
+from orbit.net.paging import Pager, foreign_cursor
 from orbit.net.routing import route
 from orbit_sdk.wire.common import Count, Page
 from orbit_sdk.wire.forecasts import Forecast, ForecastQuery, TaskForecastQuery

@@ -10,14 +10,14 @@ const SHOWN_HANDLERS = 8;
 const SHOWN_NEEDS = 100;
 
 export function workersPage({ signal }) {
-  const needed = new Feed(signal, 3 * SELDOM, () => get("/v1/handlers/needed"));
+  const needed = new Feed(signal, 3 * SELDOM, () => get("/v1/handlers/needed", { served: false }));
   const nothing = prose("No worker is connected. Start one with `orbit worker MODULE:APP`.");
   return [
     heading("Workers"),
     panel("Connected", paged(signal, "/v1/workers", { every: OFTEN, nothing, render: workerTable })),
     panel(
       "Handlers that no worker serves",
-      live(needed, ({ items }) => unserved(items.filter((need) => !need.served))),
+      live(needed, ({ items }) => unserved(items)),
     ),
   ];
 }

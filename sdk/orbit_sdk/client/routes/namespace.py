@@ -84,7 +84,7 @@ class NamespaceRoutes(BaseClient):
             query = {"cursor": cursor, "queue_id": queue_id}
             return await self._request("GET", path("/v1/forecasts/{}s", kind), Page[Forecast], query=query)
 
-        return Items(fetch, None)
+        return Items(fetch, None, lambda item: None)
 
     @listing
     def list_tokens(self, *, limit: int | None = None) -> AsyncIterator[TokenView]:
