@@ -105,8 +105,11 @@ class Harness:
 
     def submitted(self, handler: Handler[T, Any] | str) -> list[T]:
         """The input of each task for this handler, oldest first, whatever made the task."""
-        name, kind = (handler, Any) if isinstance(handler, str) else (handler.name, handler.input_type)
-        return _inputs([task.input for task in self.client.list_tasks(handler=name)], kind)
+        name = handler if isinstance(handler, str) else handler.name
+        inputs = [task.input for task in self.client.list_tasks(handler=name)]
+        if isinstance(handler, str) or handler.callee.parameter is None:
+            return _inputs(inputs, Any)
+        return [next(iter(handler.callee.arguments(each)), handler.callee.default) for each in reversed(inputs)]
 
     def started(self, workflow: Workflow[T, Any] | str) -> list[T]:
         """The input of each instance of this workflow, oldest first."""

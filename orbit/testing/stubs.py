@@ -11,7 +11,7 @@ from orbit_sdk.handlers import Callee
 def stand_in(
     original: Handler[Any, Any] | None, name: str, run: Callable[[Any], Any], calls: list[Any]
 ) -> Handler[Any, Any]:
-    """Keeps the original's input type, `fails_on` and reconciler, and adds each input to `calls`."""
+    """Keeps the original's types, `fails_on` and reconciler, and adds each input to `calls`."""
 
     def blocking(value: Any) -> Any:
         calls.append(value)
@@ -20,12 +20,12 @@ def stand_in(
     async def awaiting(value: Any) -> Any:
         return await blocking(value)
 
-    function = awaiting if Callee(run).is_async else blocking
+    is_async = Callee(run).is_async
+    function = awaiting if is_async else blocking
     if original is None:
         return Handler(function, name=name)
     handler = copy(original)
-    handler.callee = Callee(function)
-    handler.callee.input_type = original.input_type
+    handler.callee = original.callee.replaced_by(function, is_async)
     return handler
 
 

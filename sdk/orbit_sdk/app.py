@@ -3,9 +3,11 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
+from orbit_sdk.callees import label_of
 from orbit_sdk.durations import Duration
 from orbit_sdk.flow import Flow, Workflow
 from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions
+from orbit_sdk.handler_loop import HANDLER_LOOP
 from orbit_sdk.handlers import AsyncHandler, DefHandler, Handler, Input, Output
 from orbit_sdk.policies import amend_policy
 from orbit_sdk.resources import Resource
@@ -57,7 +59,7 @@ class App:
         self.backend = backend
         self.handlers: dict[tuple[str, int], Handler[Any, Any]] = {}
         self.workflows: dict[str, Workflow[Any, Any]] = {}
-        self.resources: list[Resource[Any]] = []
+        self.resources: list[Resource[Any]] = [HANDLER_LOOP]
         self.schedules: dict[str, Declaration] = {}
 
     @overload
@@ -119,7 +121,7 @@ class App:
             options["cron"] = cron
 
         def declare(target: Scheduled) -> Scheduled:
-            settings_of(target, options)
+            settings_of(target, options, check_types=False)  # They may be defined further down.
             if (chosen := name or target.name) in self.schedules:
                 raise ValueError(f"Two schedules are named {chosen!r}: give one another name=")
             self.schedules[chosen] = Declaration(target, options)
@@ -147,7 +149,7 @@ def _make_handler(function: Callable[..., Any], options: dict[str, Any]) -> Hand
     if unknown := options.keys() - known:
         raise TypeError(f"@app.task has no option {min(unknown)!r}; it takes {', '.join(known)}")
     options = {option: value for option, value in options.items() if value is not None}
-    name = options.pop("name", getattr(function, "__name__", None))
+    name = options.pop("name", label_of(function))
     aliases = _as_tuple(options.pop("aliases", ()))
     queue_id = options.pop("queue", options.pop("queue_id", None))
     for text in (name, *aliases, *([] if queue_id is None else [queue_id])):

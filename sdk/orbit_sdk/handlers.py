@@ -1,10 +1,10 @@
 """A function that tasks call, with the name and policy that it was registered under."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import cached_property, update_wrapper
-from typing import Any, Generic, TypeVar, get_type_hints, overload
+from functools import update_wrapper
+from typing import Any, Generic, TypeVar, overload
 
+from orbit_sdk.callees import Callee as Callee
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.endings import Verdict
 from orbit_sdk.policies import amend_policy
@@ -13,39 +13,6 @@ from orbit_sdk.wire.tasks import Policy
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 Reconciler = TypeVar("Reconciler", bound=Callable[..., Verdict[Any] | Awaitable[Verdict[Any]]])
-
-
-class Callee:
-    """A user's function, and what a worker must know to call it."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.label: str = getattr(function, "__name__", type(function).__name__)
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(f"{self.label} is a generator: a handler must return its result")
-        signature = inspect.signature(function)
-        self.parameter = next(iter(signature.parameters), None)
-        try:
-            signature.bind(*([None] if self.parameter else []))
-        except TypeError:
-            raise TypeError(
-                f"{self.label} must take one input: gather its arguments in a struct, dataclass or dict"
-            ) from None
-
-    @cached_property
-    def hints(self) -> dict[str | None, Any]:
-        """Read on first use, so that an annotation may name a class defined further down."""
-        if not inspect.isroutine(self.function):
-            return {}
-        try:
-            return dict(get_type_hints(self.function, include_extras=True).items())
-        except NameError as error:
-            raise TypeError(f"Cannot read the types of {self.label} ({error}): define them at module level") from None
-
-    @cached_property
-    def input_type(self) -> Any:
-        return self.hints.get(self.parameter, Any)
 
 
 class Handler(Generic[Input, Output]):
@@ -64,6 +31,7 @@ class Handler(Generic[Input, Output]):
     ) -> None:
         update_wrapper(self, function, updated=())
         self.callee = Callee(function)
+        self.callee.check_result_type()
         self.reconcile_callee: Callee | None = None
         self.name = name
         self.version = version
@@ -76,9 +44,9 @@ class Handler(Generic[Input, Output]):
     def input_type(self) -> Any:
         return self.callee.input_type
 
-    @cached_property
+    @property
     def result_type(self) -> Any:
-        return self.callee.hints.get("return", Any)
+        return self.callee.result_type
 
     def callee_for(self, reconcile: bool) -> Callee:
         return self.reconcile_callee if reconcile and self.reconcile_callee else self.callee

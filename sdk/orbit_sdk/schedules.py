@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypedDict
 
-import msgspec
-
 from orbit_sdk import codec
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import Workflow
@@ -44,7 +42,9 @@ class Declaration(NamedTuple):
     options: ScheduleOptions
 
 
-def settings_of(target: Target | str, options: Mapping[str, Any], is_workflow: bool = False) -> ScheduleSettings:
+def settings_of(
+    target: Target | str, options: Mapping[str, Any], is_workflow: bool = False, *, check_types: bool = True
+) -> ScheduleSettings:
     """A string names a handler, or with `is_workflow` a definition."""
     if unknown := options.keys() - (known := ScheduleOptions.__annotations__):
         raise TypeError(f"A schedule has no option {min(unknown)!r}; it takes {', '.join(known)}")
@@ -61,6 +61,8 @@ def settings_of(target: Target | str, options: Mapping[str, Any], is_workflow: b
     else:
         fields = task_fields(target)
         given["handler_version"] = given.pop("version", fields["handler_version"])
+    if check_types and not isinstance(target, str):
+        check_input(target, "", given.get("input"))
     try:
         return codec.decode(codec.encode(fields | given), ScheduleSettings)  # type: ignore[no-any-return]
     except codec.DecodeError as error:
@@ -77,12 +79,13 @@ def task_fields(handler: object) -> dict[str, Any]:
     return {"handler": handler.name, "handler_version": handler.version, "policy": handler.policy, **queue}
 
 
-def check_input(target: Target, name: str, input: msgspec.Raw) -> None:
-    """Finds now what would otherwise fail at every tick."""
+def check_input(target: Target, name: str, input: object) -> None:
+    """Finds now what would otherwise fail, or arrive changed, at every tick."""
     try:
-        codec.decode(codec.encode(Tick(name, datetime.now(UTC), input)), target.input_type)
-    except codec.DecodeError as error:
-        raise ValueError(
-            f"{target.name} cannot read the ticks of schedule {name!r} ({error}): annotate its input as Tick[T], "
+        tick = Tick(name, datetime.now(UTC), input)
+        codec.encode_as(tick, target.input_type, relayed=isinstance(target, Workflow))
+    except codec.EncodeError as error:
+        raise codec.EncodeError(
+            f"{target.name} cannot read the ticks of its schedule ({error}): annotate its input as Tick[T], "
             "where T is the type of the schedule's own input"
         ) from None

@@ -16,6 +16,7 @@ TRUE, FALSE = b"true", b"false"
 ORDERINGS = {"$lt": operator.lt, "$le": operator.le, "$gt": operator.gt, "$ge": operator.ge}
 COMPARISONS = ("$eq", "$ne", *ORDERINGS, "$in")
 OPERATORS = ("$ref", "$literal", "$status", *COMPARISONS, "$and", "$or", "$not", "$if", "$first", "$join")
+_KINDS = {b"{": "an object", b"[": "a list", b'"': "a string", b"t": "a boolean", b"f": "a boolean", b"n": "null"}
 
 encode = msgspec.json.Encoder().encode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -154,7 +155,12 @@ def truth(value: bytes, needed_by: str) -> bool:
 
 
 def wrong_type(needed_by: str, expected: str, value: bytes) -> Fault:
-    return Fault("WRONG_TYPE", f"`{needed_by}` needs {expected}, and got {value[:100].decode(errors='ignore')}")
+    """Names the kind of the value and not the value, which may be a secret."""
+    return Fault("WRONG_TYPE", f"`{needed_by}` needs {expected}, and got {_kind_of(value)}")
+
+
+def _kind_of(value: bytes) -> str:
+    return _KINDS.get(value[:1], "a number")
 
 
 def _follow(value: bytes, path: list[Any], start: int) -> bytes:
@@ -193,7 +199,8 @@ def _compare(name: str, left: Any, right: Any) -> bool:
         return any(_equal(left, member) for member in right)
     if {type(left), type(right)} <= {int, float} or type(left) is type(right) is str:
         return bool(ORDERINGS[name](left, right))
-    raise wrong_type(name, "two numbers or two strings", encode([left, right]))
+    kinds = f"{_kind_of(encode(left))} and {_kind_of(encode(right))}"
+    raise Fault("WRONG_TYPE", f"`{name}` needs two numbers or two strings, and got {kinds}")
 
 
 def _equal(left: Any, right: Any) -> bool:

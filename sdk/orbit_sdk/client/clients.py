@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from sniffio import current_async_library
 
+from orbit_sdk.callees import OMITTED, Omitted
 from orbit_sdk.client.base import Query, T
 from orbit_sdk.client.drafts import StartOptions, SubmitOptions
 from orbit_sdk.client.handles import (
@@ -56,7 +57,7 @@ class Client(Work, Blocking):
     def submit(
         self,
         handler: Handler[In, Out] | str,
-        input: In | None = None,
+        input: In | Omitted | None = OMITTED,
         *,
         idempotency_key: str | None = None,
         **options: Unpack[SubmitOptions],
@@ -78,7 +79,7 @@ class Client(Work, Blocking):
     def start(
         self,
         workflow: Workflow[In, Out] | str,
-        input: In | None = None,
+        input: In | Omitted | None = OMITTED,
         *,
         idempotency_key: str | None = None,
         **options: Unpack[StartOptions],
@@ -156,7 +157,7 @@ class AsyncClient(Work, Awaiting):
     async def submit(
         self,
         handler: Handler[In, Out] | str,
-        input: In | None = None,
+        input: In | Omitted | None = OMITTED,
         *,
         idempotency_key: str | None = None,
         **options: Unpack[SubmitOptions],
@@ -176,7 +177,7 @@ class AsyncClient(Work, Awaiting):
     async def start(
         self,
         workflow: Workflow[In, Out] | str,
-        input: In | None = None,
+        input: In | Omitted | None = OMITTED,
         *,
         idempotency_key: str | None = None,
         **options: Unpack[StartOptions],

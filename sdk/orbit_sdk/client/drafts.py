@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict
 
 import msgspec
 
 from orbit_sdk import codec
+from orbit_sdk.callees import OMITTED
 from orbit_sdk.client.keys import new_keys
 from orbit_sdk.client.tracing import in_current_trace
 from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow import Workflow
 from orbit_sdk.handlers import Handler
 from orbit_sdk.policies import POLICY_OPTIONS, amend_policy
 from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety, SubmitTask
@@ -86,12 +89,26 @@ def complete(opening: bytes, input: bytes, key: str) -> bytes:
     return b'%b,"idempotency_key":%b,"input":%b}' % (opening, _encode(key), input)
 
 
-def encode_all(inputs: Iterable[object]) -> list[bytes]:
+def encode_input(target: object, input: object) -> bytes:
+    """The JSON of an input, checked to reach the handler or workflow as it is. `input` may be `OMITTED`."""
+    try:
+        if isinstance(target, Handler):
+            return target.callee.encode_input(input)
+        input = None if input is OMITTED else input
+        if isinstance(target, Workflow):
+            return codec.encode_as(input, target.input_type, relayed=True)
+        return codec.encode(input)
+    except codec.EncodeError as error:
+        name = getattr(target, "name", target)
+        raise codec.EncodeError(f"{name} cannot be given this input. {error.reason}", error.path) from None
+
+
+def encode_all(target: object, inputs: Iterable[object]) -> list[bytes]:
     if isinstance(inputs, str | bytes | Mapping):
         raise TypeError(f"Pass a list of inputs, not one {type(inputs).__name__}")
     encoded: list[bytes] = []
     try:
-        encoded.extend(map(codec.encode, inputs))
+        encoded.extend(map(partial(encode_input, target), inputs))
     except codec.EncodeError as error:
         raise codec.EncodeError(f"Input {len(encoded)}: {error}. Nothing was sent") from None
     return encoded

@@ -58,7 +58,7 @@ class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
 
     async def _make(self, make: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
         # Publishing may take a while, and the caller may change its input meanwhile.
-        data = codec.encode(input)
+        data = drafts.encode_input(target, input)
         if make.kind is TASKS:
             opening = drafts.task_opening(target, self.queue_id, options)
         else:
@@ -70,7 +70,7 @@ class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
     async def _make_many(
         self, make: type[H], target: Any, inputs: Iterable[object], keys: Sequence[str] | None, options: Options
     ) -> list[H]:
-        encoded = drafts.encode_all(inputs)
+        encoded = drafts.encode_all(target, inputs)
         if make.kind is TASKS:
             opening = drafts.task_opening(target, self.queue_id, options)
         else:

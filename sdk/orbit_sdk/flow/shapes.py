@@ -1,6 +1,5 @@
 """What users' Python types look like as JSON: their fields, wire names, defaults and schemas."""
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from orbit_sdk.codec import annotations, codec_for
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import MISSING
 
@@ -21,19 +21,23 @@ INTEGER = types.IntType()
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """`key` is its name or position in JSON. `default` is MISSING unless there is one that never varies."""
+    """`key` is its name or position in JSON. `default` is MISSING unless there is one that never varies.
+
+    `other_keys` are names that its type also reads it by, and that JSON which was written by hand may use.
+    """
 
     key: str | int
     shape: Shape
     required: bool = False
     default: Any = MISSING
+    other_keys: tuple[str, ...] = ()
 
 
 def shape_of(annotation: Any) -> Shape:
     try:
         return types.type_info(annotation)
-    except TypeError:
-        # Only pydantic reads some types, such as a union of dataclasses. The server still checks each field read.
+    except (TypeError, NameError):
+        # msgspec cannot describe some types, such as a union of dataclasses. The server still checks each field read.
         return ANY
 
 
@@ -97,6 +101,8 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
         return _model_fields(shape.cls) if hasattr(shape.cls, "model_fields") else None
     if not isinstance(shape, types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType):
         return None
+    if annotations.is_pydantic_dataclass(annotations.class_of(shape.cls)):
+        return _model_fields(shape.cls)
     is_array = isinstance(shape, types.NamedTupleType) or getattr(shape, "array_like", False)
     start = int(getattr(shape, "tag", None) is not None)
     return {
@@ -115,14 +121,16 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
 @lru_cache(maxsize=1024)
 def _model_fields(model: Any) -> dict[str, Field]:
     fields = {}
-    for name, field in model.model_fields.items():
-        if not field.exclude:
-            plain = not field.is_required() and field.default_factory is None
+    kind, hints = annotations.class_of(model), annotations.field_types(model)
+    is_model = annotations.is_model(kind)  # msgspec writes a pydantic dataclass, with each field and nothing else.
+    for each in annotations.fields_of(kind) or ():
+        field = kind.__pydantic_fields__[each.name]
+        if not (field.exclude and is_model):
             factory = None if field.default_factory_takes_validated_data else field.default_factory
-            default = _steady_default(field.default if plain else msgspec.NODEFAULT, factory)
-            key = field.serialization_alias or name
-            fields[name] = Field(key, shape_of(field.annotation), field.is_required(), default)
-    for name, field in model.model_computed_fields.items():
+            default = _steady_default(each.default, factory)
+            shape = shape_of(field.annotation if is_model else hints[each.name])
+            fields[each.name] = Field(each.key, shape, each.required, default, each.keys[1:])
+    for name, field in model.model_computed_fields.items() if is_model else ():
         fields[name] = Field(field.alias or name, shape_of(field.return_type))
     return fields
 
@@ -151,22 +159,9 @@ def leaves_out_defaults(shape: Shape) -> bool:
 
 def schema_of(annotation: Any) -> dict[str, Any]:
     """The JSON Schema that a payload of this type must fit."""
-    definitions: dict[str, Any] = {}
-
-    def model_schema(model: Any) -> dict[str, Any]:
-        if not hasattr(model, "model_json_schema"):
-            raise NotImplementedError
-        schema: dict[str, Any] = copy.copy(model.model_json_schema())
-        # Its references point at the root of the whole schema.
-        definitions.update(schema.pop("$defs", {}))
-        return schema
-
     try:
-        schema = msgspec.json.schema(Any if annotation is object else annotation, schema_hook=model_schema)
-    except TypeError as error:
+        return codec_for(annotation).schema()
+    except (TypeError, NameError, RuntimeError) as error:  # Pydantic's errors are of these kinds.
         raise BuildError(
             f"{annotation!r} has no JSON Schema ({error}): use a struct, dataclass, pydantic model or plain JSON type"
         ) from None
-    if definitions:
-        schema["$defs"] = definitions | schema.get("$defs", {})
-    return schema

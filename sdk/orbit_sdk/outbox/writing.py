@@ -6,6 +6,7 @@ from typing import Any, TypeVar, Unpack
 from msgspec import Struct
 
 from orbit_sdk import codec
+from orbit_sdk.callees import OMITTED, Omitted
 from orbit_sdk.client import drafts
 from orbit_sdk.client.drafts import StartOptions, SubmitOptions
 from orbit_sdk.client.keys import key_or_new
@@ -34,19 +35,20 @@ class Family(Struct, frozen=True):
 def submit(
     cursor: Cursor,
     handler: Handler[In, Any] | str,
-    input: In | None = None,
+    input: In | Omitted | None = OMITTED,
     *,
     idempotency_key: str | None = None,
     **options: Unpack[SubmitOptions],
 ) -> str:
     """`Client.submit`, if and when the cursor's transaction commits. Gives the idempotency key."""
-    return _write(cursor, "task", drafts.task_opening(handler, "default", options), input, idempotency_key, None)
+    data = drafts.encode_input(handler, input)
+    return _write(cursor, "task", drafts.task_opening(handler, "default", options), data, idempotency_key, None)
 
 
 def start(
     cursor: Cursor,
     workflow: Workflow[In, Any] | str,
-    input: In | None = None,
+    input: In | Omitted | None = OMITTED,
     *,
     idempotency_key: str | None = None,
     **options: Unpack[StartOptions],
@@ -58,13 +60,14 @@ def start(
         name, family = workflow.name, None if options.get("version") else _encoded_family(workflow)
     else:
         raise TypeError(f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or a name")
-    return _write(cursor, "workflow", drafts.workflow_opening(name, options), input, idempotency_key, family)
+    data = drafts.encode_input(workflow, input)
+    return _write(cursor, "workflow", drafts.workflow_opening(name, options), data, idempotency_key, family)
 
 
-def _write(cursor: Cursor, kind: str, opening: bytes, input: object, key: str | None, family: bytes | None) -> str:
+def _write(cursor: Cursor, kind: str, opening: bytes, input: bytes, key: str | None, family: bytes | None) -> str:
     """Raises for what can be told without a node, while the caller can still roll back."""
     key = key_or_new(key)
-    request = drafts.complete(opening, codec.encode_storable(input, MAX_VALUE_BYTES), key)
+    request = drafts.complete(opening, codec.storable(input, MAX_VALUE_BYTES), key)
     try:
         codec.decode(request, REQUESTS[kind])
     except codec.DecodeError as error:

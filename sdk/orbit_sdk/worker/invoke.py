@@ -3,16 +3,19 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
 from typing import Any
 
 import sniffio
 import trio
 from msgspec import Raw
 
-from orbit_sdk.codec import EncodeError, decode, encode_storable
+from orbit_sdk.codec import DecodeError, EncodeError, storable
+from orbit_sdk.codec.errors import summary
 from orbit_sdk.context import CURRENT_TASK, TaskContext
 from orbit_sdk.endings import Applied, Interrupted, NotApplied, Permanent, Retry, StillUnknown, Uncertain
+from orbit_sdk.handler_loop import HANDLER_LOOP
 from orbit_sdk.handlers import Handler
 from orbit_sdk.wire.common import MAX_ERROR_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES, Failure
 from orbit_sdk.wire.worker import Ending, Grant, Report
@@ -34,16 +37,18 @@ async def invoke(handler: Handler[Any, Any], task: TaskContext) -> Report:
     callee = handler.callee_for(grant.reconcile)
     CURRENT_TASK.set(task)
     try:
-        arguments = (decode(grant.input, callee.input_type),) if callee.parameter else ()
+        arguments = callee.arguments(grant.input)
     except BaseException as error:
-        return _failed(grant, "PERMANENT", "INVALID_INPUT", f"The input does not fit {callee.label}: {_text(error)}")
+        reason = error if isinstance(error, DecodeError) else summary(error)
+        return _failed(grant, "PERMANENT", "INVALID_INPUT", f"The input does not fit {callee.label}: {reason}")
     try:
-        value = callee.function(*arguments)
-        if callee.is_async:
-            value = await value
+        value = callee.call(*arguments)
+        # Only its result shows that a `def`, such as a lambda, calls an `async def`.
+        if hasattr(type(value), "__await__"):
+            value = await value if callee.is_async else HANDLER_LOOP.get().wait_for(value, task)
     except BaseException as error:
         return _raised(handler, task, error)
-    return _judged(grant, value) if grant.reconcile else _returned(grant, value)
+    return _judged(handler, grant, value) if grant.reconcile else _returned(handler, grant, value)
 
 
 def invoke_blocking(handler: Handler[Any, Any], task: TaskContext, call: Invoke = invoke) -> Report:
@@ -64,18 +69,19 @@ def not_started(grant: Grant) -> Report:
     return Report(grant.task_id, grant.token, "NOT_STARTED")
 
 
-def _returned(grant: Grant, value: object) -> Report:
+def _returned(handler: Handler[Any, Any], grant: Grant, value: object) -> Report:
     try:
-        return Report(grant.task_id, grant.token, "SUCCEEDED", Raw(encode_storable(value, MAX_VALUE_BYTES)))
+        data = storable(handler.callee.result_codec.encode(value, relayed=True), MAX_VALUE_BYTES)
+        return Report(grant.task_id, grant.token, "SUCCEEDED", Raw(data))
     except BaseException as error:  # Encoding runs users' code too: serializers and properties.
-        reason = str(error) if isinstance(error, EncodeError) else f"{type(error).__name__}: {_text(error)}"
+        reason = str(error) if isinstance(error, EncodeError) else summary(error)
         return _failed(grant, "UNSTORABLE", "UNSTORABLE_RESULT", f"The result cannot be stored. {reason}")
 
 
-def _judged(grant: Grant, verdict: object) -> Report:
+def _judged(handler: Handler[Any, Any], grant: Grant, verdict: object) -> Report:
     match verdict:
         case Applied(result):
-            return _returned(grant, result)
+            return _returned(handler, grant, result)
         case NotApplied(reason):
             return _failed(grant, "RETRY", "NOT_APPLIED", _text(reason))
         case StillUnknown(reason):
@@ -86,24 +92,48 @@ def _judged(grant: Grant, verdict: object) -> Report:
 
 def _raised(handler: Handler[Any, Any], task: TaskContext, error: BaseException) -> Report:
     grant = task.grant
-    if task.cancelled and _is_cancellation(error):
+    errors = list(_errors_in(error))
+    causes = [each for each in errors if not isinstance(each, _CANCELLATIONS)]
+    if task.cancelled and not causes:
         return _failed(grant, "INTERRUPTED", "INTERRUPTED", "The handler was cancelled before it finished", error)
-    message = _wrong_backend(error) or _text(error)
+    causes = causes or errors
+    # A group counts as listed in `fails_on` only if its own class is, and not for being an `Exception`.
+    listed = isinstance(error, tuple(kind for kind in handler.fails_on if issubclass(kind, BaseExceptionGroup)))
+    endings = {_ending_for(each, (BaseException,) if listed else handler.fails_on): each for each in errors[::-1]}
+    cause = endings.get("PERMANENT", endings.get("UNCERTAIN", causes[0]))
+    message = _wrong_backend(cause) or _text(cause)
+    if others := [each for each in causes if each is not cause]:
+        message += f" (raised together with {', '.join(dict.fromkeys(type(each).__name__ for each in others))})"
+    fail = partial(_failed, grant, message=message, error=error, cause=cause)
     # On the wire RETRY means "not applied". Only a returned verdict may say that, never a reconciler's own trouble.
-    if not grant.reconcile:
-        if isinstance(error, Retry):
-            return _failed(grant, "RETRY", "RETRY", message, error, error.after_ms)
-        if isinstance(error, Uncertain):
-            return _failed(grant, "UNCERTAIN", "UNCERTAIN", message, error)
-        if isinstance(error, (Permanent, *handler.fails_on)):
-            return _failed(grant, "PERMANENT", "PERMANENT", message, error)
-    return _failed(grant, "RAISED", "HANDLER_ERROR", message, error)
+    if grant.reconcile:
+        return fail("RAISED", "HANDLER_ERROR")
+    # Nor may a group: it does not show the siblings that were cancelled half-way, or those that finished.
+    if isinstance(error, Retry):
+        return fail("RETRY", "RETRY", retry_after_ms=error.after_ms)
+    if "PERMANENT" in endings:
+        if endings.keys() <= {"PERMANENT", "RETRY"}:
+            return fail("PERMANENT", "PERMANENT")
+        # A sibling's effect is unknown. This is the ending that says so, and yet is never retried.
+        return fail("UNSTORABLE", "PERMANENT")
+    return fail("UNCERTAIN", "UNCERTAIN") if "UNCERTAIN" in endings else fail("RAISED", "HANDLER_ERROR")
 
 
-def _is_cancellation(error: BaseException) -> bool:
+def _errors_in(error: BaseException) -> Iterator[BaseException]:
+    """The members of an exception group at any depth, or else the error itself."""
     if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_cancellation, error.exceptions))
-    return isinstance(error, _CANCELLATIONS)
+        for member in error.exceptions:
+            yield from _errors_in(member)
+    else:
+        yield error
+
+
+def _ending_for(error: BaseException, fails_on: tuple[type[BaseException], ...]) -> Ending:
+    if isinstance(error, Retry):
+        return "RETRY"
+    if isinstance(error, Uncertain):
+        return "UNCERTAIN"
+    return "PERMANENT" if isinstance(error, (Permanent, *fails_on)) else "RAISED"
 
 
 def _wrong_backend(error: BaseException) -> str | None:
@@ -113,6 +143,8 @@ def _wrong_backend(error: BaseException) -> str | None:
     try:
         running = sniffio.current_async_library()
     except sniffio.AsyncLibraryNotFoundError:
+        return None
+    if error.__traceback__ is None:  # It was put in a group without being raised.
         return None
     *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
     called = innermost.f_globals.get("__name__", "").partition(".")[0]
@@ -128,10 +160,12 @@ def _failed(
     message: str,
     error: BaseException | None = None,
     retry_after_ms: int | None = None,
+    cause: BaseException | None = None,
 ) -> Report:
+    """`cause` is the member of the group `error` that decided the ending."""
     kind = trace = None
     if error is not None:
-        kind = _cut(type(error).__name__, MAX_KEY_BYTES)
+        kind = _cut(type(error if cause is None else cause).__name__, MAX_KEY_BYTES)
         frames = error.__traceback__ and error.__traceback__.tb_next  # The first frame is `invoke` itself.
         trace = _cut("".join(traceback.format_exception(type(error), error, frames, limit=-40)))
     failure = Failure(code, _cut(message), kind, trace)
