@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
-from orbit_sdk.callees import label_of
+from orbit_sdk.callables import label_of
 from orbit_sdk.durations import Duration
 from orbit_sdk.flow import Flow, Workflow
 from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions

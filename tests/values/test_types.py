@@ -104,6 +104,11 @@ class Mixed:
     least: pydantic.PositiveInt = 1
 
 
+@dataclass
+class Uncompared:
+    token: pydantic.SecretStr = field(compare=False)
+
+
 class Wire(msgspec.Struct, rename="camel"):
     amount_cents: int = 0
 
@@ -145,6 +150,7 @@ LOST_ANYWHERE = [
     (list[Hidden], [Hidden(cents=500)], "$[0].cents"),
     (Private, changed(Private(), _cents=5), "$._cents"),
     (InCents, InCents(5), "$.amount"),
+    (Uncompared, Uncompared(pydantic.SecretStr(SECRET)), "$.token"),
     (dict, {"keys": {1: "a", "1": "b"}}, "$.keys"),
     (Order, Order(note=[float("nan")]), "$.note[0]"),
     (Order, Order(note={"file": object()}), "$.note.file"),
@@ -244,6 +250,14 @@ def test_an_annotation_says_what_the_json_is_read_as(annotation, value, expected
 
 def test_a_result_with_no_type_is_its_json():
     assert run(lambda: {"at": datetime(2030, 1, 2, tzinfo=UTC)}, name="when") == {"at": "2030-01-02T00:00:00Z"}
+
+
+def test_plain_json_that_misfits_its_annotation_still_succeeds_and_is_not_misread():
+    def notify() -> str:
+        return None
+
+    with pytest.raises(codec.DecodeError, match="succeeded, but"):
+        run(notify)
 
 
 @pytest.mark.parametrize(
@@ -346,6 +360,6 @@ def test_a_result_that_cannot_be_written_is_not_quoted(caplog):
     class Broken(BaseModel):
         password: Annotated[str, pydantic.PlainSerializer(int)]
 
-    with pytest.raises(TaskReconciling, match="Broken") as failure:
+    with pytest.raises(TaskReconciling, match=r"\$\[0\]\.password") as failure:
         run(lambda: [Broken(password=SECRET)], name="gives")
     assert SECRET not in f"{vars(failure.value)} {caplog.text}"

@@ -7,7 +7,7 @@ import msgspec
 
 from orbit_sdk.codec.annotations import by_annotation, class_of, parts_of
 from orbit_sdk.codec.checking import ALWAYS_EXACT, check_json_form
-from orbit_sdk.codec.comparing import comparison_for, is_equal
+from orbit_sdk.codec.comparing import Comparison, comparison_for, is_equal
 from orbit_sdk.codec.errors import DecodeError, EncodeError
 from orbit_sdk.codec.reading import LISTS, Json, reader_for
 from orbit_sdk.codec.schemas import schema_for
@@ -52,15 +52,19 @@ class Codec:
         except DecodeError as error:
             encode(value)  # It may know the cause, such as a NaN that was written as null.
             raise EncodeError(error.reason, error.path) from None
-        if is_equal(value, got):
+        if self._comparison.trusts_equality and is_equal(value, got):
             return with_sets_sorted(value, data) if self._holds_sets else data
         data = encode(value)
-        comparison_for(self.annotation)._replace(relayed=relayed, as_json=relayed).check(value, got)
+        self._comparison._replace(relayed=relayed, as_json=relayed).check(value, got)
         return data
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of what `decode` reads. Raises `TypeError` if the type has none."""
         return schema_for(self.annotation)
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return comparison_for(self.annotation)
 
     @cached_property
     def _holds_sets(self) -> bool:

@@ -74,7 +74,8 @@ def _reads_back(record: Any) -> bool:
         got = reader_for(type(record))(write(record))
     except DecodeError:
         return False  # Another type may be able to read it, and this one would fail aloud.
-    if is_equal(record, got):
+    comparison = comparison_for(type(record))
+    if comparison.trusts_equality and is_equal(record, got):
         return True
-    comparison_for(type(record))._replace(relayed=True, as_json=True, always_as_json=True).check(record, got)
+    comparison._replace(relayed=True, as_json=True, always_as_json=True).check(record, got)
     return False

@@ -42,6 +42,8 @@ class Comparison(NamedTuple):
     named: Collection[Any]
     # The members of its unions. A `str` is not the JSON of a Decimal where the annotation says `Decimal | str`.
     choices: Collection[Any]
+    # False if one of them has an `==` that passes over some fields.
+    trusts_equality: bool
     # As for `Codec.encode`.
     relayed: bool = False
     # Here any value, such as a Decimal, may arrive as its JSON. That ends inside a record that arrives as itself.
@@ -51,7 +53,7 @@ class Comparison(NamedTuple):
     validated: bool = False
 
     def check(self, sent: Any, got: Any, step: str = "") -> None:
-        if is_equal(sent, got) or isinstance(sent, Raw) or isinstance(got, Raw):
+        if (self.trusts_equality and is_equal(sent, got)) or isinstance(sent, Raw) or isinstance(got, Raw):
             return
         try:
             if isinstance(sent, SEQUENCES + SETS):
@@ -60,7 +62,7 @@ class Comparison(NamedTuple):
                 self._check_dict(sent, got)
             elif fields_of(type(sent)) is not None:
                 self._check_record(sent, got)
-            elif not self._allows_scalar(sent, got):
+            elif not (is_equal(sent, got) or self._allows_scalar(sent, got)):
                 raise _changed(sent, got)
         except EncodeError as error:
             error.under(step)
@@ -164,7 +166,17 @@ def comparison_for(annotation: Any) -> Comparison:
     unions = [
         [unwrap(member)[0] for member in get_args(part) if member is not NoneType] for part in parts if is_union(part)
     ]
-    return Comparison(list(map(class_of, parts)), [member for union in unions if len(union) > 1 for member in union])
+    classes = list(map(class_of, parts))
+    choices = [member for union in unions if len(union) > 1 for member in union]
+    return Comparison(classes, choices, not any(map(_has_own_equality, classes)))
+
+
+def _has_own_equality(kind: Any) -> bool:
+    if fields_of(kind) is None:
+        return False
+    code = getattr(kind.__eq__, "__code__", None)
+    is_written = code and not code.co_filename.startswith("<") and not kind.__eq__.__module__.startswith("pydantic.")
+    return bool(is_written) or not all(field.compare for field in getattr(kind, "__dataclass_fields__", {}).values())
 
 
 def _folded(name: str) -> str:

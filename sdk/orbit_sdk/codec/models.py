@@ -70,7 +70,14 @@ def dump(value: Any) -> Any:
         plain = write()
         return write(round_trip=True) if _holds_json_text(kind) and not _reads_back(plain, value) else plain
     except Exception as error:
-        raise EncodeError(f"Not JSON: writing {kind.__qualname__} raised {summary(error.__cause__ or error)}") from None
+        reason = f"Not JSON: writing {kind.__qualname__} raised {summary(error.__cause__ or error)}"
+    # Pydantic does not say where it stopped, so the field at fault is found by writing each alone.
+    for field in fields_of(kind) or ():
+        try:
+            write(include={field.name})
+        except Exception:
+            raise EncodeError(reason, f".{field.name}") from None
+    raise EncodeError(reason)
 
 
 def _reads_back(plain: Any, value: Any) -> bool:

@@ -149,7 +149,8 @@ def _choose_reader(annotation: Any) -> Read:
         validate = models.adapter_for(annotation).validate_python
         return lambda data: models.validated(annotation, validate, _for_pydantic(annotation, data))
     if not any(_needs_more_than_msgspec(*part) for part in parts_of(annotation, into_models=False)):
-        with suppress(TypeError, NameError):  # It refuses a union of records, and names that are for type checkers.
+        # It refuses a union of records, names that are for type checkers, and an alias that holds itself.
+        with suppress(TypeError, NameError, RecursionError):
             return msgspec.json.Decoder(annotation, dec_hook=_read_custom).decode
     if is_alias(annotation):  # It may hold itself.
         return lambda data: reader_for(annotated(bare, metadata))(data)

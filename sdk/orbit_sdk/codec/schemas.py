@@ -3,8 +3,11 @@
 from contextlib import suppress
 from datetime import datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from enum import Flag
+from functools import cache, reduce
+from operator import or_
 from typing import Any, get_args
+from urllib.parse import quote
 
 import msgspec
 from msgspec import inspect as types
@@ -91,7 +94,7 @@ class _Builder:
         if is_new:
             self._named.append(annotation)
         title = class_of(annotation).__name__
-        name = f"{title}.{self._named.index(annotation)}"
+        name = f"{quote(title).replace('%', '_')}.{self._named.index(annotation)}"  # It becomes part of a URI.
         if is_new:
             schema = self.schema(annotated(*unwrap(annotation))) if is_alias(annotation) else self._record(annotation)
             self.definitions[name] = {"title": title} | schema
@@ -130,6 +133,8 @@ def _is_written_otherwise(annotation: Any) -> bool:
 def _scalar(bare: Any, metadata: tuple[Any, ...]) -> Schema:
     info = types.type_info(annotated(bare, metadata))
     info = info.type if isinstance(info, types.Metadata) else info
+    if isinstance(info, types.EnumType) and issubclass(bare, Flag):
+        return {"type": "integer", "minimum": 0, "maximum": reduce(or_, bare).value}
     if isinstance(info, types.EnumType | types.LiteralType):
         is_literal = isinstance(info, types.LiteralType)
         return _scalar_choices(list(get_args(bare)) if is_literal else [member.value for member in bare])

@@ -36,7 +36,7 @@ class Field:
 def shape_of(annotation: Any) -> Shape:
     try:
         return types.type_info(annotation)
-    except (TypeError, NameError):
+    except (TypeError, NameError, RecursionError):
         # msgspec cannot describe some types, such as a union of dataclasses. The server still checks each field read.
         return ANY
 

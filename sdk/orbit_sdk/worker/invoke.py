@@ -71,7 +71,7 @@ def not_started(grant: Grant) -> Report:
 
 def _returned(handler: Handler[Any, Any], grant: Grant, value: object) -> Report:
     try:
-        data = storable(handler.callee.result_codec.encode(value, relayed=True), MAX_VALUE_BYTES)
+        data = storable(handler.callee.encode_result(value), MAX_VALUE_BYTES)
         return Report(grant.task_id, grant.token, "SUCCEEDED", Raw(data))
     except BaseException as error:  # Encoding runs users' code too: serializers and properties.
         reason = str(error) if isinstance(error, EncodeError) else summary(error)

@@ -1,0 +1,139 @@
+"""Reads the parameters and annotations of any callable: through partials, methods, objects and decorators."""
+
+import inspect
+import sys
+from collections import abc
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from inspect import Parameter, Signature
+from typing import Annotated, Any, get_args
+
+from orbit_sdk.codec.annotations import class_of
+from orbit_sdk.codec.names import Names, evaluate
+from orbit_sdk.codec.reading import Unreadable, obstacle
+
+_VARIADIC = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
+
+
+def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> Signature:
+    """`inspect.signature`, which from Python 3.14 would evaluate names that are not defined yet."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+class Annotations:
+    """Evaluates a function's annotations one by one, so that a bad one spoils no other."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        *_, written = _layers(function)
+        module = sys.modules.get(getattr(written, "__module__", ""))
+        self._module_names: Names = getattr(written, "__globals__", vars(module) if module else {})
+        self._local_names = _names_around(written)
+
+    def read(self, annotation: Any, search: bool = True) -> Any:
+        """Raises `NameError` for a name that is not to be had. Leave `search` off until the module is imported."""
+        if annotation is Parameter.empty:
+            return Any
+        return evaluate(annotation, self._module_names, self._local_names, search)
+
+    def input_type(self, annotation: Any) -> Any:
+        """A type that cannot be worked out becomes one that refuses every value, and says why."""
+        try:
+            return self.read(annotation)
+        except Exception as error:
+            return Annotated[Any, Unreadable(f"{error}: define or import it at module level")]
+
+    def result_type(self, annotation: Any) -> Any:
+        """Plain JSON, if no value can be read as the annotation: the function may still return one that has JSON."""
+        with suppress(Exception):
+            result_type = awaited(self.read(annotation))
+            if obstacle(result_type) is None:
+                return result_type
+        return Any
+
+
+def label_of(function: Any) -> str:
+    while isinstance(function, partial) and not hasattr(function, "__name__"):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    """The function, then what it calls in turn, through partials, methods, callable objects and decorators."""
+    while True:
+        yield function
+        if isinstance(function, partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        elif inspect.isclass(function) or not inspect.isfunction(type(function).__call__):
+            return
+        else:
+            function = type(function).__call__
+
+
+def runs_on_loop(function: Callable[..., Any]) -> bool:
+    """A `def` wrapper is taken to pass on the coroutine of what it wraps, unless it runs a loop for it."""
+    for layer in _layers(function):
+        if inspect.iscoroutinefunction(layer) or inspect.iscoroutinefunction(type(layer).__call__):
+            return True
+        if inspect.isfunction(layer) and not {"run", "run_until_complete"}.isdisjoint(layer.__code__.co_names):
+            return False
+    return False
+
+
+def input_of(function: Callable[..., Any], label: str) -> Parameter | None:
+    """The parameter that takes the input. Any other needs a default."""
+    parameters = dict(signature_of(function).parameters)
+    if inspect.isfunction(function) and hasattr(function, "__wrapped__"):
+        # A wrapper that names only some of the parameters supplies the rest itself.
+        own = signature_of(function, follow_wrapped=False).parameters
+        if own.keys() < parameters.keys():
+            parameters = {name: parameters[name].replace(kind=own[name].kind) for name in own}
+    bound = {name for layer in _layers(function) if isinstance(layer, partial) for name in layer.keywords}
+    free = [each for each in parameters.values() if each.name not in bound and each.kind is not Parameter.VAR_KEYWORD]
+    required = [each for each in free if each.default is Parameter.empty and each.kind not in _VARIADIC]
+    chosen = next(iter(required + free), None)
+    skips_one = bool(free) and chosen is not free[0] and free[0].kind is not Parameter.KEYWORD_ONLY
+    if len(required) > 1 or skips_one or (parameters and not free and not bound):
+        raise TypeError(f"{label} must take one input: gather its arguments in a struct, dataclass or dict")
+    return chosen
+
+
+def hidden_function(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """What a `(*args, **kwargs)` decorator wraps, if it was written without `functools.wraps`."""
+    *_, wrapper = _layers(function)
+    if (
+        not inspect.isfunction(wrapper)
+        or [each.kind for each in signature_of(function).parameters.values()] != _VARIADIC
+    ):
+        return None
+    held = []
+    for cell in wrapper.__closure__ or ():
+        with suppress(ValueError):  # The cell is still empty.
+            held.append(cell.cell_contents)
+    functions = [each for each in held if inspect.isroutine(each) and each is not wrapper]
+    return functions[0] if len(functions) == 1 else None
+
+
+def _names_around(function: Any) -> Names:
+    """The classes that annotations may name in the function or class body which is defining this function."""
+    code, frame = getattr(function, "__code__", None), inspect.currentframe()
+    written = str(signature_of(function)) if code and "." in function.__qualname__ else ""
+    while written and frame is not None:
+        if any(constant is code for constant in frame.f_code.co_consts):
+            return {name: value for name, value in frame.f_locals.items() if name in written}
+        frame = frame.f_back
+    return {}
+
+
+def awaited(annotation: Any) -> Any:
+    if class_of(annotation) in (abc.Awaitable, abc.Coroutine):
+        return (get_args(annotation) or (Any,))[-1]
+    return annotation
