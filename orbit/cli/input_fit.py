@@ -55,8 +55,7 @@ class InputType:
     def refusal(self, data: bytes | msgspec.Raw) -> str | None:
         """Why a worker would refuse the input, if it would."""
         try:
-            if self._callee.parameter:
-                codec.decode(data, self._callee.input_type)
+            self._callee.arguments(data)
         except codec.DecodeError as error:
             return _INDEX.sub("[*]", " ".join(str(error).split()))
         except Exception as error:  # From a type's own validator, whose message may quote the value.

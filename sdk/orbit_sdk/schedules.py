@@ -62,7 +62,7 @@ def settings_of(
         fields = task_fields(target)
         given["handler_version"] = given.pop("version", fields["handler_version"])
     if check_types and not isinstance(target, str):
-        check_input(target, "", given.get("input"))
+        _check_input(target, given.get("input"))
     try:
         return codec.decode(codec.encode(fields | given), ScheduleSettings)  # type: ignore[no-any-return]
     except codec.DecodeError as error:
@@ -79,10 +79,10 @@ def task_fields(handler: object) -> dict[str, Any]:
     return {"handler": handler.name, "handler_version": handler.version, "policy": handler.policy, **queue}
 
 
-def check_input(target: Target, name: str, input: object) -> None:
+def _check_input(target: Target, input: object) -> None:
     """Finds now what would otherwise fail, or arrive changed, at every tick."""
     try:
-        tick = Tick(name, datetime.now(UTC), input)
+        tick = Tick("", datetime.now(UTC), input)
         codec.encode_as(tick, target.input_type, relayed=isinstance(target, Workflow))
     except codec.EncodeError as error:
         raise codec.EncodeError(

@@ -90,7 +90,7 @@ def wait_for(path):
         time.sleep(0.01)
 
 
-@app.task
+@app.task(safety="IDEMPOTENT", max_attempts=1)
 def leave_processes(then: str):
     pids = [
         subprocess.Popen(SLEEP).pid,
@@ -107,7 +107,7 @@ def leave_processes(then: str):
         subprocess.run(SLEEP)
 
 
-@app.task
+@app.task(safety="IDEMPOTENT", max_attempts=1)
 async def leave_async_process(wait: bool):
     start = trio.lowlevel.open_process(SLEEP) if native is trio else asyncio.create_subprocess_exec(*SLEEP)
     child = await start
@@ -181,7 +181,7 @@ def wait_in_children(path: str):
         return child.wait()
 
 
-@app.task
+@app.task(safety="IDEMPOTENT", max_attempts=1)
 async def charge_on_thread(path: str):
     def charge():
         current_task().report_progress("charging")

@@ -15,7 +15,6 @@ from tests.support import Process, Proxy, eventually
 from tests.worker.conftest import Desk
 
 PARENTS = (Path(__file__).parent / "parents.py").read_text()
-IDEMPOTENT = {"safety": "IDEMPOTENT", "max_attempts": 1}
 FIRST_STATE = ["from import", "0." + "6" * 28]
 
 
@@ -47,8 +46,8 @@ def test_children_end_and_exit_as_in_plain_python(served):
 
 @pytest.mark.parametrize("ending", ["return", "raise"])
 def test_an_ending_kills_its_own_processes_and_no_others(served, ending):
-    other, others = served.start("leave_processes", "sleep", policy=IDEMPOTENT)
-    id, (_, *pids) = served.start("leave_processes", ending, policy=IDEMPOTENT)
+    other, others = served.start("leave_processes", "sleep")
+    id, (_, *pids) = served.start("leave_processes", ending)
     assert served.rested(id)["state"] == {"return": "SUCCEEDED", "raise": "FAILED"}[ending]
     assert (running(pids), running(others)) == ([], others)
     assert not psutil.pid_exists(pids[0]) and not psutil.pid_exists(pids[1])
@@ -71,7 +70,7 @@ def test_async_handlers_own_their_processes_and_their_state(desk, backend):
     worker = desk.worker(source=PARENTS, BACKEND=backend)
     id, pid = desk.start("leave_async_process", False)
     assert (desk.rested(id)["state"], running([pid])) == ("SUCCEEDED", [])
-    id, pid = desk.start("leave_async_process", True, policy=IDEMPOTENT)
+    id, pid = desk.start("leave_async_process", True)
     assert (cancel(desk, id), running([pid])) == ("CANCELLED", [])
     assert [desk.run(name)["result"] for name in ("state", "async_state") * 2] == [FIRST_STATE] * 4
     assert desk.run("settings")["result"] == [list(gc.get_threshold()), True, 0.002]
@@ -79,7 +78,7 @@ def test_async_handlers_own_their_processes_and_their_state(desk, backend):
 
 
 def test_a_cancelled_handler_is_reported_only_after_its_thread(served, tmp_path):
-    id, _ = served.start("charge_on_thread", str(tmp_path / "go"), policy=IDEMPOTENT)
+    id, _ = served.start("charge_on_thread", str(tmp_path / "go"))
     served.api.post(f"/v1/tasks/{id}/cancel")
     eventually((tmp_path / "go.left").exists)
     assert served.run("state")["state"] == "SUCCEEDED"  # A report for the first would have come before this one.

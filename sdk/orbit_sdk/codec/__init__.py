@@ -21,7 +21,6 @@ __all__ = [
     "EncodeError",
     "codec_for",
     "decode",
-    "decoder",
     "encode",
     "encode_as",
     "encode_storable",
@@ -72,7 +71,7 @@ class Codec:
 
 
 _OWN_JSON = ALWAYS_EXACT - {bytes}
-codec_for = decoder = by_annotation(Codec)
+codec_for = by_annotation(Codec)
 
 
 def encode(value: object) -> bytes:

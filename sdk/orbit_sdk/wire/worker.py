@@ -29,7 +29,7 @@ Ending = Literal[
     "UNCERTAIN",  # `Uncertain`
     "RAISED",  # any other exception
     "INTERRUPTED",  # the handler was cancelled and has stopped
-    "UNSTORABLE",  # it returned something that is not JSON within the limits
+    "UNSTORABLE",  # final, and its effect is unknown, as when its result is not JSON within the limits
     "NOT_STARTED",  # the handler was never called
 ]
 

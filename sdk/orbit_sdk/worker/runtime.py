@@ -13,7 +13,6 @@ import msgspec
 import trio
 
 from orbit_sdk.app import App
-from orbit_sdk.codec import decoder
 from orbit_sdk.credentials import Credentials, load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.worker import MAX_CAPACITY, HandlerOffer, Hello, Report
@@ -229,13 +228,6 @@ class Worker:
 
 
 def _offer_handlers(app: App) -> tuple[HandlerOffer, ...]:
-    """Also builds each input's decoder, so that a type that cannot be read fails the worker and not its tasks."""
-    for handler in app.handlers.values():
-        for callee in filter(None, (handler.callee, handler.reconcile_callee)):
-            try:
-                decoder(callee.input_type)
-            except (TypeError, NameError) as error:
-                raise WorkerError(f"The input type of {callee.label} cannot be read from JSON: {error}") from None
     return tuple(
         HandlerOffer(name, version, handler.reconcile_callee is not None, handler.policy)
         for (name, version), handler in app.handlers.items()

@@ -12,7 +12,7 @@ from orbit_sdk.client.operations import listing, operation
 from orbit_sdk.client.routes.workflows import WorkflowRoutes
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import Workflow
-from orbit_sdk.schedules import ScheduleOptions, Target, check_input, settings_of
+from orbit_sdk.schedules import ScheduleOptions, Target, settings_of
 from orbit_sdk.wire.common import Control
 from orbit_sdk.wire.schedules import (
     Backfill,
@@ -128,8 +128,6 @@ class ScheduleRoutes(WorkflowRoutes):
         if chosen is None or (target and definition):
             raise TypeError("Give a schedule one thing to start: a handler, a workflow or definition=")
         settings = settings_of(chosen, options, is_workflow=target is None)
-        if not isinstance(chosen, str):
-            check_input(chosen, name, settings.input)
         if isinstance(chosen, Workflow):
             settings = replace(settings, version=settings.version or await self._version_of(chosen))
         elif settings.handler and not (options.get("queue") or getattr(chosen, "queue_id", None)):
