@@ -77,7 +77,7 @@ def test_options_amend_a_handlers_policy_and_a_policy_object_replaces_it(harness
     assert policy("export") == policy(export) == ("IDEMPOTENT", 3, 10, 3)
     assert policy("export", max_attempts=5, backoff=0.02) == ("IDEMPOTENT", 5, 20, 3)
     assert policy(export, policy=Policy(max_attempts=2)) == ("RECONCILE_ONLY", 2, 1000, 2)
-    assert policy(debit, safety="IDEMPOTENT")[0] == "RECONCILE_ONLY"
+    assert policy(debit, input=5, safety="IDEMPOTENT")[0] == "RECONCILE_ONLY"
 
 
 def test_a_handler_notes_under_the_harness(harness):

@@ -129,7 +129,7 @@ def test_processes_are_gone_when_the_lease_ends_and_when_an_embedded_worker_is_k
         id, (_, *pids) = desk.start("leave_processes", "hang")
         proxy.cut(refuse=True)
         launch.start(Process("killed", [sys.executable, "-c", EMBEDDED], folder, env))
-        assert (desk.rested(id)["state"], running(pids)) == ("RECONCILING", [])
+        assert (desk.rested(id)["state"], running(pids)) == ("FAILED", [])
     _, pids = desk.start("leave_processes", "hang")
     os.kill(pids[0], signal.SIGKILL)
     eventually(lambda: not running(pids))
