@@ -112,11 +112,16 @@ class Witness:
         elif report.ending == "RETRY" or (report.ending == "PERMANENT" and not grant.reconcile):
             self.cleared[grant.task_id] += 1
 
+    def recovered(self, instance):
+        """Recovering a workflow recovers its children too."""
+        parent = self.instances.get(instance.origin.id)
+        return self.asked["recover", instance.id] or (parent is not None and self.recovered(parent))
+
     def shown(self, view, asked_at):
         """A caller who asked at that time was shown this task or instance."""
         record = self.tasks.get(view["id"]) or self.instances.get(view["id"])
         self.require(record is not None, "acknowledged means committed", view)
-        if record is None or (view["id"] in self.instances and self.asked["recover", view["id"]]):
+        if record is None or (view["id"] in self.instances and self.recovered(record)):
             return
         if view["completed_at"] is None:
             self.require(self.finished_at.get(record.id, asked_at) >= asked_at, "no read is stale", view)

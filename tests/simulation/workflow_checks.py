@@ -11,7 +11,7 @@ from tests.simulation.task_checks import job_started, on_time
 
 
 def instance(witness, before, after):
-    require, recovered = witness.require, _recovered(witness, after)
+    require, recovered = witness.require, witness.recovered(after)
     if before is None:
         if after.origin.kind == "workflow":
             job_started(witness, after.id, after.origin)
@@ -36,7 +36,7 @@ def activation(witness, before, after):
     if before is None:
         witness.world.counts["compensation" if after.undo else f"step {after.kind}"] += 1
         witness.once((owner.id, after.name, after.undo, after.number), after.id, "a step or item runs once")
-        require(after.number == 1 or _recovered(witness, owner), "a step or item runs once", after)
+        require(after.number == 1 or witness.recovered(owner), "a step or item runs once", after)
         require(not after.undo or owner.ending, "only an ending workflow compensates", after, owner)
     else:
         unchanged = before.state == "ACTIVE" or replace(before, restart=after.restart) == after
@@ -91,12 +91,6 @@ def _finished(witness, instance):
     done = all(undo is not None and undo.state == "SUCCEEDED" for undo in undos)
     require(done, "every effect is compensated", instance, owed, undos)
     require(not done or undos == sorted(undos, key=lambda undo: undo.id, reverse=True), "newest is undone first", undos)
-
-
-def _recovered(witness, instance):
-    """Recovering a workflow recovers its children too."""
-    parent = witness.instances.get(instance.origin.id)
-    return witness.asked["recover", instance.id] or (parent is not None and _recovered(witness, parent))
 
 
 def _parts(witness, table, prefix):
