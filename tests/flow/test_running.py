@@ -143,50 +143,67 @@ def test_a_wide_join_waits_for_every_branch(client):
 
 @dataclass
 class Program:
-    """Writes a random workflow, and notes for each step when it should run and what must have ended before it."""
+    """Plans a random workflow, and notes for each step when it should run and what must have ended before it."""
 
-    w: object
-    flags: object
     random: random.Random
     names: count = field(default_factory=count)
     steps: dict = field(default_factory=dict)
 
     def block(self, depth, conditions, earlier, parallel=False):
-        made = set()
+        plan, made = [], set()
         for _ in range(self.random.randint(0 if conditions else 1, 3)):
-            made |= self.statement(depth, conditions, earlier if parallel else earlier | made)
-        return made
+            statement, steps = self.statement(depth, conditions, earlier if parallel else earlier | made)
+            plan.append(statement)
+            made |= steps
+        return plan, made
 
     def statement(self, depth, conditions, earlier):
-        w, flag = self.w, self.random.randrange(FLAGS)
+        flag = self.random.randrange(FLAGS)
         kind = self.random.choice(["sleep", "when", "parallel", "catch"]) if depth else "sleep"
         if kind == "parallel":
-            with w.parallel():
-                return self.block(depth - 1, conditions, earlier, parallel=True)
+            plan, made = self.block(depth - 1, conditions, earlier, parallel=True)
+            return (kind, plan), made
         if kind == "when":
-            with w.when(self.flags[flag]["on"]):
-                made = self.block(depth - 1, [*conditions, (flag, True)], earlier)
+            plan, made = self.block(depth - 1, [*conditions, (flag, True)], earlier)
             if self.random.random() < 0.5:
-                with w.otherwise():
-                    made |= self.block(depth - 1, [*conditions, (flag, False)], earlier)
-            return made
+                other, more = self.block(depth - 1, [*conditions, (flag, False)], earlier)
+                return (kind, flag, plan, other), made | more
+            return (kind, flag, plan, None), made
         name = f"step {next(self.names)}"
         self.steps[name] = (conditions, earlier)
         if kind == "sleep":
-            w.sleep(name, 0.001)
-            return {name}
-        with w.sequence(), w.failed(w.task(name, print_volume, self.flags[flag]["fails_if_on"])):
-            handling = self.block(depth - 1, [*conditions, (flag, True)], earlier | {name})
-        return {name} | handling
+            return (kind, name), {name}
+        plan, handling = self.block(depth - 1, [*conditions, (flag, True)], earlier | {name})
+        return (kind, name, flag, plan), {name} | handling
+
+
+def follow(w, flags, plan):
+    for statement in plan:
+        match statement:
+            case "sleep", name:
+                w.sleep(name, 0.001)
+            case "parallel", inner:
+                with w.parallel():
+                    follow(w, flags, inner)
+            case "when", flag, inner, other:
+                with w.when(flags[flag]["on"]):
+                    follow(w, flags, inner)
+                if other is not None:
+                    with w.otherwise():
+                        follow(w, flags, other)
+            case "catch", name, flag, inner:
+                with w.sequence(), w.failed(w.task(name, print_volume, flags[flag]["fails_if_on"])):
+                    follow(w, flags, inner)
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_random_programs_run_exactly_the_steps_that_python_would_and_in_order(client, flow_node, seed):
     chance, expected = random.Random(seed), {}
+    plan, _ = Program(chance, steps=expected).block(3, [], {"start"})
 
     def function(w, flags):
         w.sleep("start", 0)
-        Program(w, flags, chance, steps=expected).block(3, [], {"start"})
+        follow(w, flags, plan)
 
     workflow = App().workflow(function, name=f"random {seed}")
     for _ in range(3):

@@ -1,14 +1,15 @@
 """The part of `Flow` that opens `with` blocks: conditions, a step's endings, and parallel work."""
 
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-from orbit_sdk.flow import shapes, source, values
+from orbit_sdk.flow import shapes, values
+from orbit_sdk.flow.checks.checker import Checker
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import Operator, reference
 from orbit_sdk.flow.graph import Branch, Condition, Draft, Graph, Need, Setback
 from orbit_sdk.flow.operators import boolean
-from orbit_sdk.flow.references import Handle, stand_in, value_of
+from orbit_sdk.flow.references import Handle, Reference, stand_in, value_of
 from orbit_sdk.flow.values import Value
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.definitions import ABSENT, PollStep, SignalStep
@@ -40,12 +41,20 @@ class Scope(Handle, Generic[T]):
         graph = self._flow._graph
         self._flow._unentered.pop(self, None)
         condition = self._condition(graph)
-        if condition:
-            source.refuse_python_branching(depth=1)
+        self._entry = self._flow._checker.enter_branch() if condition else None
         self._start = graph.open(condition, parallel=self._parallel, instead_of=self._instead_of)
+        self._block = graph.block
         return self._gives
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._entry:
+            self._flow._checker.leave_branch(self._entry, self._block, error, self._close)
+        else:
+            self._close()
+
+    def _close(self) -> None:
+        if self._flow._graph.block is not self._block:
+            raise BuildError("Blocks must end in the reverse of the order they began in: nest their `with` statements")
         self._flow._graph.close(self._start, self._instead_of)
 
 
@@ -61,8 +70,9 @@ class _Otherwise(Scope[None]):
 
 
 class Branches:
-    def __init__(self) -> None:
+    def __init__(self, **checking: Any) -> None:
         self._graph = Graph()
+        self._checker = Checker(self._graph, **checking)
         self._unentered: dict[Scope[Any], str] = {}
         # How each step that is tested for success may end instead, if an `otherwise` follows the test.
         self._implied_setbacks: dict[bytes, list[tuple[Draft, Setback]]] = {}
@@ -74,7 +84,7 @@ class Branches:
     def given(self, value: T | None, /) -> Scope[T]:
         """The block's steps run only if the value is not None."""
         optional = value_of(value)
-        present = stand_in(replace(optional, shape=shapes.without_none(optional.shape)))
+        present: Any = Reference(replace(optional, shape=shapes.without_none(optional.shape)))
         test = values.compare("$ne", optional, value_of(None))
         return Scope(self, "w.given(...)", present, test)
 
@@ -96,7 +106,7 @@ class Branches:
         draft.tolerate("FAILED")
         needs = frozenset({Need(draft, "FAILED")})
         error = Value(reference("errors", draft.name), shapes.shape_of(Failure), f"the error of {draft.name}", needs)
-        return Scope(self, "w.failed(...)", stand_in(error), _test(draft.ended("FAILED")))
+        return Scope(self, "w.failed(...)", cast(Failure, Reference(error)), _test(draft.ended("FAILED")))
 
     def timed_out(self, result: object, /) -> Scope[None]:
         """Catches the running out of the poll or signal wait that gave `result`."""
@@ -139,6 +149,7 @@ class Wait(Handle, Generic[T]):
     def __init__(self, flow: Branches, payload: T) -> None:
         self._flow = flow
         self.payload = payload
+        flow._checker.note(self)
 
     def received(self) -> Scope[T]:
         """The block's steps run only if the signal came, and get its payload."""

@@ -139,7 +139,7 @@ class Flow(Steps):
             **self._repeat(work, current, options),
             **fixed(max_iterations=max_iterations),
             state=self._once.expression(state),
-            until=each.expression(stand_in(boolean(until(stand_in(current)), "until"))),
+            until=each.expression(stand_in(boolean(self._checker.call_for_items(until, stand_in(current)), "until"))),
         )
         return self._add(name, step, shape)
 
@@ -152,9 +152,12 @@ class Flow(Steps):
         make_input, compensate = options.pop("input", None), options.pop("compensate", None)
         if make_input is not None and not _is_function(make_input):
             raise BuildError("input takes a function of the item or state, such as input=lambda item: item.id")
-        input = make_input(stand_in(current)) if make_input else None
+        input = self._checker.call_for_items(make_input, stand_in(current)) if make_input else None
         argument = stand_in(value_of(input) if make_input else current)
-        options = {option: given(argument) if _is_function(given) else given for option, given in options.items()}
+        options = {
+            option: self._checker.call_for_items(given, argument) if _is_function(given) else given
+            for option, given in options.items()
+        }
         if not isinstance(work, Workflow):
             target = handler_fields(work, options)
         elif for_tasks := options.keys() - {"business_key"}:

@@ -51,6 +51,10 @@ class Draft:
     def may_be_absent(self) -> bool:
         return bool(self.guards or self.tolerated)
 
+    @cached_property
+    def facts(self) -> frozenset[bytes]:
+        return frozenset(guard.fact for guard in self.guards)
+
     def ended(self, ending: Ending) -> Condition:
         return Condition(Operator("$eq", [Operator("$status", self.name), ending]))
 
@@ -84,6 +88,10 @@ class Block:
     learned: set[bytes] = field(default_factory=set)
     fails: bool = False
     last_branch: "Branch | None" = None
+
+    @cached_property
+    def facts(self) -> frozenset[bytes]:
+        return frozenset(guard.fact for guard in self.guards)
 
     def advance(self, ends: list[Draft], *, beside_last: bool = False) -> None:
         if self.parallel or beside_last:
@@ -182,7 +190,7 @@ class Graph:
         fallback = "or write w.first(value, fallback) to take the first value that is present"
         if ending != "SUCCEEDED":
             raise BuildError(f"The error of {draft.name!r} exists only in its branch: use it there, {fallback}")
-        if any(guard.fact not in known for guard in draft.guards):
+        if not draft.facts <= known:
             raise BuildError(
                 f"Step {draft.name!r} is in a branch that may not run, so its result may not exist here: "
                 f"use it inside that branch, {fallback}"
@@ -198,6 +206,8 @@ class Graph:
             draft.assumed_away.add(setback)
 
     def finish(self) -> dict[str, AnyStep]:
+        if len(self.blocks) > 1:
+            raise BuildError("A block is still open at the end of the workflow: enter it with a `with` statement")
         self.blocks.clear()
         steps = {}
         any_absent = False

@@ -9,10 +9,11 @@ from uuid import UUID
 from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes, values
+from orbit_sdk.flow.checks.checker import Checker
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import Operator, combine, is_constant, negate, reference
 from orbit_sdk.flow.graph import Need
-from orbit_sdk.flow.references import record, stand_in, value_of
+from orbit_sdk.flow.references import holding, record, stand_in, value_of
 from orbit_sdk.flow.values import Value
 
 T = TypeVar("T")
@@ -48,6 +49,8 @@ def text(thing: object, user: str) -> Value:
 
 
 class Operators:
+    _checker: Checker
+
     @property
     def instance_id(self) -> str:
         """The id of the running instance."""
@@ -66,19 +69,22 @@ class Operators:
         positional = getattr(kind, "__match_args__", ())
         if len(args) > len(positional) or not given.keys().isdisjoint(positional[: len(args)]):
             raise BuildError(f"w.make got too many values for {getattr(kind, '__name__', kind)}: name each field once")
-        made: T = stand_in(record(kind, dict(zip(positional, args, strict=False)) | given))
+        given |= zip(positional, args, strict=False)
+        made: T = stand_in(replace(holding(record(kind, given), given.values()), skips_code=_has_code(kind)))
         return made
 
     def first(self, value: T, fallback: T, /, *more: T) -> T:
         """The first value that is present: its step ran and succeeded, and the field is there. None is a value."""
-        chosen: T = stand_in(values.first_of([value_of(option) for option in (value, fallback, *more)]))
+        options = (value, fallback, *more)
+        self._checker.check_first(options)
+        chosen: T = stand_in(holding(values.first_of([value_of(option) for option in options]), options))
         return chosen
 
     def choose(self, condition: bool, if_true: T, if_false: T, /) -> T:
         """`if_true if condition else if_false`."""
         test, sides = boolean(condition, "w.choose"), [value_of(if_true), value_of(if_false)]
         shape = shapes.union([variant for side in sides for variant in shapes.variants(side.shape)])
-        chosen: T = stand_in(values.apply("$if", shape, "w.choose(...)", [test, *sides]))
+        chosen: T = stand_in(holding(values.apply("$if", shape, "w.choose(...)", [test, *sides]), (if_true, if_false)))
         return chosen
 
     def text(self, *parts: str | float | UUID) -> str:
@@ -119,6 +125,12 @@ class Operators:
                 f"w.is_in searches a list, but {operands[1].label} is {shapes.describe(operands[1].shape)}"
             )
         return _truth(values.apply("$in", shapes.BOOLEAN, "w.is_in(...)", operands))
+
+
+def _has_code(kind: object) -> bool:
+    decorators = getattr(kind, "__pydantic_decorators__", None)
+    validates = decorators is not None and bool(decorators.field_validators or decorators.model_validators)
+    return validates or hasattr(kind, "__post_init__")
 
 
 def _connect(operator: str, user: str, conditions: tuple[bool, ...]) -> bool:

@@ -1,6 +1,8 @@
 """The stand-ins that a workflow function handles in place of real values, and turning arguments into expressions."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -8,11 +10,13 @@ import msgspec
 from msgspec import inspect as types
 
 from orbit_sdk import codec
-from orbit_sdk.flow import shapes, source, values
+from orbit_sdk.building import current_checker
+from orbit_sdk.flow import shapes, values
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import MISSING, Tree, encode
 from orbit_sdk.flow.values import Value
 
+_MAY_LACK_FIELDS = (types.AnyType, types.NoneType)
 _REFUSALS = {
     "bool": "Python cannot test it. Instead of `if`, write `with w.when(...):` and `with w.otherwise():`. "
     "To pick a value, write w.choose(...). "
@@ -29,7 +33,7 @@ _REFUSALS = {
     "neg pos abs round trunc": "the server does no arithmetic. Compute it in a task",
     "int float index": "Python cannot use it as a number. Compute it in a task, or write w.milliseconds({label}) "
     "for a duration",
-    "setattr setitem delitem": "it cannot be changed. Build a new value with w.make(...)",
+    "setattr delattr setitem delitem": "it cannot be changed. Build a new value with w.make(...)",
 }
 
 
@@ -43,16 +47,27 @@ class Reference:
         object.__setattr__(self, "_value", value)
 
     def __repr__(self) -> str:
-        return f"<reference to {self._value.label}>"
+        # It differs in the second build, so that a graph which holds this text, or a hash of it, is refused.
+        checker = current_checker.get()
+        return f"<{'reference' if checker is None or checker.is_on else 'Reference'} to {self._value.label}>"
 
-    def __getattr__(self, name: str) -> "Reference":
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` and `match` ask for this once the real class has not fitted."""
+        if checker := current_checker.get():
+            checker.check_class_question(self, sys._getframe(1))
+        return Reference
+
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _read(self._value, values.find_attribute(self._value, name), f"{self._value.label}.{name}")
+        field, is_open = values.find_attribute(self._value, name), shapes.can_be(self._value.shape, *_MAY_LACK_FIELDS)
+        return _read(value_of(self), field, f"{self._value.label}.{name}", may_be_missing=is_open)
 
-    def __getitem__(self, key: object) -> "Reference":
+    def __getitem__(self, key: object) -> Any:
         key = key.value if isinstance(key, Enum) else key
-        return _read(self._value, values.find_item(self._value, key), f"{self._value.label}[{key!r}]")
+        field = values.find_item(self._value, key)
+        return _read(value_of(self), field, f"{self._value.label}[{key!r}]", may_be_missing=not field.required)
 
 
 class Handle:
@@ -69,21 +84,27 @@ class Handle:
             raise AttributeError(name) if name.startswith("_") else BuildError(self.misuse)
 
 
-def _read(value: Value, field: shapes.Field, label: str) -> Reference:
-    if shapes.can_be(field.shape, types.NoneType, types.AnyType, types.BoolType, types.EnumType):
-        source.refuse_identity_test(label, depth=2)
+def _read(value: Value, field: shapes.Field, label: str, *, may_be_missing: bool) -> Any:
+    if value.skips_code:
+        raise BuildError(
+            f"w.make does not run the validators or __post_init__ of {value.label}, which may change {label}: "
+            "use the value that you gave to w.make, or read the field in a task"
+        )
     default = MISSING if field.default is MISSING else value_of(field.default).tree
-    return Reference(values.read(value, field, default, label))
+    return stand_in(values.read(value, field, default, label), may_be_missing=may_be_missing)
 
 
 def _comparison(operator: str) -> Callable[[Reference, object], Reference]:
-    return lambda self, other: Reference(values.compare(operator, self._value, value_of(other)))
+    return lambda self, other: stand_in(values.compare(operator, value_of(self), value_of(other)))
 
 
 def _refusal(advice: str) -> Callable[..., NoReturn]:
     def refuse(self: Reference, /, *_: object, **__: object) -> NoReturn:
         label = self._value.label
-        raise BuildError(f"The value of {label} is known only when the workflow runs, so {advice.format(label=label)}")
+        message = f"The value of {label} is known only when the workflow runs, so {advice.format(label=label)}"
+        if checker := current_checker.get():
+            checker.refuse_use(message)
+        raise BuildError(message)
 
     return refuse
 
@@ -95,13 +116,22 @@ for _names, _advice in _REFUSALS.items():
         setattr(Reference, f"__{_name}__", _refusal(_advice))
 
 
-def stand_in(value: Value) -> Any:
-    return Reference(value)
+def stand_in(value: Value, *, may_be_missing: bool = False) -> Any:
+    reference = Reference(value)
+    if checker := current_checker.get():
+        checker.note(reference, may_be_missing=may_be_missing)
+    return reference
 
 
 def value_of(thing: object) -> Value:
     """What an argument stands for: a reference, a constant, or a container or record holding both."""
     if isinstance(thing, Reference):
+        for held, json in thing._value.holds:
+            if encode(value_of(held).tree) != json:
+                raise BuildError(
+                    f"A {type(held).__name__} was changed after it went into {thing._value.label}, which keeps it as "
+                    "it was then: finish it first, or give a copy"
+                )
         return thing._value
     if isinstance(thing, Handle):
         raise BuildError(thing.misuse)
@@ -122,6 +152,13 @@ def value_of(thing: object) -> Value:
         given = {field.name: getattr(thing, field.name) for field in shape_of_thing.fields}
         return record(type(thing), given)
     return Value(_constant(thing), shape_of_thing, repr(thing))
+
+
+def holding(value: Value, things: Iterable[object]) -> Value:
+    """In Python the value would share these objects, and so show any later change to them."""
+    shared = [(thing, value_of(thing).tree) for thing in things if not isinstance(thing, Reference)]
+    held = tuple((thing, encode(tree)) for thing, tree in shared if isinstance(tree, list | dict))
+    return replace(value, holds=value.holds + held)
 
 
 def _constant(thing: object) -> Tree:

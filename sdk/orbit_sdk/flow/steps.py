@@ -13,7 +13,7 @@ from orbit_sdk.flow import shapes
 from orbit_sdk.flow.branches import Branches, Wait
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
-from orbit_sdk.flow.graph import Need
+from orbit_sdk.flow.graph import Draft, Need
 from orbit_sdk.flow.messages import Compensation, Done, Pending
 from orbit_sdk.flow.operators import Operators
 from orbit_sdk.flow.options import Arguments, Key, StepOptions, fixed, fixed_ms, handler_fields
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 
 class Steps(Operators, Branches):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **checking: Any) -> None:
+        super().__init__(**checking)
         self._children: dict[str, Workflow[Any, Any]] = {}
         self._once = Arguments(self._graph)
 
@@ -81,10 +81,10 @@ class Steps(Operators, Branches):
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Waits for a timedelta, a number of seconds, or `milliseconds(...)` of a reference."""
-        self._graph.add(name, wire.TimerStep(duration_ms=self._once.duration(duration, "w.sleep")))
+        self._draft(name, wire.TimerStep(duration_ms=self._once.duration(duration, "w.sleep")))
 
     def sleep_until(self, name: str, instant: datetime) -> None:
-        self._graph.add(name, wire.TimerStep(until=self._once.instant(instant, "w.sleep_until")))
+        self._draft(name, wire.TimerStep(until=self._once.instant(instant, "w.sleep_until")))
 
     def poll(
         self,
@@ -138,7 +138,7 @@ class Steps(Operators, Branches):
     def fail(self, name: str, message: str | None = None, *, code: str | None = None) -> None:
         """Fails the workflow on purpose. The error's code is the step's name by default."""
         step = wire.FailStep(**fixed(code=name if code is None else code), message=self._once.text(message, "message"))
-        self._graph.add(name, step)
+        self._draft(name, step)
 
     def _finish(self, result: object) -> tuple[dict[str, wire.AnyStep], msgspec.Raw]:
         """The steps, and the expression for the workflow's output."""
@@ -147,8 +147,12 @@ class Steps(Operators, Branches):
         output = self._once.expression(result)
         return self._graph.finish(), output
 
+    def _draft(self, name: str, step: wire.AnyStep) -> Draft:
+        self._checker.check_step()
+        return self._graph.add(name, step)
+
     def _add(self, name: str, step: wire.AnyStep, shape: Shape, *, sparse: bool = False) -> Any:
-        draft = self._graph.add(name, step)
+        draft = self._draft(name, step)
         return stand_in(Value(reference("steps", name), shape, name, frozenset({Need(draft)}), sparse, step=draft))
 
     def _child(self, workflow: object, version: int | None) -> dict[str, Any]:

@@ -31,7 +31,8 @@ class Value:
     """`label` names it in errors. `step` is set on a step's whole result.
 
     `sparse` JSON may leave out fields that have their default. An `overlapping` value has alternatives of which
-    several may be present at once.
+    several may be present at once. It `holds` the objects that it was made from, each with its JSON at the time. A
+    record `skips_code` if it was made without running its validators.
     """
 
     tree: Tree
@@ -41,12 +42,17 @@ class Value:
     sparse: bool = False
     overlapping: bool = False
     step: Draft | None = None
+    holds: tuple[tuple[object, bytes], ...] = ()
+    skips_code: bool = False
 
 
 def derive(tree: Tree, shape: Shape, label: str, parts: list[Value]) -> Value:
     needs = frozenset[Need]().union(*(part.needs for part in parts))
     sparse = any(part.sparse for part in parts)
-    return Value(tree, shape, label, needs, sparse, any(part.overlapping for part in parts))
+    # A comparison or a text is complete at once, and shares nothing with its operands.
+    shares = shape is not shapes.BOOLEAN and shape is not shapes.TEXT
+    holds = tuple({id(held): held for part in parts for held in part.holds}.values()) if shares else ()
+    return Value(tree, shape, label, needs, sparse, any(part.overlapping for part in parts), holds=holds)
 
 
 def apply(operator: str, shape: Shape, label: str, operands: list[Value]) -> Value:

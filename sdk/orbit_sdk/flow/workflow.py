@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
+from random import Random
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, get_type_hints, overload
 
 from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow.checks.calls import Program
+from orbit_sdk.flow.checks.questions import VARIES
+from orbit_sdk.flow.checks.state import Snapshot
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
-from orbit_sdk.flow.references import stand_in
+from orbit_sdk.flow.references import Reference
 from orbit_sdk.flow.shapes import shape_of
 from orbit_sdk.flow.values import Value
 from orbit_sdk.handlers import Input, Output
@@ -37,7 +42,7 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class Workflow(Generic[Input, Output]):
-    """What `@app.workflow` returns. The function runs once, on first use, to build the definition."""
+    """What `@app.workflow` returns. The function runs on first use, to build the definition."""
 
     def __init__(self, function: Callable[..., Output], /, **options: Unpack[WorkflowOptions]) -> None:
         if not callable(function):
@@ -91,21 +96,19 @@ class Workflow(Generic[Input, Output]):
 
     @cached_property
     def _built(self) -> tuple[Definition, tuple[Workflow[Any, Any], ...]]:
-        # Imported here because a Flow must know a Workflow when it is given one as a child.
-        from orbit_sdk.flow.builder import Flow
-
         callers = _being_built.get()
         if self in callers:
             chain = " -> ".join(workflow.name for workflow in (*callers, self))
             raise BuildError(f"A workflow cannot call itself ({chain}): repeat work with w.loop")
         token = _being_built.set((*callers, self))
         try:
-            flow = Flow()
-            inputs = [
-                stand_in(Value(reference("input"), shape_of(self.input_type), parameter, sparse=True))
-                for parameter in self._parameters[1:]
-            ]
-            steps, output = flow._finish(self.function(flow, *inputs))
+            outside = Snapshot(Program(self.function), [self.function])
+            definition, flow = self._build()
+            if flow._checker.missed_a_change():
+                self._build(budget=math.inf)
+            elif all(isinstance(holder, Random) for holder, _, _ in outside.changes()):
+                # A function that changed something outside itself is not run again.
+                self._refuse_difference(definition)
         except Exception as error:
             # Some libraries check a value's type without calling on it, so all that shows is their own complaint.
             if not isinstance(error, BuildError) and "reference" in str(error).lower():
@@ -114,7 +117,31 @@ class Workflow(Generic[Input, Output]):
             raise
         finally:
             _being_built.reset(token)
-        return Definition(name=self.name, steps=steps, output=output, **self._timeouts), tuple(flow._children.values())
+        return definition, tuple(flow._children.values())
+
+    def _build(self, **checking: Any) -> tuple[Definition, Flow]:
+        # Imported here because a Flow must know a Workflow when it is given one as a child.
+        from orbit_sdk.flow.builder import Flow
+
+        flow = Flow(**checking)
+        inputs = [
+            Reference(Value(reference("input"), shape_of(self.input_type), parameter, sparse=True))
+            for parameter in self._parameters[1:]
+        ]
+        steps, output = flow._finish(flow._checker.run(self.function, flow, *inputs))
+        return Definition(name=self.name, steps=steps, output=output, **self._timeouts), flow
+
+    def _refuse_difference(self, first: Definition) -> None:
+        try:
+            second, _ = self._build(is_on=False)
+        except Exception:
+            return  # It cannot run twice, as when it creates a file, so there is nothing to compare.
+        if first != second:
+            names = [f"Step {name!r}" for name, step in first.steps.items() if step != second.steps.get(name)]
+            raise BuildError(
+                f"{names[0] if names else 'The workflow'} has a new result each time it is built, as from a clock, "
+                f"a random id or the repr of a reference. {VARIES}"
+            )
 
 
 class WorkflowDecorator(Protocol):
