@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import update_wrapper
 from typing import Any, Generic, TypeVar, overload
 
+from orbit_sdk.building import current_checker
 from orbit_sdk.callees import Callee as Callee
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.endings import Verdict
@@ -52,6 +53,8 @@ class Handler(Generic[Input, Output]):
         return self.reconcile_callee if reconcile and self.reconcile_callee else self.callee
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if checker := current_checker.get():
+            checker.refuse_handler_call(self.name)
         return self.callee.function(*args, **kwargs)
 
     def __repr__(self) -> str:

@@ -354,6 +354,8 @@ def test_python_cannot_handle_the_failure_of_a_step(body):
         ("try: n = int(sale.coupon)\nexcept ValueError: n = 0\nreturn n", "Compute it in a task"),
         ("try: text = json.dumps(sale)\nexcept TypeError: text = ''\nreturn text", "not at its value"),
         ("try: n = sale.extra['a']\nexcept KeyError: n = 0\nreturn n", "w.first(value[key], fallback)"),
+        ("echo(1)", "Write w.task(name, echo, input)"),
+        ("return list(map(echo, [sale]))", "Write w.task(name, echo, input)"),
         ("return getattr(sale, 'coupon') is None", "w.given(sale.coupon)"),
         ("return {k: v for k, v in {'c': sale.coupon}.items() if v is not None}", "w.given(sale.coupon)"),
         ("return any(c is None for c in (1, sale.coupon))", "w.given(sale.coupon)"),
