@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import resource
 import signal
 import socket
 import ssl
@@ -97,6 +96,8 @@ async def serve(
 
 
 def _tune_process() -> None:
+    import resource  # POSIX only, and `orbit.testing` imports this module.
+
     # The persistence thread needs the GIL for moments at a time, and every reply waits for it.
     sys.setswitchinterval(0.0001)
     gc.freeze()

@@ -10,7 +10,8 @@ from orbit.actors.messages import InstancesChanged, Open, Orders, Rested, Withdr
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.access import Operator
-from orbit.domain.base import Ended, Refused
+from orbit.domain.base import Ended, Origin, Refused
+from orbit.domain.values import NULL
 from orbit.domain.weave import controls, explain, interpreter, maps, recovery, signals
 from orbit.domain.weave.records import (
     Activation,
@@ -58,6 +59,12 @@ class Steer(Ask[Instance], frozen=True):
     by: Operator
 
 
+class CheckChild(Ask[Origin], frozen=True):
+    """From a route, before it recovers a child with this origin. Refuses, or gives this instance's own origin."""
+
+    origin: Origin
+
+
 class ExplainInstance(Ask[list[Cause]], frozen=True):
     pass
 
@@ -94,7 +101,9 @@ class InstanceActor(RealmActor):
                 run.stir_blocked()
             if not self.realm.records.ledger.admits():  # Or parents and children could keep one turn going for ever.
                 run.effects.work = WORK_PER_TURN
-            interpreter.hear(run, endings)
+            for ended in endings:
+                if not interpreter.hear(run, ended):
+                    recovery.hear_of_child(run, ended)
             for order in orders:
                 controls.obey(run, order, controls.BY_PARENT)
 
@@ -149,6 +158,10 @@ class InstanceActor(RealmActor):
         if done := self._answer(steer):
             self.realm.audit(message.by, f"workflow.{done[0]}", run.id, done[1])
         return run.instance
+
+    def on_check_child(self, message: CheckChild) -> Origin:
+        recovery.check_child(self.run, message.origin)
+        return self.run.instance.origin
 
     def on_explain_instance(self, message: ExplainInstance) -> list[Cause]:
         return self._answer(lambda: explain.causes(self.run))
@@ -239,6 +252,8 @@ class InstanceActor(RealmActor):
             self.actor_ref.tell(FetchItems(sweep))
         if effects.states and realm.subscriber is not None:
             realm.subscriber.tell(InstancesChanged(tuple(effects.states)))
+        if effects.recovered and (origin := self.run.instance.origin).kind == "workflow":
+            realm.announce([Ended(self.run.id, origin, "RECOVERED", NULL, None, False, self.run.now)])
         if (effects.states or effects.ending_again) and self.run.instance.completed_at is not None:
             realm.waiters.wake(self.run.id)
             if self.run.instance.origin.kind in realm.refs:

@@ -123,6 +123,12 @@ class Reported(Message, frozen=True):
     reports: tuple[Report, ...]
 
 
+class ReportedLate(Message, frozen=True):
+    """From a session, or the queue itself: an attempt succeeded after its task had been resolved."""
+
+    report: Report
+
+
 class Progressed(Message, frozen=True):
     """From a session: its worker's newest progress. With `store`, the worker has gone, so none may stay unstored."""
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from orbit.actors.book import Book
 from orbit.actors.messages import (
     Adopt,
@@ -21,6 +23,7 @@ from orbit.actors.messages import (
     MakeOffer,
     Progressed,
     Reported,
+    ReportedLate,
     Retake,
     Ring,
     Withdraw,
@@ -162,6 +165,8 @@ class QueueActor(RealmActor):
             hold = book.release(report.token)
             task = book.started.get(report.task_id if hold is None else hold.ticket.id)
             if task is None:
+                if report.ending == "SUCCEEDED" and hold is not None:
+                    self.actor_ref.tell(ReportedLate(replace(report, task_id=hold.ticket.id)))
                 continue
             if hold is None or not is_probe(hold.ticket):
                 book.apply(lifecycle.report, task, report, now, jitter)
@@ -170,6 +175,11 @@ class QueueActor(RealmActor):
                 if task.state == "RECONCILING":
                     book.probe(task)
         book.send()
+
+    async def on_reported_late(self, message: ReportedLate) -> None:
+        for task in await self._load([message.report.task_id]):
+            self._book.apply(lifecycle.report_late, task, message.report, self.dispatcher.now)
+        self._book.send()
 
     def on_progressed(self, message: Progressed) -> None:
         for progress in message.values:
@@ -226,7 +236,7 @@ class QueueActor(RealmActor):
     async def on_withdraw(self, message: Withdraw) -> None:
         force = message.withdrawal.force
         for task in await self._load(message.withdrawal.task_ids):
-            self._cancel(task, force == "all" or (force == "safe" and task.spec.policy.idempotent))
+            self._interrupt_if_asked(self._book.apply(lifecycle.withdraw, task, force, self.dispatcher.now))
         self.realm.records.shelf(INBOX).delete(message.letter_id)
         self._book.send()
 
@@ -235,7 +245,7 @@ class QueueActor(RealmActor):
         for task in await self._load(message.task_ids):
             reason = task_controls.why_not_cancel(task, message.as_of)
             if reason is None:
-                task = self._cancel(task, True)
+                task = self._interrupt_if_asked(self._book.apply(lifecycle.cancel, task, self.dispatcher.now, True))
                 self.realm.audit(message.by, "task.cancel", task.id)
             results.append((task, reason))
         self._book.send()
@@ -305,11 +315,10 @@ class QueueActor(RealmActor):
         newest, workers_own = declarations.of_task(task.spec), declarations.of_worker(holder.id, task.spec)
         return self._book.apply(policies.enforce, task, newest, workers_own)
 
-    def _cancel(self, task: Task, interrupt: bool) -> Task:
-        after = self._book.apply(lifecycle.cancel, task, self.dispatcher.now, interrupt)
-        if after.interrupt and after.state == "RUNNING" and after.attempt is not None:
-            self._book.interrupt(after.attempt.token)
-        return after
+    def _interrupt_if_asked(self, task: Task) -> Task:
+        if task.interrupt and task.state == "RUNNING" and task.attempt is not None:
+            self._book.interrupt(task.attempt.token)
+        return task
 
     async def _offer(self, holder: Holder, count: int) -> bool:
         session = self.realm.sessions.get(holder.id)

@@ -15,6 +15,7 @@ from orbit.actors.messages import (
     MakeOffer,
     Progressed,
     Reported,
+    ReportedLate,
     Revoked,
     Ring,
     Seat,
@@ -23,7 +24,7 @@ from orbit.actors.messages import (
 from orbit.actors.realm import Realm, RealmActor
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Ask, Message
-from orbit.domain import values
+from orbit.domain import lifecycle, values
 from orbit.domain.access import Token
 from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest
 from orbit.domain.tasks import Hold, Holder, Task, skill
@@ -281,3 +282,5 @@ class SessionActor(RealmActor):
                 task = reading.get(TASKS, report.task_id)
                 if isinstance(task, Task) and task.state == "RECONCILING":
                     self.realm.queues[task.spec.queue].tell(Reported((report,)))
+                elif isinstance(task, Task) and lifecycle.contradicts(task, report):
+                    self.realm.queues[task.spec.queue].tell(ReportedLate(report))

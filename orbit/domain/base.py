@@ -62,7 +62,7 @@ class Ended(Struct, frozen=True, array_like=True, gc=False):
     """News for whatever made a task or instance.
 
     `state` is how it finished. A task may also be RECONCILING, UNFIT while its handler cannot read its input, or QUEUED
-    again after either.
+    again after either. A failed child is RECOVERED when a person recovers it by itself.
     """
 
     id: str
@@ -109,6 +109,11 @@ def bounded(error: Failure) -> Failure:
         error.type and cut(error.type, 255),
         error.traceback and cut(error.traceback),
     )
+
+
+def with_key(earlier: tuple[str, ...], key: str | None) -> tuple[str, ...]:
+    """The idempotency keys of the latest controls of one task or instance."""
+    return earlier if key is None else (*earlier, key)[-32:]
 
 
 def time_of(made_id: str) -> int:

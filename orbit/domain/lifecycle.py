@@ -15,11 +15,14 @@ from orbit.domain.tasks import (
     FrozenPolicy,
     Hold,
     Holder,
+    Note,
     Task,
     Ticket,
     is_probe,
+    is_unfit,
     ticket_of,
 )
+from orbit.domain.weave.records import Force
 from orbit_sdk.wire.common import NULL as NO_PROGRESS
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import AttemptState, TaskState
@@ -147,7 +150,8 @@ def expire(task: Task, now: int) -> Task:
     spec = task.spec
     if task.state == "QUEUED":
         if spec.deadline is not None and spec.deadline <= now:
-            return _finish(task, "FAILED", DEADLINE_EXCEEDED, now)
+            unfit = f", since {task.error.message}" if task.error and is_unfit(task) else ""
+            return _finish(task, "FAILED", replace(DEADLINE_EXCEEDED, message=DEADLINE_EXCEEDED.message + unfit), now)
         if spec.start_by is not None and spec.start_by <= now and not task.attempt_count:
             return _finish(task, "FAILED", START_BY_PASSED, now)
     return task
@@ -160,6 +164,30 @@ def cancel(task: Task, now: int, interrupt: bool = False) -> Task:
     if task.state in FINISHED or (task.cancel_requested and (task.interrupt or not interrupt)):
         return task
     return replace(task, cancel_requested=True, interrupt=interrupt)
+
+
+def withdraw(task: Task, force: Force, now: int) -> Task:
+    """Cancels a task for its workflow."""
+    task = cancel(task, now, force == "all" or (force != "none" and task.spec.policy.idempotent))
+    return replace(task, superseded=True) if force == "superseded" and task.state not in FINISHED else task
+
+
+def report_late(task: Task, told: Report, now: int) -> Task:
+    """Applies the success of an attempt that a person or reconciler has taken for one without effect."""
+    if not contradicts(task, told) or not values.is_valid(told.result):
+        return task
+    task, result = _end_attempt(task, "SUCCEEDED", None, now), bytes(told.result)
+    if task.state == "QUEUED":
+        return succeed(task, result, now)
+    # It keeps its state, since callers have seen that. Being uncertain again keeps it for a person.
+    note = Note(task.attempt_count, now, b'{"late_result":%b}' % result)
+    return replace(task, uncertain=True, notes=(*task.notes, note))
+
+
+def contradicts(task: Task, told: Report) -> bool:
+    attempt, taken_for_nothing = task.attempt, task.state in ("QUEUED", "FAILED", "CANCELLED") and not task.uncertain
+    unheard = attempt is not None and attempt.token == told.token and attempt.state == "UNKNOWN"
+    return told.ending == "SUCCEEDED" and unheard and taken_for_nothing
 
 
 def succeed(task: Task, result: bytes, now: int) -> Task:
@@ -189,7 +217,7 @@ def _delay(task: Task, jitter: Jitter) -> float:
     return backoff_ms(task.spec.policy, task.attempt_count) * (1 - jitter() / 4)
 
 
-def _end_attempt(task: Task, state: AttemptState, error: Failure, now: int) -> Task:
+def _end_attempt(task: Task, state: AttemptState, error: Failure | None, now: int) -> Task:
     assert task.attempt is not None
     return replace(task, attempt=replace(task.attempt, state=state, ended_at=now, error=error))
 

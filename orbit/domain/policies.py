@@ -124,7 +124,9 @@ def enforce(task: Task, newest: Policy | None, workers_own: Policy | None) -> Ta
         return task
     # Format 1 did not mark polls and deliveries, so any task that could be one counts.
     presumed = spec.presumed_safe or (spec.asked is None and spec.origin.kind in ("workflow", "subscription"))
-    if _allows_repeats(newest, presumed) and _allows_repeats(workers_own, presumed):
+    # A worker that declares nothing may have other code than the one that did, so then only the caller's word counts.
+    vouched_for = workers_own is not None or presumed or spec.asked is None or spec.asked.safety == "IDEMPOTENT"
+    if vouched_for and _allows_repeats(newest, presumed) and _allows_repeats(workers_own, presumed):
         return task
     task = replace(task, spec=replace(spec, policy=replace(spec.policy, idempotent=False)))
     last_error = task.attempt and task.attempt.error

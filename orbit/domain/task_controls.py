@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from orbit.domain import lifecycle
 from orbit.domain.access import Operator
 from orbit.domain.admission import Admitted
-from orbit.domain.base import Origin, time_of, to_text
+from orbit.domain.base import Origin, time_of, to_text, with_key
 from orbit.domain.policies import freeze
 from orbit.domain.tasks import FINISHED, Decision, Task, is_delivery
 from orbit_sdk.wire.common import Failure
@@ -31,7 +31,8 @@ class Verdict(Struct, frozen=True):
 def resolve(task: Task, verdict: Verdict, decision_id: str, now: int) -> Task:
     """Call it only if `why_not_resolve` gives no reason, and it is no repeat."""
     outcome, by = verdict.outcome, verdict.by
-    decision = Decision(decision_id, task.attempt_count, outcome, by.token_name, by.reason, verdict.key)
+    keys = with_key(task.decision.keys if task.decision else (), verdict.key)
+    decision = Decision(decision_id, task.attempt_count, outcome, by.token_name, by.reason, keys)
     task = replace(task, uncertain=False, decision=decision)
     if outcome == "SUCCEEDED":
         return lifecycle.succeed(task, verdict.result, now)
@@ -46,7 +47,9 @@ def resolve(task: Task, verdict: Verdict, decision_id: str, now: int) -> Task:
 
 def is_repeat(task: Task, verdict: Verdict) -> bool:
     last = task.decision
-    return bool(last and verdict.key and (last.key, last.outcome) == (verdict.key, verdict.outcome))
+    if last is None or verdict.key not in last.keys:
+        return False
+    return verdict.key != last.keys[-1] or verdict.outcome == last.outcome
 
 
 def why_not_resolve(task: Task, verdict: Verdict, now: int) -> str | None:
@@ -63,6 +66,8 @@ def why_not_resolve(task: Task, verdict: Verdict, now: int) -> str | None:
         return f"{CHANGED}: {_story(task)}"
     if verdict.outcome != "RETRY":
         return None
+    if task.superseded:
+        return f"workflow {task.spec.origin.id} was recovered and has gone on without it: resolve it as it happened"
     if task.state in FINISHED:
         return f"it is already {task.state}: retry it instead, which makes a new task"
     if task.spec.deadline is not None and task.spec.deadline <= now:

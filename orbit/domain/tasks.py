@@ -87,14 +87,14 @@ class Note(Stored, frozen=True):
 
 
 class Decision(Stored, frozen=True):
-    """A person's answer about one attempt. `id` begins with its time, and `key` tells a repeat of its request."""
+    """A person's answer about one attempt. `id` begins with its time, and `keys` tell a repeat of a request."""
 
     id: str
     generation: int
     outcome: Resolution
     by: str
     reason: str | None
-    key: str | None
+    keys: tuple[str, ...]
 
 
 class Task(Record, frozen=True):
@@ -116,6 +116,7 @@ class Task(Record, frozen=True):
     notes: tuple[Note, ...] = ()
     decision: Decision | None = None
     retried_as: str | None = None
+    superseded: bool = False  # Its workflow has gone on without it
 
 
 class PastAttempt(Record, frozen=True):

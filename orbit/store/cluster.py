@@ -153,7 +153,7 @@ async def halt_if_reloaded(connection: Connection) -> None:
     A node that outlived the load knows whether commits were lost, so its heartbeat since then settles the matter.
     """
     for (created_at,) in await connection.query(connection.dialect.created_at("orbit_takeovers")):
-        reason = "the database was loaded from a dump, so it lacks any commit made after that was taken"
+        reason = "its tables were loaded from a dump, or rebuilt, after its last commit, so later commits may be lost"
         await _halt_where(
             connection,
             f"halted IS NULL AND clock<{created_at} AND batch<{created_at}"

@@ -169,3 +169,21 @@ def test_another_token_cannot_take_a_workers_id_and_have_its_task_granted_again(
     honest.reconnect()
     honest.start_next().succeed()
     assert (task.history(), len(honest.attempts)) == (("SUCCEEDED", False, ["SUCCEEDED"]), 1)
+
+
+@pytest.mark.parametrize("given_up_by", ["its lease", "its time-out"])
+@pytest.mark.parametrize(("outcome", "then"), [("FAILED", ("FAILED", True)), ("RETRY", ("SUCCEEDED", False))])
+def test_a_late_success_that_contradicts_a_person_is_not_lost(engine, given_up_by, outcome, then):
+    task, worker = submit(engine, attempt_timeout_ms=35_000), engine.worker("job")
+    attempt = worker.start_next()
+    if given_up_by == "its lease":
+        worker.disconnect()
+    engine.advance(seconds=36)
+    set_queue(engine, paused=True)
+    task.resolve(outcome)
+
+    worker.reconnect()
+    attempt.succeed("ch_1")
+
+    assert task.history() == (*then, ["SUCCEEDED"])
+    assert (task["result"] or task["notes"][0]["value"]["late_result"]) == "ch_1"

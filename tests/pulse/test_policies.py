@@ -140,3 +140,10 @@ def test_polls_and_deliveries_are_repeated_unless_their_handler_says_otherwise(f
 
     assert [task["state"] for task in engine.items("/v1/tasks")] == [state, state]
     assert engine.get("/v1/subscriptions/all")["backlog"] == 1
+
+
+def test_a_worker_that_declares_nothing_does_not_inherit_anothers_word_that_a_repeat_is_safe(fast_engine):
+    fast_engine.worker(job(THREE_TRIES)).leave()
+    fast_engine.worker("job", run=crash)
+
+    assert submit(fast_engine).history() == ("RECONCILING", True, ["UNKNOWN"])

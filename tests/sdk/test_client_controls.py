@@ -4,6 +4,7 @@ import pytest
 
 from orbit.testing import Harness
 from orbit_sdk import App, Client, Conflict, Flow, Permanent, TaskReconciling, Unavailable, WorkflowFailed, current_task
+from orbit_sdk.codec import EncodeError
 from orbit_sdk.wire.tasks import Backoff, Policy, SubmitTask
 from tests.sdk.relay import LOSE_REPLY, Relay, refusal
 
@@ -61,8 +62,10 @@ def test_of_two_who_saw_the_same_failure_only_the_first_recovers_it(harness, ste
     for _ in range(2):
         first.recover(step)
         harness.run_until_idle()
-        with pytest.raises(Conflict, match="recovered the workflow"):
-            second.recover(step)
+        for stale in (second, first):
+            with pytest.raises(Conflict, match="recovered the workflow"):
+                stale.recover(step)
+        first.get()
 
     assert len(debits) == 3
 
@@ -127,3 +130,26 @@ def test_a_resolve_whose_reply_is_lost_is_repeated_harmlessly(node, launch):
 
         assert [body["generation"] for body in relay.bodies(f"/v1/tasks/{handle.id}/resolve")] == [1, 1]
         assert handle.get(wait=60).attempt_count == 2
+
+
+def test_saving_a_schedule_does_not_roll_a_workflow_back_and_publishing_does(harness):
+    old = App().workflow(name="report")(lambda w: 1)
+    new = App().workflow(name="report")(lambda w: 2)
+    client = harness.client
+    for workflow in (old, new):
+        client.request("POST", "/v1/workflow-definitions", dict, workflow.definition())
+
+    client.put_schedule("nightly", old, cron="@yearly")
+    assert client.start("report").result() == 2
+    client.publish(old)
+    assert client.start("report").result() == 1
+
+
+def test_a_result_that_the_handler_could_not_have_given_is_refused_by_its_handle(harness):
+    harness.stub(debit, raises=TimeoutError())
+    handle = harness.client.submit(debit, 5)
+    harness.run_until_idle()
+
+    with pytest.raises(EncodeError):
+        handle.resolve("SUCCEEDED", "oops")
+    assert handle.get().state == "RECONCILING"

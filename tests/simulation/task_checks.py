@@ -20,7 +20,8 @@ def task(witness, before, after):
     else:
         retried = replace(before, retried_as=before.retried_as or after.retried_as)
         settled = before.uncertain and after.decision != before.decision
-        unchanged = before.completed_at is None or retried == after or settled
+        contradicted = after.uncertain and after.state == before.state and after.attempt.state == "SUCCEEDED"
+        unchanged = before.completed_at is None or retried == after or settled or contradicted
         require(unchanged, "an outcome is never overwritten", before, after)
         adopted = replace(before.spec, policy=spec.policy, provisional=False)
         frozen = before.spec == spec or (before.spec.provisional and not before.attempt_count and adopted == spec)

@@ -39,7 +39,10 @@ def activation(witness, before, after):
         require(after.number == 1 or witness.recovered(owner), "a step or item runs once", after)
         require(not after.undo or owner.ending, "only an ending workflow compensates", after, owner)
     else:
-        unchanged = before.state == "ACTIVE" or replace(before, restart=after.restart) == after
+        unchanged = (
+            before.state == "ACTIVE"
+            or replace(before, restart=after.restart, child_recovered=after.child_recovered) == after
+        )
         require(unchanged, "an outcome is never overwritten", before, after)
         fixed = before.deadline == after.deadline and (after.kind != "TIMER" or before.wake_at == after.wake_at)
         require(fixed, "nothing resets a timer or a deadline", before, after)

@@ -171,3 +171,72 @@ def test_a_finished_uncertain_workflow_is_kept_until_a_person_settles_it(engine,
 
     engine.advance(seconds=30)
     assert engine.request("GET", flow.path).status == 404
+
+
+def test_the_task_of_a_skipped_step_cannot_be_run_again(engine, worker):
+    flow = start(engine, {"pay": task()})
+    attempt = worker.start_next()
+    attempt.raise_error()
+    flow.recover(step="pay", action="SKIP")
+
+    reply = engine.request("POST", f"/v1/tasks/{attempt.task_id}/resolve", {"outcome": "RETRY", "generation": 1})
+
+    assert "has gone on without it" in reply.json["error"]["message"]
+    assert engine.post(f"/v1/tasks/{attempt.task_id}/resolve", {"outcome": "SUCCEEDED"})["state"] == "SUCCEEDED"
+
+
+@pytest.fixture
+def family(engine, worker):
+    """A failed instance, what was seen of it, and its failed grandchild."""
+    publish(engine, INVOICE_THEN_SHIP, "child")
+    publish(engine, {"sub": call()}, "middle")
+    flow = start(engine, {"sub": call("middle")})
+    fail_to_ship(worker)
+    return flow, flow.get()["revision"], children(engine)[0]
+
+
+def test_a_parent_is_not_recovered_over_a_failure_of_its_child_that_was_not_seen(family, worker):
+    flow, seen, child = family
+    child.recover()
+    worker.start_next().fail()
+
+    assert flow.refused("recover", revision=seen).startswith("CONFLICT")
+    assert flow.recover(revision=flow.get()["revision"])["state"] == "RUNNING"
+    assert inputs(worker.attempts) == ["invoice", "ship", "ship", "ship"]
+
+
+def test_a_child_that_someone_has_recovered_is_not_started_over(family, worker):
+    flow, seen, child = family
+    child.recover()
+    worker.start_next().succeed()
+
+    assert "someone has recovered its child" in flow.refused("recover", action="RESTART", revision=seen)
+    flow.recover(revision=seen)
+    assert (flow.state, len(worker.attempts)) == ("SUCCEEDED", 3)
+
+
+def test_a_child_that_was_replaced_is_not_recovered_beside_its_replacement(family):
+    flow, _, child = family
+    flow.recover(action="RESTART")
+
+    assert "has replaced or skipped it" in child.refused("recover")
+
+
+def test_a_skipped_refund_does_not_count_as_an_undone_charge(engine, worker):
+    publish(engine, {"pay": task(compensate="undo"), "ship": task(after=["pay"])}, "child")
+    flow = start(engine, {"sub": call()})
+    fail_to_ship(worker)
+    worker.start_next().fail()
+    flow.child("sub").recover(step="pay", action="SKIP")
+
+    assert "RESTART" in flow.refused("recover")
+
+
+def test_an_older_recovery_that_is_repeated_changes_nothing(engine, worker):
+    worker.run = lambda attempt: attempt.fail()
+    flow = start(engine, {"pay": task()})
+
+    for key in "aba":
+        flow.recover(revision=flow.get()["revision"], idempotency_key=key)
+
+    assert len(worker.attempts) == 3

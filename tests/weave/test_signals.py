@@ -76,17 +76,17 @@ def test_an_open_wait_rejects_a_wrong_key_or_payload_and_stays_open(engine):
     assert signal_states(flow) == ["REJECTED", "REJECTED", "REJECTED", "CONSUMED"]
 
 
-def test_early_signals_are_judged_when_their_wait_opens(engine):
+def test_early_signals_are_judged_as_soon_as_they_can_be(engine):
     flow = start(engine, {"nap": timer(60), "go": wait(after=["nap"], correlation_key="k", schema={"type": "integer"})})
     flow.signal(payload=1, correlation_key="other")
     flow.signal(payload="text", correlation_key="k")
     flow.signal(payload=2, correlation_key="k", expires_at=(engine.now + timedelta(seconds=30)).isoformat())
 
     engine.advance(seconds=40)
-    assert signal_states(flow) == ["PENDING", "REJECTED", "EXPIRED"]
+    assert signal_states(flow) == ["REJECTED", "REJECTED", "EXPIRED"]
     engine.advance(seconds=40)
 
-    assert (signal_states(flow), flow.state) == (["PENDING", "REJECTED", "EXPIRED"], "RUNNING")
+    assert (signal_states(flow), flow.state) == (["REJECTED", "REJECTED", "EXPIRED"], "RUNNING")
 
 
 def test_parallel_waits_are_told_apart_by_key(engine):

@@ -1,6 +1,6 @@
 """Moves an instance on: applies results, fires timers, activates steps, settles, compensates and ends."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from heapq import heappop
 from operator import attrgetter
 from typing import Any, Literal
@@ -37,11 +37,12 @@ def begin(run: Run) -> None:
     run.change("STARTED")
 
 
-def hear(run: Run, endings: Iterable[Ended]) -> None:
-    """News for an activation that has ended, or been replaced, is ignored."""
-    for ended in endings:
-        if activation := run.active.get(run.id + ended.origin.step):
-            _guarded(run, activation, _kind(activation).hear, ended)
+def hear(run: Run, ended: Ended) -> bool:
+    """Tells whether the news was for an active step."""
+    activation = run.active.get(run.id + ended.origin.step)
+    if activation is not None and ended.state != "RECOVERED":
+        _guarded(run, activation, _kind(activation).hear, ended)
+    return activation is not None
 
 
 def advance(run: Run) -> None:

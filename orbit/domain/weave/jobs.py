@@ -101,7 +101,7 @@ def withdraw(run: Run, activation: Activation, force: Force) -> None:
         if job.request is not None:
             run.effects.withdrawals.append((job.request.queue_id, job_id, force))
         else:
-            run.effects.orders.append((job_id, Order("cancel", force)))
+            run.effects.orders.append((job_id, Order("cancel", "safe" if force == "superseded" else force)))
 
 
 def order_children(run: Run, order: Order) -> None:

@@ -73,6 +73,7 @@ class Node:
         self.message = of.get(step, "message", fields.as_message)
         self.signal: str | None = getattr(step, "signal", None)
         self.correlation = of.get(step, "correlation_key", fields.as_key)
+        self.correlation_is_known = self.correlation is not None and not _refers_to_steps(step, "correlation_key")
         self.schema = PayloadSchema(schema, of.where) if (schema := getattr(step, "schema", None)) else None
         self.needs = dict.fromkeys([*step.after, *of.compiler.outputs, *of.compiler.endings])
         # It runs however those steps ended, or else needs one of them to have succeeded.
@@ -125,6 +126,12 @@ class Plan:
         if name not in self.nodes:
             raise Refused("INVALID_ARGUMENT", f"{where} refers to unknown step {name[:255]!r}: check the name")
         return self.nodes[name]
+
+
+def _refers_to_steps(step: wire.AnyStep, field: str) -> bool:
+    alone = Fields("")
+    alone.get(step, field, fields.as_is)
+    return bool(alone.compiler.outputs or alone.compiler.endings)
 
 
 def _check_shape(name: str, step: wire.AnyStep, kind: str, of: Fields) -> None:

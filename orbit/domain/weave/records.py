@@ -13,8 +13,9 @@ from orbit_sdk.wire.workflows import Aggregate, SignalState, StepState, Workflow
 ID_LENGTH = 32
 UNFINISHED: tuple[WorkflowState, ...] = ("RUNNING", "PAUSED", "SETTLING")
 
-# Which running handlers a stop interrupts: none, the IDEMPOTENT ones, or all.
-Force = Literal["none", "safe", "all"]
+# Which running handlers a stop interrupts: none, the IDEMPOTENT ones, or all. "superseded" is "safe", for the tasks of
+# an activation that a recovery has replaced.
+Force = Literal["none", "safe", "all", "superseded"]
 # Which children a recovery starts over, instead of going on with them.
 Restart = Literal["none", "spent", "all"]
 
@@ -48,12 +49,12 @@ class Published(Record, frozen=True):
 
 
 class Recovery(Stored, frozen=True):
-    """The last recovery of an instance: the revision that it made, who asked, and the key of their request."""
+    """The last recovery of an instance: the revision that it made, who asked, and the keys of requests."""
 
     revision: int
     at: int
     by: str
-    key: str | None
+    keys: tuple[str, ...]
 
 
 class Instance(Record, frozen=True):
@@ -157,6 +158,8 @@ class Activation(Record, frozen=True):
     unfit: bool = False
     child_left: ChildLeft | None = None
     restart: Restart = "none"
+    skipped: bool = False  # By a person
+    child_recovered: bool = False  # By a person, after this activation had ended
 
 
 class Item(Record, frozen=True):

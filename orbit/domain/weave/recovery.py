@@ -7,7 +7,7 @@ The child then recovers its own failed steps, or tells the parent again how it e
 from msgspec.structs import replace
 
 from orbit.domain import values
-from orbit.domain.base import ChildLeft, Ended, Origin, Refused, to_text
+from orbit.domain.base import ChildLeft, Ended, Origin, Refused, to_text, with_key
 from orbit.domain.weave import interpreter, jobs
 from orbit.domain.weave.records import Activation, Recovery, Restart
 from orbit.domain.weave.run import Run
@@ -21,7 +21,7 @@ START_OVER = "recover with `action` RESTART to run all of its steps again in a n
 def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
     """Gives False for a repeat of the last recovery, which changes nothing."""
     output, last = _checked_output(run, request), run.instance.recovery
-    if last is not None and last.key is not None and last.key == request.idempotency_key:
+    if last is not None and request.idempotency_key in last.keys:
         return False
     _check_seen(run, request)
     chosen = _recoverable(run, request)
@@ -31,6 +31,7 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
     if chosen[0].undo:
         interpreter.renew_undo_budget(run, "RECOVERED", by)
     elif run.instance.state == "FAILED":
+        run.effects.recovered = True
         _reopen(run, by, "spent" if request.action == "RESTART" else "none")
     else:
         run.change("RECOVERED", by)
@@ -51,6 +52,33 @@ def rejoin(run: Run, origin: Origin, by: dict[str, str]) -> None:
     _remember(run, by, None)
     for old in interpreter.failed_steps(run):
         _replace(run, old, None, "none", by)
+
+
+def hear_of_child(run: Run, ended: Ended) -> None:
+    """Takes news for a step that has ended, whose child a person has recovered by itself since."""
+    step = _latest(run, ended.origin)
+    if step is None or ended.state == "SUCCEEDED" or not (ended.state == "RECOVERED" or step.child_recovered):
+        return
+    has_ended = run.instance.completed_at is not None
+    if ended.state == "RECOVERED":
+        run.save(step, child_recovered=True)
+        run.effects.recovered = has_ended
+    else:  # It failed again. Whoever saw only its first failure must not run it once more by recovering this instance.
+        run.change("CHILD_FAILED_AGAIN", {"child_id": ended.id})
+        _remember(run, {"by": f"the operator of child {ended.id}"}, None)
+        run.effects.ending_again = has_ended
+
+
+def check_child(run: Run, origin: Origin) -> None:
+    """Refuses to let a failed child go on by itself once its parent has dealt with the failure in another way."""
+    if _latest(run, origin) is None:
+        raise _conflict(f"its parent {run.id} has replaced or skipped it: pass `force` to recover it all the same")
+    if run.undos or (run.instance.ending == "CANCELLED" and run.instance.origin.kind != "workflow"):
+        raise _conflict(f"its parent {run.id} was cancelled or compensated: pass `force` to recover it all the same")
+
+
+def _latest(run: Run, origin: Origin) -> Activation | None:
+    return next((step for step in run.steps.values() if step.id == run.id + origin.step), None)
 
 
 def news_of(run: Run) -> Ended:
@@ -79,7 +107,8 @@ def _has_lasting_effect(run: Run, step: Activation) -> bool:
         return False
     if job.child and step.state != "SUCCEEDED" and (step.fan or step.job) and step.child_left != "nothing":
         return True
-    return interpreter.left_effects(step) and (undo is None or undo.state != "SUCCEEDED")
+    undone = undo is not None and undo.state == "SUCCEEDED" and not undo.skipped and (undo.job or undo.fan)
+    return interpreter.left_effects(step) and not undone
 
 
 def _is_overdue(run: Run) -> bool:
@@ -151,6 +180,8 @@ def _recoverable(run: Run, request: Recover) -> list[Activation]:
                     f"{job_id} may still have its effect, and a retry could repeat it: "
                     "resolve or cancel it first, or pass `force`"
                 )
+    if request.action == "RESTART" and not request.force and any(step.child_recovered for step in chosen):
+        raise _conflict("someone has recovered its child: go on with that by RETRY, or pass `force` to start another")
     if request.action == "RETRY":
         for step in (*chosen, *(_stopped(run) if instance.state == "FAILED" else ())):
             if step.child_left == "spent":
@@ -174,7 +205,9 @@ def _reopen(run: Run, by: dict[str, str], restart: Restart) -> None:
 
 
 def _remember(run: Run, by: dict[str, str], key: str | None) -> None:
-    run.instance = replace(run.instance, recovery=Recovery(run.instance.revision, run.now, by["by"], key))
+    last = run.instance.recovery
+    recovery = Recovery(run.instance.revision, run.now, by["by"], with_key(last.keys if last else (), key))
+    run.instance = replace(run.instance, recovery=recovery)
 
 
 def _replace(run: Run, old: Activation, output: bytes | None, restart: Restart, by: dict[str, str]) -> None:
@@ -182,7 +215,7 @@ def _replace(run: Run, old: Activation, output: bytes | None, restart: Restart, 
     if old.restart != restart:
         old = run.save(old, restart=restart)
     if old.state == "ACTIVE":
-        jobs.withdraw(run, old, "safe")
+        jobs.withdraw(run, old, "superseded")
         superseded = Failure("SUPERSEDED", "an operator gave the step a new activation")
         run.end(replace(old, uncertain=old.uncertain or old.busy), "CANCELLED", superseded)
     if output is None and old.undo:
@@ -190,7 +223,7 @@ def _replace(run: Run, old: Activation, output: bytes | None, restart: Restart, 
     elif output is None:  # A step whose `when` could not be judged must not run just because it is retried.
         interpreter.reach(run, node, by=by)
     else:
-        new = replace(interpreter.successor(run, node, old, old.undo), fan=old.fan)
+        new = replace(interpreter.successor(run, node, old, old.undo), fan=old.fan, skipped=True)
         run.end(run.save(new, "STARTED", by), "SUCCEEDED", output=output)
 
 

@@ -75,6 +75,7 @@ class Effects(Struct):
     sweeps: list[Sweep] = []
     states: list[Instance] = []  # The instance as it entered each new state
     ending_again: bool = False  # The instance had ended already, and its parent asks how
+    recovered: bool = False  # A person has recovered it or a child, which its parent should know
     places: dict[str, int] = {}
     work: int = 0
     size: int = 0

@@ -1,6 +1,7 @@
 """Signals: each is PENDING, and then once CONSUMED, REJECTED or EXPIRED."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from orbit.domain import values
 from orbit.domain.admission import key_conflict
 from orbit.domain.base import Refused, cut, to_micros
 from orbit.domain.weave import jobs
+from orbit.domain.weave.expressions import Fault
 from orbit.domain.weave.plan import Node
 from orbit.domain.weave.records import Activation, Signal, own_id
 from orbit.domain.weave.run import Run
@@ -106,7 +108,7 @@ def _why_never_taken(run: Run, signal: Signal) -> str | None:
         return "the workflow is ending, and waits for no more signals"
     reason = None
     for node in _waits_to_come(run, signal.name):
-        if (reason := _misfit(node, signal)) is None:
+        if (reason := _other_key(run, node, signal) or _misfit(node, signal)) is None:
             return None
     if reason is not None:
         return reason
@@ -119,6 +121,17 @@ def _why_never_taken(run: Run, signal: Signal) -> str | None:
     return (
         reason if child is None else f"{reason}, and signals do not pass to children: send it to one, such as {child}"
     )
+
+
+def _other_key(run: Run, node: Node, signal: Signal) -> str | None:
+    with suppress(Fault, Refused):  # The step will fail over it.
+        if (
+            node.correlation
+            and node.correlation_is_known
+            and node.correlation(run) not in (None, signal.correlation_key)
+        ):
+            return f"step {node.name!r} waits for another `correlation_key`"
+    return None
 
 
 def _misfit(node: Node, signal: Signal) -> str | None:

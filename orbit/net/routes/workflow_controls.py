@@ -1,8 +1,10 @@
 """Signals, and the audited controls: pause, resume, cancel, recover and resolve."""
 
+from functools import partial
 from typing import Literal
 
-from orbit.actors.instance import DeliverSignal, Steer
+from orbit.actors.instance import CheckChild, DeliverSignal, Steer
+from orbit.actors.realm import Realm
 from orbit.actors.workflows import Address
 from orbit.domain.base import SECOND, Refused
 from orbit.domain.weave.records import Instance, Order, Signal
@@ -77,7 +79,17 @@ async def cancel_workflow(call: Call, workflow_id: str, body: CancelWorkflow) ->
 @route("POST", "/v1/workflows/{workflow_id}/recover", "workflows:control")
 async def recover_workflow(call: Call, workflow_id: str, body: Recover) -> WorkflowView:
     """Gives a failed or stuck step, or compensation, a new activation."""
+    instance = await find_instance(call, workflow_id)
+    origin = instance.origin
+    while origin.kind == "workflow" and instance.state == "FAILED" and not body.force:
+        if await call.read(partial(_instance, origin.id)) is None:
+            break
+        origin = await call.ask("workflow", Address(origin.id, CheckChild(origin)))
     return await _steer(call, workflow_id, body, body)
+
+
+async def _instance(instance_id: str, realm: Realm) -> Instance | None:
+    return await realm.records.get(INSTANCES, instance_id)
 
 
 @route("POST", "/v1/workflows/{workflow_id}/resolve", "workflows:control")

@@ -54,14 +54,15 @@ class BaseClient:
         self._sessions: dict[tuple[int, object], Session] = {}
         self._versions: dict[object, int] = {}
         self._seen = Seen()
+        self._result_type: Any = Any  # Of the one task or workflow, in a handle's own client
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {','.join(self.credentials.urls)}>"
 
-    def _for_handle(self) -> Self:
+    def _for_handle(self, result_type: Any) -> Self:
         """The same client, with its own memory of what was seen."""
         twin = copy(self)
-        twin._seen = Seen(self._seen)
+        twin._seen, twin._result_type = Seen(self._seen), result_type
         return twin
 
     def _current_loop(self) -> tuple[object, Callable[[], Runtime]]:

@@ -51,7 +51,7 @@ class Handle(Generic[Result]):
 
     def _own_client(self) -> BaseClient:
         if self._own is None:
-            self._own = self.client._for_handle()
+            self._own = self.client._for_handle(self._result_type)
         return self._own
 
     async def _raw_result(self, deadline: float) -> Raw:

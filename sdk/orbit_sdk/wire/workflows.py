@@ -149,7 +149,8 @@ class Recover(Control, frozen=True):
     """Runs a failed or stuck step or compensation again, or skips it with `output`. No `step` means all failed.
 
     RETRY goes on with a step's child workflow, and RESTART starts a new one. Retrying a step whose RECONCILE_ONLY task
-    or child is still in flight needs `force`, since both may have an effect.
+    or child is still in flight needs `force`, since both may have an effect. So does recovering a child that its
+    parent has replaced, and replacing a child that someone has recovered.
 
     `activation` and `compensation` are the step's, and `revision` is the workflow's, as they were seen. It is a
     conflict if someone has recovered it since. A repeat with the same `idempotency_key` changes nothing.

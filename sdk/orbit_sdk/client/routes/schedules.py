@@ -129,7 +129,8 @@ class ScheduleRoutes(WorkflowRoutes):
             raise TypeError("Give a schedule one thing to start: a handler, a workflow or definition=")
         settings = settings_of(chosen, options, is_workflow=target is None)
         if isinstance(chosen, Workflow):
-            settings = replace(settings, version=settings.version or await self._version_of(chosen))
+            # An old worker that restarts saves its schedules, and must not bring its version back for everyone else.
+            settings = replace(settings, version=settings.version or await self._version_of(chosen, current=False))
         elif settings.handler and not (options.get("queue") or getattr(chosen, "queue_id", None)):
             settings = replace(settings, queue_id=self.queue_id)
         return replace(settings, name=name, declared_by=declared_by)

@@ -4,14 +4,16 @@ from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from typing import TypedDict, Unpack
 
+from msgspec import Raw
 from msgspec.structs import replace
 
+from orbit_sdk import codec
 from orbit_sdk.client.base import BaseClient, as_raw, path
 from orbit_sdk.client.drafts import given
 from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.operations import listing, operation
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.wire.common import Control, Explanation
+from orbit_sdk.wire.common import NULL, Control, Explanation
 from orbit_sdk.wire.tasks import (
     AttemptView,
     Bulk,
@@ -91,12 +93,13 @@ class TaskRoutes(BaseClient):
         RETRY gives the task one more attempt. Raises `Conflict` if that attempt has been resolved already.
         """
         route = path("/v1/tasks/{}", task_id)
+        value = NULL if result is None else Raw(codec.encode_as(result, self._result_type, relayed=True))
         if generation is None and (generation := self._seen.get(task_id)) is None:
             task = await self._request("GET", route, TaskView)
             # A caller who has not looked may be repeating the decision that led to the latest attempt.
             earlier = task.resolution if outcome == "RETRY" else None
             generation = earlier.generation if earlier else task.attempt_count
-        body = Resolve(outcome, as_raw(result), reason, generation, key_or_new(idempotency_key))
+        body = Resolve(outcome, value, reason, generation, key_or_new(idempotency_key))
         resolved = await self._request("POST", f"{route}/resolve", TaskView, body)
         self._seen.put(task_id, None)
         return resolved

@@ -57,7 +57,9 @@ class WorkflowRoutes(BaseClient):
 
         It becomes the version that a start by name gets.
         """
-        return await self._publish(workflow)
+        if isinstance(workflow, Workflow):
+            return await self._publish(workflow, True, {})
+        return await self._request("POST", DEFINITIONS, DefinitionView, workflow, repeatable=True)
 
     @listing
     def list_definitions(self, *, limit: int | None = None) -> AsyncIterator[DefinitionSummary]:
@@ -183,7 +185,9 @@ class WorkflowRoutes(BaseClient):
                 revision = 0
         key = key_or_new(idempotency_key)
         body = Recover(reason, step, action, as_raw(output), force, activation, None, revision, key)
-        return self._seen.workflow(await self._request("POST", _instance(workflow_id, "/recover"), WorkflowView, body))
+        recovered = await self._request("POST", _instance(workflow_id, "/recover"), WorkflowView, body)
+        self._seen.put(workflow_id, None)  # Nobody has seen how the new activations end.
+        return recovered
 
     @operation
     async def resolve_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
@@ -200,18 +204,21 @@ class WorkflowRoutes(BaseClient):
     async def _steer(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
         return await self._request("POST", _instance(workflow_id, action), WorkflowView, body, repeatable=True)
 
-    async def _publish(self, workflow: Workflow[Any, Any] | Definition | Mapping[str, Any]) -> DefinitionView:
-        if not isinstance(workflow, Workflow):
-            return await self._request("POST", DEFINITIONS, DefinitionView, workflow, repeatable=True)
+    async def _publish(self, workflow: Workflow[Any, Any], current: bool, done: dict[object, int]) -> DefinitionView:
+        """`done` has the versions of the children that need no publishing."""
         definition = workflow.definition()
-        versions = {child.name: await self._version_of(child) for child in workflow.children}
-        published = await self._publish(with_children(definition, versions))
-        self._versions[workflow] = published.version
+        for child in workflow.children:
+            if child not in done:
+                await self._publish(child, current, done)
+        pinned = with_children(definition, {child.name: done[child] for child in workflow.children})
+        query = None if current else {"current": False}
+        published = await self._request("POST", DEFINITIONS, DefinitionView, pinned, query=query, repeatable=True)
+        self._versions[workflow] = done[workflow] = published.version
         return published
 
-    async def _version_of(self, workflow: Workflow[Any, Any]) -> int:
+    async def _version_of(self, workflow: Workflow[Any, Any], current: bool = True) -> int:
         """The version that this very code has, whatever a newer deploy has published since."""
-        return self._versions.get(workflow) or (await self._publish(workflow)).version
+        return self._versions.get(workflow) or (await self._publish(workflow, current, self._versions)).version
 
 
 def with_children(definition: Definition, versions: Mapping[str, int]) -> Definition:
