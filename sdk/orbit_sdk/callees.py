@@ -11,9 +11,8 @@ from inspect import Parameter
 from typing import Any
 
 from orbit_sdk.callables import Annotations, awaited, hidden_function, input_of, label_of, runs_on_loop, signature_of
-from orbit_sdk.codec import Codec, DecodeError, EncodeError, codec_for, decode, encode
+from orbit_sdk.codec import Codec, DecodeError, EncodeError, codec_for, encode
 from orbit_sdk.codec.annotations import class_of
-from orbit_sdk.codec.comparing import is_equal
 from orbit_sdk.codec.reading import Json, obstacle
 
 
@@ -97,15 +96,14 @@ class Callee:
         return self._input_codec.encode(self.default if value is OMITTED else value)
 
     def encode_result(self, value: object) -> bytes:
-        """Raises `EncodeError`. Plain JSON that merely misfits the annotation is stored: reading it fails aloud."""
+        """Raises `EncodeError`. A value that merely misfits the annotation is stored: reading it fails aloud."""
         try:
-            return self._result_codec.encode(value, relayed=True)
+            return self._result_codec.encode(value, relayed=True, is_result=True)
         except EncodeError:
-            if is_equal(value, decode(data := encode(value))):
-                try:
-                    self._result_codec.decode(data)
-                except DecodeError:
-                    return data
+            try:
+                self._result_codec.decode(data := encode(value))
+            except DecodeError:
+                return data
             raise
 
     def replaced_by(self, function: Callable[[Any], Any], is_async: bool) -> "Callee":

@@ -1,8 +1,11 @@
 """A function that tasks call, with the name and policy that it was registered under."""
 
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import update_wrapper
-from typing import Any, Generic, TypeVar, overload
+from contextlib import suppress
+from functools import partial, update_wrapper
+from operator import attrgetter
+from typing import Any, Generic, Self, TypeVar, overload
 
 from orbit_sdk.callees import Callee as Callee
 from orbit_sdk.durations import Duration, to_ms
@@ -56,6 +59,24 @@ class Handler(Generic[Input, Output]):
 
     def __repr__(self) -> str:
         return f"<Handler {self.name!r} version {self.version}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles by name, as a function does. If the name is still the function's, the function is pickled."""
+        name: str = getattr(self, "__qualname__", "")
+        with suppress(KeyError, AttributeError):
+            if attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        options = {key: getattr(self, key) for key in ("name", "version", "aliases", "policy", "queue_id", "fails_on")}
+        return partial(Handler, **options), (self.callee.function,)
+
+    def __copy__(self) -> Self:
+        """`copy` would otherwise go by `__reduce__`, and give this very handler for a stub to alter."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @overload
     def reconciler(self, function: Reconciler, /) -> Reconciler: ...

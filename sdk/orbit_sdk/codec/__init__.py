@@ -37,11 +37,12 @@ class Codec:
         self.annotation = annotation
         self.decode = reader_for(annotation)
 
-    def encode(self, value: object, *, relayed: bool = False) -> bytes:
+    def encode(self, value: object, *, relayed: bool = False, is_result: bool = False) -> bytes:
         """JSON that `decode` reads as an equal value. Raises `EncodeError` if there is none.
 
         A `relayed` value, such as a result or a workflow's input, may yet be read as other types. So where this
-        annotation says only "plain JSON", it may hold anything that has a JSON form, such as a Decimal.
+        annotation says only "plain JSON", it may hold anything that has a JSON form, such as a Decimal. In a
+        result that holds inside records too, since by then a refusal would leave finished work without its outcome.
         """
         if self.annotation is Any and (relayed or type(value) in _OWN_JSON):
             return encode(value)
@@ -54,7 +55,7 @@ class Codec:
         if self._comparison.trusts_equality and is_equal(value, got):
             return with_sets_sorted(value, data) if self._holds_sets else data
         data = encode(value)
-        self._comparison._replace(relayed=relayed, as_json=relayed).check(value, got)
+        self._comparison._replace(relayed=relayed, as_json=relayed, always_as_json=is_result).check(value, got)
         return data
 
     def schema(self) -> dict[str, Any]:

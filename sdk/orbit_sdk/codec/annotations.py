@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import lru_cache, wraps
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -65,6 +66,8 @@ def unwrap(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
         elif is_alias(annotation):
             variables = getattr(origin, "__type_params__", ())
             annotation = _substitute(annotation.__value__, dict(zip(variables, arguments, strict=False)))
+        elif annotation is typing.LiteralString:
+            annotation = str
         elif annotation in (object, typing.NoReturn, typing.Never, typing.Final):
             return Any, metadata
         else:
@@ -81,6 +84,16 @@ def class_of(annotation: Any) -> Any:
 
 def is_union(annotation: Any) -> bool:
     return get_origin(annotation) in (typing.Union, types.UnionType)
+
+
+def is_enum_literal(annotation: Any) -> bool:
+    """Such as `Literal[Kind.CARD]`, which msgspec does not take."""
+    return get_origin(annotation) is Literal and any(isinstance(each, Enum) for each in get_args(annotation))
+
+
+def choices_of(literal: Any) -> dict[Any, Any]:
+    """The choices of a `Literal`, by their JSON."""
+    return {each.value if isinstance(each, Enum) else each: each for each in get_args(literal)}
 
 
 def is_model(kind: Any) -> bool:

@@ -22,9 +22,11 @@ from orbit_sdk.codec.annotations import (
     unwrap,
 )
 from orbit_sdk.codec.errors import EncodeError, step_to
+from orbit_sdk.codec.reading import DICTS, LISTS
 from orbit_sdk.codec.writing import SEQUENCES, SETS
 
 MASKED = "A secret is written as asterisks: pass a reference to it, or its text in a `str` if it may be stored"
+_UNALTERED = "see that no validator, serializer or `exclude` alters it"
 _SCALARS = (str, int, float, bool, NoneType)
 
 
@@ -44,11 +46,15 @@ class Comparison(NamedTuple):
     choices: Collection[Any]
     # False if one of them has an `==` that passes over some fields.
     trusts_equality: bool
+    # False if some part of the annotation is `Any` or a bare container.
+    is_fully_typed: bool
     # As for `Codec.encode`.
     relayed: bool = False
     # Here any value, such as a Decimal, may arrive as its JSON. That ends inside a record that arrives as itself.
     as_json: bool = False
     always_as_json: bool = False
+    # Here the value is a field of a record that arrives as itself, so nothing of it may be left out.
+    in_record: bool = False
     # Here the sender gave plain JSON for a record, so what its validators make of that is what was meant.
     validated: bool = False
 
@@ -56,6 +62,8 @@ class Comparison(NamedTuple):
         if (self.trusts_equality and is_equal(sent, got)) or isinstance(sent, Raw) or isinstance(got, Raw):
             return
         try:
+            if got is None and sent is not None and self.in_record and not self.validated:
+                raise EncodeError(f"A value of type {type(sent).__name__} would arrive as None: {_UNALTERED}")
             if isinstance(sent, SEQUENCES + SETS):
                 self._check_items(sent, got)
             elif isinstance(sent, dict):
@@ -74,7 +82,9 @@ class Comparison(NamedTuple):
             is_read = type(got) not in _SCALARS and type(sent) not in self.choices
             return is_read or (self.validated and not rounded)
         if type(got) in _SCALARS:
-            return self.as_json and not models.is_secret(sent)
+            # Base64 must not pass for the text that a `str` was meant to hold.
+            is_misread = type(sent) in self.choices or (type(sent) is bytes and self.is_fully_typed)
+            return self.as_json and not is_misread and not models.is_secret(sent)
         if isinstance(sent, Enum) and isinstance(got, Enum):
             return type(sent) not in self.named and is_equal(sent.value, got.value)
         if isinstance(sent, Decimal) and isinstance(got, Decimal):
@@ -116,7 +126,7 @@ class Comparison(NamedTuple):
             for key, item in sent.items():
                 if key in got:
                     self.check(item, got[key], step_to(key))
-                elif not (self.as_json or self.validated):
+                elif not (self.validated or (self.as_json and not self.in_record)):
                     raise EncodeError("The type has no such key, so it would be dropped: leave it out", step_to(key))
 
     def _check_record(self, sent: Any, got: Any) -> None:
@@ -129,7 +139,8 @@ class Comparison(NamedTuple):
             return
         # A generic struct such as `Done` or `ItemPage` only carries other values, and says nothing of their types.
         is_carrier = issubclass(kind, Struct) and bool(getattr(kind, "__parameters__", ()))
-        inside = self._replace(as_json=self.always_as_json or (self.as_json and is_carrier), validated=False)
+        as_json = self.always_as_json or (self.as_json and is_carrier)
+        inside = self._replace(as_json=as_json, in_record=self.in_record or not is_carrier, validated=False)
         for field in fields:
             inside.check(getattr(sent, field.name, None), getattr(got, field.name, None), f".{field.name}")
         if is_model(kind):
@@ -168,7 +179,10 @@ def comparison_for(annotation: Any) -> Comparison:
     ]
     classes = list(map(class_of, parts))
     choices = [member for union in unions if len(union) > 1 for member in union]
-    return Comparison(classes, choices, not any(map(_has_own_equality, classes)))
+    is_fully_typed = not any(
+        part is Any or (class_of(part) in (*LISTS, *DICTS) and not get_args(part)) for part in parts
+    )
+    return Comparison(classes, choices, not any(map(_has_own_equality, classes)), is_fully_typed)
 
 
 def _has_own_equality(kind: Any) -> bool:
@@ -208,7 +222,6 @@ def _changed(sent: Any, got: Any, subject: str = "A value") -> EncodeError:
     if _is_same_instant(sent, got):
         return EncodeError("A time that its zone repeats or skips would not arrive equal: convert it to UTC")
     if type(sent) is type(got):
-        fix = "see that no validator, serializer or `exclude` alters it"
-        return EncodeError(f"{subject} of type {name} would arrive changed: {fix}")
+        return EncodeError(f"{subject} of type {name} would arrive changed: {_UNALTERED}")
     fix = f"annotate it as {name}, apart from any type that reads the same JSON, or convert it first"
     return EncodeError(f"{subject} of type {name} would arrive as {other}: {fix}")

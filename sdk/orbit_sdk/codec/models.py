@@ -1,9 +1,11 @@
 """Hands pydantic's types to pydantic. It is imported only once one of them has been met."""
 
+import operator
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from numbers import Integral
 from types import NoneType
 from typing import Any, get_args
 
@@ -62,6 +64,11 @@ def dump(value: Any) -> Any:
     """The plain JSON of a value that msgspec cannot write."""
     kind = type(value)
     if not is_pydantic_type(kind):
+        # Such as Django's `SafeString` and NumPy's numbers, which equal the plain value.
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, float | Integral):
+            return float(value) if isinstance(value, float) else operator.index(value)
         raise EncodeError(f"Not JSON: {kind.__qualname__} is not a struct, dataclass, pydantic model or plain JSON")
     write = value.model_dump if is_model(kind) else partial(adapter_for(kind).dump_python, value)
     write = partial(write, mode="json", by_alias=True, warnings=False)  # A warning would quote the value.

@@ -19,6 +19,7 @@ from orbit_sdk.codec.annotations import (
     annotated,
     arguments_of,
     by_annotation,
+    choices_of,
     class_of,
     extra_fields,
     field_types,
@@ -26,6 +27,7 @@ from orbit_sdk.codec.annotations import (
     has_pydantic_rules,
     is_alias,
     is_array,
+    is_enum_literal,
     is_model,
     is_pydantic_dataclass,
     is_pydantic_type,
@@ -85,7 +87,7 @@ def obstacle(annotation: Any, search: bool = True, seen: tuple[Any, ...] = ()) -
         return f"the keys of {bare!r} cannot be those of a JSON object"
     if kind in LISTS or kind in DICTS:
         return next(filter(None, map(inside, arguments_of(bare))), None)
-    if _is_scalar(bare):
+    if is_enum_literal(bare) or _is_scalar(bare):
         return None
     return f"{getattr(bare, '__name__', bare)} is not a struct, dataclass, pydantic model or plain JSON type"
 
@@ -148,6 +150,10 @@ def _choose_reader(annotation: Any) -> Read:
     if has_pydantic_rules(metadata):
         validate = models.adapter_for(annotation).validate_python
         return lambda data: models.validated(annotation, validate, _for_pydantic(annotation, data))
+    if is_enum_literal(bare):
+        choices = choices_of(bare)
+        read = reader_for(Literal[tuple(choices)])
+        return lambda data: choices[read(data)]
     if not any(_needs_more_than_msgspec(*part) for part in parts_of(annotation, into_models=False)):
         # It refuses a union of records, names that are for type checkers, and an alias that holds itself.
         with suppress(TypeError, NameError, RecursionError):
@@ -167,7 +173,7 @@ def _needs_more_than_msgspec(bare: Any, metadata: tuple[Any, ...]) -> bool:
     """msgspec takes a pydantic dataclass for a plain one, and passes over pydantic's metadata."""
     kind = class_of(bare)
     is_pydantics = is_pydantic_dataclass(kind) or (is_pydantic_type(kind) and not is_model(kind))
-    return is_pydantics or has_pydantic_rules(metadata) or kind is abc.Iterable
+    return is_pydantics or has_pydantic_rules(metadata) or kind is abc.Iterable or is_enum_literal(bare)
 
 
 def _refuse(reason: str, data: Json) -> Any:

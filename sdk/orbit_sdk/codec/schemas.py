@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import Flag
 from functools import cache, reduce
 from operator import or_
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 from urllib.parse import quote
 
 import msgspec
@@ -17,6 +17,7 @@ from orbit_sdk.codec.annotations import (
     Field,
     annotated,
     arguments_of,
+    choices_of,
     class_of,
     computed_fields,
     extra_fields,
@@ -131,13 +132,14 @@ def _is_written_otherwise(annotation: Any) -> bool:
 
 
 def _scalar(bare: Any, metadata: tuple[Any, ...]) -> Schema:
+    if class_of(bare) is Literal:
+        return _scalar_choices(list(choices_of(bare)))
     info = types.type_info(annotated(bare, metadata))
     info = info.type if isinstance(info, types.Metadata) else info
     if isinstance(info, types.EnumType) and issubclass(bare, Flag):
         return {"type": "integer", "minimum": 0, "maximum": reduce(or_, bare).value}
-    if isinstance(info, types.EnumType | types.LiteralType):
-        is_literal = isinstance(info, types.LiteralType)
-        return _scalar_choices(list(get_args(bare)) if is_literal else [member.value for member in bare])
+    if isinstance(info, types.EnumType):
+        return _scalar_choices([member.value for member in bare])
     zone = getattr(info, "tz", None)
     return msgspec.json.schema(annotated(bare, metadata)) | _SCALARS.get(bare, {}) | _zone_rule(zone)
 

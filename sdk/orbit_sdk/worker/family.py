@@ -2,8 +2,6 @@
 
 import itertools
 import os
-import posix
-import resource
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,7 +10,11 @@ from contextlib import contextmanager, suppress
 from orbit_sdk.worker import process_table
 from orbit_sdk.worker.process_table import CAN_MARK, STARTS_PER_FAMILY, new_family
 
-NO_MARK = resource.RLIM_INFINITY
+if sys.platform != "win32":
+    import posix
+    import resource
+
+    NO_MARK = resource.RLIM_INFINITY
 
 
 class Family:

@@ -3,7 +3,6 @@
 Audit hooks could not do this: they learn no process id, and they slow every call of `id` or `open`.
 """
 
-import _posixsubprocess
 import os
 import signal
 import sys
@@ -20,9 +19,14 @@ from subprocess import Popen
 from types import BuiltinFunctionType, FrameType
 from typing import Any
 
-from orbit_sdk.worker.family import FAMILY, NO_MARK, PickledMark
+from orbit_sdk.worker.family import FAMILY, PickledMark
 from orbit_sdk.worker.process_table import CAN_MARK
 from orbit_sdk.worker.scope import SCOPE, Scope, Start, log
+
+if sys.platform != "win32":
+    import _posixsubprocess
+
+    from orbit_sdk.worker.family import NO_MARK
 
 Function = Callable[..., Any]
 
@@ -34,6 +38,8 @@ _SHARED_HELPERS = (".resource_tracker", ".forkserver")
 
 
 def install_hooks() -> None:
+    if sys.platform == "win32":  # The hooks need POSIX, and `orbit.testing` can do without them.
+        return
     _hook_classes()
     for module, name, hook in (
         (os, "fork", _fork),

@@ -8,7 +8,6 @@ As a script, this is the watchdog, which kills a family once its standard input 
 """
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -17,6 +16,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
+
+if sys.platform != "win32":
+    import resource
 
 STARTS_PER_FAMILY = 1 << 30
 CAN_MARK = sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_RSS)[1] == resource.RLIM_INFINITY
