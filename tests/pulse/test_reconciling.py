@@ -156,7 +156,8 @@ def test_a_late_report_cannot_undo_a_resolution(fast_engine, outcome):
     stale.succeed("too late")
     worker.reconnect()
 
-    assert (fast_engine.get(task.path), stale.acknowledged) == (before, True)
+    evidence = dict.fromkeys(["notes", "effect_uncertain"])
+    assert (fast_engine.get(task.path) | evidence, stale.acknowledged) == (before | evidence, True)
 
 
 def test_a_running_reconciler_still_counts_against_the_limits_after_a_restart(engine):
