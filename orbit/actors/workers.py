@@ -102,7 +102,7 @@ class WorkersActor(RealmActor):
         if gone is not None and all(other.id != gone.id for other in connected.values()):
             # The last worker to connect in a rolling deploy may have had the old code. Those that stay have the new.
             for other in {other.id: other for other in connected.values()}.values():
-                if not other.queues.isdisjoint(gone.queues) and not other.policies.keys().isdisjoint(gone.policies):
+                if other.overlaps(gone):
                     self._keep(other)
 
     def _keep(self, declaration: Declaration) -> None:

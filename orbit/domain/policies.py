@@ -26,16 +26,19 @@ NOT_REPEATED = Failure(
 class Declaration(Record, frozen=True):
     """The policies of one worker's handlers, by `skill`, on its queues. `id` is a digest. The highest `rank` wins."""
 
-    queues: frozenset[str]
+    queues: tuple[str, ...]
     policies: dict[str, Policy]
     rank: int = 0
+
+    def overlaps(self, other: "Declaration") -> bool:
+        return not self.policies.keys().isdisjoint(other.policies) and not set(self.queues).isdisjoint(other.queues)
 
 
 def declaration_of(hello: Hello) -> Declaration | None:
     policies = {skill(each.name, each.version): each.policy for each in hello.handlers if each.policy is not None}
     if not policies:
         return None
-    queues = frozenset(hello.queues)
+    queues = tuple(sorted(set(hello.queues)))
     digest = sha256(msgspec.json.encode((queues, policies), order="sorted")).hexdigest()[:32]
     return Declaration(digest, queues, policies)
 
@@ -70,11 +73,12 @@ class Declarations:
         """Makes it the newest. Gives the record to store, and the ids of those that are no longer needed."""
         newest = next(reversed(self._all.values()), None)
         added = replace(declaration, rank=max(declaration.rank, newest.rank + 1 if newest else 1))
+        queues = set(added.queues)
         neighbours = {old.id: old for queue in added.queues for old in self._by_queue.get(queue, ())}
         dropped = [
             old
             for old in neighbours.values()
-            if old.queues <= added.queues and old.policies.keys() <= added.policies.keys()
+            if queues.issuperset(old.queues) and old.policies.keys() <= added.policies.keys()
         ]
         if not dropped and len(self._all) >= MOST_DECLARATIONS:
             dropped = [next(iter(self._all.values()))]
