@@ -12,17 +12,17 @@ from functools import partial
 
 import trio
 
-from orbit.actors.ownership import HAND_OVER_WITHIN, OwnershipActor
-from orbit.actors.persistence import ROLES, Clerk, Role, ThreadedClerk
+from orbit.actors.node.ownership import HAND_OVER_WITHIN, OwnershipActor
+from orbit.actors.node.state import NodeState
 from orbit.actors.runtime.actor import Link
 from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.runtime.promise import Promise, spawn
 from orbit.actors.runtime.scheduler import SECOND, TrioScheduler
 from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, Strategy, Supervisor
-from orbit.actors.site import Site
-from orbit.net.api import Api
-from orbit.net.bridge import settled
-from orbit.net.listener import Listener
+from orbit.actors.storage.persistence import ROLES, DatabaseWorker, Role, ThreadedDatabaseWorker
+from orbit.net.api.dispatch import Api
+from orbit.net.transport.bridge import settled
+from orbit.net.transport.listener import Listener
 from orbit.store.database import Database, Session
 
 log = logging.getLogger(__name__)
@@ -31,28 +31,30 @@ log = logging.getLogger(__name__)
 class Node:
     """Everything but the listener. `failed` settles if the tree runs out of restarts."""
 
-    def __init__(self, site: Site, start_clerk: Callable[[Role, Link], Clerk]) -> None:
-        self.site = site
+    def __init__(self, node_state: NodeState, start_database_worker: Callable[[Role, Link], DatabaseWorker]) -> None:
+        self.node_state = node_state
         self.failed: Promise[None] = Promise()
-        dispatcher = Dispatcher(site.scheduler, site.scheduler.now)
+        dispatcher = Dispatcher(node_state.scheduler, node_state.scheduler.now)
 
-        def start(role: Role, link: Link) -> Clerk:
-            clerk = site.storage.clerks[role] = start_clerk(role, link)
-            return clerk
+        def start(role: Role, link: Link) -> DatabaseWorker:
+            database_worker = node_state.storage.database_workers[role] = start_database_worker(role, link)
+            return database_worker
 
         children = [ChildSpec(role, partial(start, role), SECOND // 4) for role in ROLES]
         children.append(
-            ChildSpec("ownership", partial(OwnershipActor, dispatcher, site=site), HAND_OVER_WITHIN + SECOND)
+            ChildSpec(
+                "ownership", partial(OwnershipActor, dispatcher, node_state=node_state), HAND_OVER_WITHIN + SECOND
+            )
         )
         self.root = Supervisor(dispatcher, self.failed.fail, Strategy.REST_FOR_ONE, Budget(), children)
-        self.api = Api(site, self.root)
+        self.api = Api(node_state, self.root)
 
 
-def session_for(database: Database, site: Site, role: Role) -> Session:
+def session_for(database: Database, node_state: NodeState, role: Role) -> Session:
     if role == "persistence":  # MySQL drops a frozen writer, and its locks, before another node needs them.
-        idle_seconds = max(1, site.member.lease // SECOND - 1)
-        return Session(database, idle_seconds=idle_seconds, monotonic=site.scheduler.now)
-    return Session(database, read_only=True, timeout=5 if role == "lookups" else 20, monotonic=site.scheduler.now)
+        idle_seconds = max(1, node_state.member.lease // SECOND - 1)
+        return Session(database, idle_seconds=idle_seconds, monotonic=node_state.scheduler.now)
+    return Session(database, read_only=True, timeout=5 if role == "lookups" else 20, monotonic=node_state.scheduler.now)
 
 
 async def serve(
@@ -67,12 +69,14 @@ async def serve(
     """Returns after SIGTERM or SIGINT, within the sum of the children's deadlines."""
     _tune_process()
     scheduler = TrioScheduler()
-    site = Site(scheduler, os.urandom, address, worker_lease)
-    node = Node(site, lambda role, link: ThreadedClerk(scheduler, session_for(database, site, role), link))
+    node_state = NodeState(scheduler, os.urandom, address, worker_lease)
+    node = Node(
+        node_state, lambda role, link: ThreadedDatabaseWorker(scheduler, session_for(database, node_state, role), link)
+    )
 
     async def announce() -> None:
-        while not site.is_ready():
-            await site.changed(SECOND)
+        while not node_state.is_ready():
+            await node_state.changed(SECOND)
         on_ready()
 
     async def stop_on_signal(signals: AsyncIterator[int]) -> None:

@@ -1,1 +1,1 @@
-"""The actors that own live state, one to a file."""
+"""The actors that own live state, in a folder for each subject."""

@@ -125,7 +125,7 @@ def first_id_at(time: int) -> str:
     return f"{max(time, 0):014x}".ljust(32, "0")
 
 
-class Mint:
+class IdSource:
     """Makes ids that rise with time, fencing numbers that rise across owners, secret tokens and jitter."""
 
     def __init__(self, entropy: Callable[[int], bytes]) -> None:

@@ -46,7 +46,7 @@ class Placement(Struct, frozen=True):
     halted: str | None
 
 
-class Roster(Struct, frozen=True):
+class ClusterView(Struct, frozen=True):
     """`next_lapse` is how long the shortest lease of a node still has to run."""
 
     time: int
@@ -75,7 +75,7 @@ async def placements(connection: Connection) -> list[Placement]:
     ]
 
 
-async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, int]) -> Roster:
+async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, int]) -> ClusterView:
     """Renews the node's lease. Halts any namespace whose batch number is below the one `seen` earlier."""
     dialect = connection.dialect
     await connection.execute(
@@ -91,7 +91,7 @@ async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, i
     [(time, primary, lapse)] = await connection.query(f"SELECT {dialect.now}, {dialect.is_primary}, ({soonest})")
     if not primary:
         raise Disconnected("the database has turned read-only")
-    return Roster(time, await live_nodes(connection), found, lapse - time if lapse else member.lease)
+    return ClusterView(time, await live_nodes(connection), found, lapse - time if lapse else member.lease)
 
 
 async def claim(connection: Connection, member: Member, namespace: int, token: str, seen: int) -> Claim:

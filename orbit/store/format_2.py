@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec.structs import replace
 
 from orbit.domain.base import MILLISECOND
-from orbit.domain.schedules import trigger_key_id
 from orbit.domain.settings import NamespaceSettings
-from orbit.domain.tasks import Key, Task
+from orbit.domain.tasks.records import Key, Task
+from orbit.domain.triggers.schedules import trigger_key_id
 from orbit.store import cluster, journal, queries
 from orbit.store.queries import Selection
 from orbit.store.sql import Connection

@@ -5,14 +5,14 @@ from typing import Any, get_args
 import msgspec
 
 from orbit.domain.access import AuditEntry, Quarantined
-from orbit.domain.policies import Declaration
 from orbit.domain.receipts import Takeover
-from orbit.domain.schedules import Firing, Schedule
 from orbit.domain.settings import NamespaceSettings, QueueSettings
-from orbit.domain.subscriptions import Gap, Subscription
-from orbit.domain.tasks import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
+from orbit.domain.tasks.policies import Declaration
+from orbit.domain.tasks.records import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
+from orbit.domain.triggers.schedules import Firing, Schedule
+from orbit.domain.triggers.subscriptions import Gap, Subscription
 from orbit.domain.values import Blob
-from orbit.domain.weave import records as weave
+from orbit.domain.workflows import records as weave
 from orbit.store.sql import Cell
 from orbit.store.table import Table
 from orbit_sdk.wire.tasks import TaskState
@@ -29,7 +29,7 @@ def _task_cells(task: Task) -> tuple[Cell, ...]:
 
 
 def _instance_cells(instance: weave.Instance) -> tuple[Cell, ...]:
-    header = _json(weave.sleeper_of(instance)) if instance.completed_at is None else None
+    header = _json(weave.header_of(instance)) if instance.completed_at is None else None
     purgeable = weave.purgeable_from(instance)
     return instance.state, instance.definition, instance.business_key, int(instance.attention), purgeable, header
 
@@ -62,8 +62,8 @@ ACTIVATIONS = Table("orbit_activations", weave.Activation)
 ITEMS = Table("orbit_items", weave.Item, columns=("state",), cells=lambda item: (item.state,), indexes=[("state",)])
 SIGNALS = Table("orbit_signals", weave.Signal)
 EVENTS = Table("orbit_events", weave.EventPage)
-INBOX = Table("orbit_inbox", weave.Letter)
-REMAINS = Table("orbit_remains", weave.Remains)
+INBOX = Table("orbit_inbox", weave.InboxEntry)
+REMAINS = Table("orbit_remains", weave.PurgedInstance)
 SCHEDULES = Table("orbit_schedules", Schedule, named=True)
 FIRINGS = Table(
     "orbit_firings",

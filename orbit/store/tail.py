@@ -43,7 +43,7 @@ class Checkpoint(Struct, frozen=True):
     deleted: list[tuple[Table[Any], list[str]]]
 
 
-class Shelf(Generic[R]):
+class TableTail(Generic[R]):
     """One table's part of the tail."""
 
     __slots__ = ("_tail", "ceiling", "changed", "latest", "table")
@@ -81,9 +81,9 @@ class Tail:
         self.rows = 0
         self.size = 0
         self._checkpointed = 0
-        self._shelves = {name: Shelf(self, table) for name, table in tables.ALL.items()}
+        self._shelves = {name: TableTail(self, table) for name, table in tables.ALL.items()}
 
-    def shelf(self, table: Table[R]) -> Shelf[R]:
+    def shelf(self, table: Table[R]) -> TableTail[R]:
         return self._shelves[table.name]
 
     def replay(self, journal: Sequence[tuple[int, bytes]]) -> None:

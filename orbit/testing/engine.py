@@ -169,7 +169,7 @@ class Engine:
     def start(self) -> None:
         """Starts a node after `crash`, and waits until it serves and its workers are back."""
         self.node = self.machine.start_node(lease=self.lease)
-        if not self._tick(self.node.site.is_ready, 60 * SECOND):
+        if not self._tick(self.node.node_state.is_ready, 60 * SECOND):
             raise TimeoutError("the node did not become ready: its log says why")
         self.expect_lease_to_end()
         for worker in self.workers:
@@ -186,7 +186,7 @@ class Engine:
     def expect_lease_to_end(self) -> None:
         """The end of a worker's lease is on a routine timer, so it must not be leapt over."""
         if self.workers:
-            self._no_leap_until = self.scheduler.now() + self.lease + self.node.site.member.lease + SECOND
+            self._no_leap_until = self.scheduler.now() + self.lease + self.node.node_state.member.lease + SECOND
 
     def _tick(self, done: Callable[[], bool], within: int) -> bool:
         if self._running:

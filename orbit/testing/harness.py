@@ -18,7 +18,7 @@ from orbit.testing.transport import DirectAsyncClient, DirectClient
 from orbit_sdk import App, AsyncClient, Client, Handler, WaitTimeout, Workflow, codec
 from orbit_sdk.client.kinds import Kind
 from orbit_sdk.errors import from_api_error
-from orbit_sdk.resources import Resource
+from orbit_sdk.handlers.resources import Resource
 from orbit_sdk.wire.common import Outcome, Outcomes
 from orbit_sdk.wire.worker import HandlerOffer
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from orbit.actors.persistence import Clerk, Role
+from orbit.actors.node.state import NodeState
 from orbit.actors.runtime.actor import Link
 from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise, resolved, spawn
 from orbit.actors.runtime.scheduler import SECOND, VirtualScheduler
-from orbit.actors.site import Site
+from orbit.actors.storage.persistence import DatabaseWorker, Role
 from orbit.node import Node, session_for
 from orbit.store import migrations, provisioning
 from orbit.store.database import Database, Session, system_time
@@ -32,7 +32,7 @@ def run_inline(coroutine: Any) -> Any:
     raise RuntimeError("this database needs an event loop: give the machine a `runner`")
 
 
-class InlineClerk:
+class InlineDatabaseWorker:
     """Runs each job whole, in a callback of its own, while virtual time stands still."""
 
     def __init__(self, scheduler: VirtualScheduler, session: Session, runner: Runner) -> None:
@@ -124,12 +124,12 @@ class Machine:
 
     def start_node(self, address: str = "http://node", lease: int = 30 * SECOND) -> Node:
         """A node that reuses a dead one's address takes over at once. Crash one with `node.root.kill()`."""
-        site, database = Site(self.scheduler, self.entropy, address, lease), self.database()
+        node_state, database = NodeState(self.scheduler, self.entropy, address, lease), self.database()
 
-        def start_clerk(role: Role, link: Link) -> Clerk:
-            return InlineClerk(self.scheduler, session_for(database, site, role), self._runner)
+        def start_database_worker(role: Role, link: Link) -> DatabaseWorker:
+            return InlineDatabaseWorker(self.scheduler, session_for(database, node_state, role), self._runner)
 
-        return Node(site, start_clerk)
+        return Node(node_state, start_database_worker)
 
     def wait(self, promise: Promise[T], within: int = 120 * SECOND) -> T:
         """Lets virtual time pass only if the promise needs it to."""

@@ -12,12 +12,12 @@ from msgspec import Raw
 from orbit.actors.runtime.actor import Ref, ask, tell
 from orbit.actors.runtime.promise import spawn
 from orbit.actors.runtime.scheduler import SECOND, Timer
-from orbit.actors.session import Attach, Detach, ReceiveFrame
-from orbit.actors.workers import Connect
-from orbit.net.api import as_refusal
+from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
+from orbit.actors.workers.workers import Connect
+from orbit.net.api.dispatch import as_refusal
+from orbit.net.api.routing import decoded
 from orbit.net.http import Forward, Request, encode
-from orbit.net.routing import decoded
-from orbit.net.worker_socket import authorize, frame_decoder
+from orbit.net.transport.worker_socket import authorize, frame_decoder
 from orbit_sdk.wire import worker as wire
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.worker import Ending, Grant, HandlerOffer, Hello, NodeFrame, Refusal, Report, WorkerFrame
@@ -214,10 +214,10 @@ class ScriptedWorker:
         admitted = await authorize(self.engine.node.api, request)
         if isinstance(admitted, Forward):
             raise ConnectionError(f"the node at {admitted.address} owns the namespace")
-        token, realm = admitted
+        token, context = admitted
         offer = (self._name, self._capacity, tuple(self.queues), tuple(self.handlers))
         hello = Hello(self.id, next(self._numbers), *offer, tuple(self._held), self._draining, self.receipt)
-        line.session = await ask(realm.refs["workers"], Connect(Attach(hello, line, token)))
+        line.session = await ask(context.refs["workers"], Connect(Attach(hello, line, token)))
         if line is not self._line:
             tell(line.session, Detach(line))
             return

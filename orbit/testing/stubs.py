@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any
 
 from orbit_sdk import Handler
-from orbit_sdk.handlers import Callee
+from orbit_sdk.handlers.handler import Callee
 
 
 def stand_in(

@@ -10,12 +10,12 @@ from typing import Any, Protocol
 from orbit.testing import engine
 from orbit_sdk import AsyncClient, Client
 from orbit_sdk.client.base import BaseClient
-from orbit_sdk.client.http import Address, Reply
 from orbit_sdk.client.kinds import Kind
+from orbit_sdk.client.merging.waits import Cohort, Watcher
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.runtimes.on_threads import ThreadRuntime
 from orbit_sdk.client.session import Session
-from orbit_sdk.client.watching import Cohort, Watcher
+from orbit_sdk.client.transport.http import Address, Reply
 from orbit_sdk.wire.common import Outcome
 
 URL = "http://localhost"

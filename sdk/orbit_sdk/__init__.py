@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING
 
 from orbit_sdk.app import App
 from orbit_sdk.client import AsyncClient, AsyncTaskHandle, AsyncWorkflowHandle, Client, TaskHandle, WorkflowHandle
-from orbit_sdk.context import TaskContext, current_task
-from orbit_sdk.endings import Applied, Interrupted, NotApplied, Permanent, Retry, StillUnknown, Uncertain, Verdict
 from orbit_sdk.errors import (
     ClientClosed,
     Conflict,
@@ -29,7 +27,18 @@ from orbit_sdk.errors import (
     WorkflowFailed,
 )
 from orbit_sdk.flow import BuildError, Compensation, Done, Flow, ItemPage, MapCounts, PageRequest, Pending, Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.context import TaskContext, current_task
+from orbit_sdk.handlers.endings import (
+    Applied,
+    Interrupted,
+    NotApplied,
+    Permanent,
+    Retry,
+    StillUnknown,
+    Uncertain,
+    Verdict,
+)
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.schedules import Tick
 from orbit_sdk.wire.subscriptions import StateEvent
 from orbit_sdk.wire.tasks import Backoff

@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
-from orbit_sdk.callables import label_of
 from orbit_sdk.durations import Duration
 from orbit_sdk.flow import Flow, Workflow
 from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions
-from orbit_sdk.handler_loop import HANDLER_LOOP
-from orbit_sdk.handlers import AsyncHandler, DefHandler, Handler, Input, Output
-from orbit_sdk.policies import amend_policy
-from orbit_sdk.resources import Resource
+from orbit_sdk.handlers.callables import label_of
+from orbit_sdk.handlers.handler import AsyncHandler, DefHandler, Handler, Input, Output
+from orbit_sdk.handlers.loop import HANDLER_LOOP
+from orbit_sdk.handlers.policies import amend_policy
+from orbit_sdk.handlers.resources import Resource
 from orbit_sdk.schedules import Declaration, ScheduleOptions, Target, settings_of
 from orbit_sdk.wire.common import MAX_KEY_BYTES
 from orbit_sdk.wire.tasks import Backoff, Policy, Safety

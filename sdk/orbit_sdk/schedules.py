@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 from orbit_sdk import codec
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.schedules import Missed, Overlap, ScheduleSettings, Tick
 from orbit_sdk.wire.tasks import Level, Policy
 

@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from orbit.cli.main import main
-from tests.sdk import shop
-from tests.sdk.client_fixtures import client, queue, shop_node
+from tests.client import shop
+from tests.client.client_fixtures import client, queue, shop_node
 from tests.support import free_port, run
 
 ROOT = Path(__file__).parents[2]
@@ -160,7 +160,7 @@ def test_a_tokens_secret_is_printed_once(orbit):
 
 
 def test_a_workflow_from_publishing_to_its_timeline(orbit, client, tmp_path):
-    assert "approval" in orbit("workflows publish tests.sdk.shop:app").stdout
+    assert "approval" in orbit("workflows publish tests.client.shop:app").stdout
     (tmp_path / "copy.json").write_text(orbit("workflows definition approval").stdout)
     assert json.loads(orbit("workflows publish --json", tmp_path / "copy.json").stdout)[0]["version"] == 1
     instance = orbit("workflows start approval --business-key o1").stdout.strip()
@@ -184,7 +184,7 @@ def test_a_failed_workflow_is_recovered(orbit, client):
 
 
 def test_deploy_check_fails_only_for_a_handler_that_is_needed_and_missing(orbit, client, queue):
-    check = ("deploy check tests.sdk.shop:app --queue", queue)
+    check = ("deploy check tests.client.shop:app --queue", queue)
     client.submit("repeat", queue=queue)
     orbit(*check)
     newer = client.submit("echo", queue=queue, version=2)

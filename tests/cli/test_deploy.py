@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from orbit.cli.main import main
 from orbit_sdk import App, Client, Compensation, Done, Flow, Pending, StateEvent, Tick
-from tests.weave.building import call, each, poll, ref, task, wait
+from tests.workflows.helpers import call, each, poll, ref, task, wait
 
 SECRET = "hunter2"
 SIGNAL, MADE = ref("steps", "go"), ref("steps", "make")

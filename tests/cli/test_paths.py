@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 from click.testing import CliRunner
 
-from orbit.cli import admin
-from orbit.cli.databases import run_job
+from orbit.cli.server import admin
+from orbit.cli.server.databases import run_job
 from tests.support import Node, run
 
 AWKWARD = "My Project 100%25 ?a=b #1 café"

@@ -8,8 +8,8 @@ from orbit.store import cluster
 from orbit.testing.engine import Engine
 from orbit_bench.rig import replication
 from orbit_bench.rig.node import admin
-from tests.pulse.story import sql, submit
 from tests.support import eventually, run
+from tests.tasks.helpers import sql, submit
 
 
 @pytest.fixture

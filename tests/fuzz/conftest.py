@@ -22,10 +22,10 @@ async def wired(nursery):
         scheduler = engine.machine.scheduler = MockTimeScheduler()
         nursery.start_soon(scheduler.run)
         node = engine.machine.start_node()
-        while not node.site.is_ready():
+        while not node.node_state.is_ready():
             await trio.sleep(0.01)
         wired = WiredNode(nursery, node, engine.token)
-        realm = wired.realm
+        context = wired.context
         yield wired
-        assert wired.realm is realm, "the namespace restarted"
+        assert wired.context is context, "the namespace restarted"
         node.root.kill()

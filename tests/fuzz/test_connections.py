@@ -7,7 +7,7 @@ import pytest
 import trio
 import trio.testing
 
-from orbit.net import connection
+from orbit.net.transport import connection
 from orbit_sdk.wire.common import MAX_REQUEST_BYTES
 from orbit_sdk.wire.worker import SUBPROTOCOL, WORKER_PATH
 from tests.fuzz.mutations import Mutator

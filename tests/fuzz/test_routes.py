@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
-from orbit.net.routing import ROUTES
+from orbit.net.api.routing import ROUTES
 from orbit.testing.engine import Engine
 from orbit_sdk.wire.schedules import PreviewSchedule, ScheduleSettings
 from tests.fuzz.mutations import ANYTHING, Mutator
@@ -101,8 +101,8 @@ class Caller:
 @pytest.mark.parametrize("seed", range(4))
 def test_bad_requests_are_refused_and_harm_nothing(seed):
     with Engine(entropy=Random(seed).randbytes) as engine:
-        [tenure] = engine.node.site.tenures.values()
-        realm, caller = tenure.realm, Caller(engine, seed)
+        [ownership] = engine.node.node_state.ownerships.values()
+        context, caller = ownership.context, Caller(engine, seed)
         for _ in range(8):
             caller.restock()
             for route in FUZZED:
@@ -112,5 +112,5 @@ def test_bad_requests_are_refused_and_harm_nothing(seed):
                 caller.define()
             engine.advance(milliseconds=300)
         assert len(caller.accepted) > 0.7 * len(FUZZED), "too little gets past the first checks"
-        assert tenure.realm is realm
+        assert ownership.context is context
         assert engine.get("/v1/quarantine")["items"] == []

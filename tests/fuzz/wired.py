@@ -8,9 +8,9 @@ import trio
 import trio.testing
 
 from orbit.actors.runtime.scheduler import SECOND, TrioScheduler
-from orbit.net.bridge import BROKEN
-from orbit.net.connection import Connection, Intake
-from orbit.net.forwarding import Forwarder
+from orbit.net.transport.bridge import BROKEN
+from orbit.net.transport.connection import Connection, Intake
+from orbit.net.transport.forwarding import Forwarder
 from orbit_sdk.wire.common import HTTP_STATUS
 
 HEAD = re.compile(rb"HTTP/1\.1 (\d{3}) [ -~]+\r\n((?:[\w-]+: [ -~]*\r\n)*)\r\n")
@@ -28,9 +28,9 @@ class WiredNode:
         self.open = 0
 
     @property
-    def realm(self):
-        [tenure] = self.node.site.tenures.values()
-        return tenure.realm
+    def context(self):
+        [ownership] = self.node.node_state.ownerships.values()
+        return ownership.context
 
     def connect(self, make_pair=trio.testing.memory_stream_pair):
         client, server = make_pair()
@@ -76,7 +76,7 @@ class WiredNode:
 
     async def _serve(self, stream):
         with suppress(*BROKEN):
-            await Connection(stream, self.node.api, Forwarder(self.node.site, None), self.intake).serve()
+            await Connection(stream, self.node.api, Forwarder(self.node.node_state, None), self.intake).serve()
         self.open -= 1
         await stream.aclose()
 

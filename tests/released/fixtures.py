@@ -12,8 +12,8 @@ from orbit.testing.engine import Engine
 from orbit.testing.scripted import Attempt, ScriptedWorker
 from orbit_bench.rig.mysql import connect
 from orbit_sdk.wire.worker import Grant, HandlerOffer
-from tests.pulse.story import Task
-from tests.weave.building import Instance
+from tests.tasks.helpers import Task
+from tests.workflows.helpers import Instance
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 

@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 
-from tests.pulse.story import sql, submit
 from tests.released.fixtures import read
-from tests.weave.building import done
+from tests.tasks.helpers import sql, submit
+from tests.workflows.helpers import done
 
 LARGE = "x" * 5000
 USERS_VALUES = {"input", "result", "output", "payload", "progress"}

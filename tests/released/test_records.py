@@ -6,29 +6,31 @@ import msgspec
 import pytest
 
 from orbit.domain.access import Token
-from orbit.domain.tasks import Ticket
-from orbit.domain.weave.records import Sleeper
+from orbit.domain.tasks.records import Ticket
+from orbit.domain.workflows.records import InstanceHeader
 from orbit.store import journal, tables
 from orbit.store.mysql import MySqlDialect
 from orbit.store.schema import MIGRATIONS, VERSIONS
 from orbit.store.sqlite import SqliteDialect
 from orbit.store.tail import Tail
-from tests.pulse.story import sql
 from tests.released.fixtures import read
+from tests.tasks.helpers import sql
 
 RECORDS = json.loads(read("records.json"))
 JOURNAL = RECORDS.pop("orbit_journal")
 NAMESPACE = JOURNAL["namespace"]
+RENAMED = {"skill": "handler_key"}  # Records are stored by position, so a field's name may change.
 DECODERS = {
     "orbit_tokens": msgspec.msgpack.Decoder(Token),
     "ticket": msgspec.json.Decoder(Ticket),
-    "sleeper": msgspec.json.Decoder(Sleeper),
+    "sleeper": msgspec.json.Decoder(InstanceHeader),
 }
 
 
 def assert_same(value, expected):
     match expected:
         case {"fields": fields}:
+            fields = {RENAMED.get(name, name): field for name, field in fields.items()}
             assert list(value.__struct_fields__[: len(fields)]) == list(fields)
             for name, field in fields.items():
                 assert_same(getattr(value, name), field)

@@ -1,7 +1,7 @@
 import threading
 from functools import partial
 
-from orbit.actors.persistence import PersistenceActor, RunJob, Urgent
+from orbit.actors.storage.persistence import PersistenceActor, RunJob, Urgent
 from orbit.store.database import Database, Session
 
 

@@ -10,14 +10,14 @@ from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.runtime.messages import Message
 from orbit.actors.runtime.promise import Promise, sleep, spawn, within
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, TrioScheduler, VirtualScheduler
-from orbit.net.bridge import settled
+from orbit.net.transport.bridge import settled
 
 
 class Wake(Message, frozen=True):
     pass
 
 
-class Sleeper(LoopActor):
+class InstanceHeader(LoopActor):
     def __init__(self, scheduler, clock):
         super().__init__(Dispatcher(scheduler, clock), pytest.fail)
         self.alarm, self.woken = Alarm(self, Wake()), []
@@ -61,12 +61,12 @@ def test_cancelling_most_timers_leaves_the_rest(virtual):
 
 
 def test_an_alarm_rings_once_at_the_earliest_time_asked_for(virtual):
-    sleeper = Sleeper(virtual, virtual.now)
+    sleeper = InstanceHeader(virtual, virtual.now)
     for at in (50, 20, None, 90):
-        sleeper.alarm.ring_by(at)
+        sleeper.alarm.fire_by(at)
     virtual.advance(100)
 
-    sleeper.alarm.ring_by(150)
+    sleeper.alarm.fire_by(150)
     sleeper.alarm.cancel()
     virtual.advance(100)
 
@@ -75,8 +75,8 @@ def test_an_alarm_rings_once_at_the_earliest_time_asked_for(virtual):
 
 def test_an_alarm_is_never_early_on_a_clock_that_was_steered_back(virtual):
     clock = Clock(virtual.now, 1000)
-    sleeper = Sleeper(virtual, clock.now)
-    sleeper.alarm.ring_by(1100)
+    sleeper = InstanceHeader(virtual, clock.now)
+    sleeper.alarm.fire_by(1100)
     clock.steer(-30)
 
     virtual.advance(129)

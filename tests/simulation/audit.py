@@ -25,26 +25,26 @@ async def namespace(world, cluster, tenant, number):
 
 
 def _leftovers(cluster, tenant):
-    realms = [realm for host in cluster.living() for realm in host.realms() if realm.name == tenant.name]
-    if len(realms) != 1:
-        return {"owners": len(realms)}
-    [realm] = realms
-    permits = realm.refs["permits"].actor_inbox.actor._permits
+    contexts = [context for host in cluster.living() for context in host.contexts() if context.name == tenant.name]
+    if len(contexts) != 1:
+        return {"owners": len(contexts)}
+    [context] = contexts
+    permits = context.refs["permits"].actor_inbox.actor._permits
     lines = permits.waiting.lines.values()
-    loads = [len(host.realms()) for host in cluster.living()]
+    loads = [len(host.contexts()) for host in cluster.living()]
     held = {
         "namespaces to hand to an idle node": max(loads) - min(loads) > 1,
         "unfinished work": tenant.witness.unfinished(),
         "namespace permits": permits.running,
         "queue permits": [line.settings for line in lines if line.running or line.pending],
         "waiting counts": [line.settings for line in lines if line.delayed or any(line.ready)],
-        "worker slots": [seat.holder for seat in permits.seats.values() if seat.taken],
+        "worker slots": [seat.holder for seat in permits.workers.values() if seat.taken],
         "mutex keys": permits.waiting.mutexes.holders,
         "tickets": permits.waiting.ready or permits.waiting.delayed,
-        "backlog": {queue: size for queue, size in realm.backlog.sizes.items() if size},
-        "instances": {name: count for name, count in realm.unfinished.items() if count},
-        "letters": realm.letters,
+        "backlog": {queue: size for queue, size in context.backlog.sizes.items() if size},
+        "instances": {name: count for name, count in context.unfinished.items() if count},
+        "letters": context.letters,
         "reports": [w.unacknowledged for w in tenant.witness.workers if w.process.alive and w.unacknowledged],
-        "records outside the tables": not realm.records.ledger.flushed().done,
+        "records outside the tables": not context.records.group_commit.flushed().done,
     }
     return {name: value for name, value in held.items() if value}

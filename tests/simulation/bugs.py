@@ -4,15 +4,15 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from orbit.actors.ledger import Ledger
-from orbit.domain import lifecycle
-from orbit.domain.permits import Permits
-from orbit.domain.weave.run import Run
+from orbit.actors.storage.group_commit import GroupCommit
+from orbit.domain.permits.matching import Permits
+from orbit.domain.tasks import transitions
+from orbit.domain.workflows.run import Run
 from orbit.store.cluster import Fence
 
 
 def acknowledge_before_commit():
-    return patch.object(Ledger, "hold", lambda ledger, effect: effect())
+    return patch.object(GroupCommit, "hold", lambda group_commit, effect: effect())
 
 
 def skip_the_fence():
@@ -31,14 +31,14 @@ def free_a_permit_twice():
 
 
 def rerun_an_uncertain_task():
-    lose = lifecycle.lose
+    lose = transitions.lose
 
     def requeue(task, error, now, jitter):
         lost = lose(task, error, now, jitter)
         may_retry = lost.state == "RECONCILING" and lost.attempt_count < task.spec.policy.max_attempts
         return replace(lost, state="QUEUED", due_at=now) if may_retry else lost
 
-    return patch.object(lifecycle, "lose", requeue)
+    return patch.object(transitions, "lose", requeue)
 
 
 def reset_a_timer():

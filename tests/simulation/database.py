@@ -169,7 +169,7 @@ class Connection:
         raise self._world.random.choice([Disconnected, Transient])(fault)
 
 
-class Clerk:
+class DatabaseWorker:
     """Like the persistence thread, it works through its queue even after it is killed, though nobody hears."""
 
     def __init__(self, process, session, link):
@@ -206,7 +206,7 @@ class Clerk:
             promise.fail(Transient("the database session is restarting"))
 
     def describe(self, name):
-        return ActorInfo(name, "Clerk", mailbox=self.waiting)
+        return ActorInfo(name, "DatabaseWorker", mailbox=self.waiting)
 
     def _start(self):
         outcome = spawn(self._process, self._session.run(self._jobs[0][0]))

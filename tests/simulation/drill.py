@@ -7,10 +7,10 @@ PROBE_EVERY = 400 * MILLISECOND
 
 
 async def fail_over(world, cluster, tenant):
-    owners = [host for host in cluster.living() for realm in host.realms() if realm.name == tenant.name]
+    owners = [host for host in cluster.living() for context in host.contexts() if context.name == tenant.name]
     task = await tenant.call("POST", "/v1/tasks", tenant.new_request(handler="slow"), tries=100)
     await world.sleep(world.leases(0.1, 0.35))  # Anywhere between two heartbeats
-    if not tenant.witness.calls[task["id"]] or len(owners) != 1 or not owners[0].realms():
+    if not tenant.witness.calls[task["id"]] or len(owners) != 1 or not owners[0].contexts():
         return
     [owner], fault = owners, world.random.choice(["kill", "vanish", "freeze", "stop"])
     world.note("drill", fault, owner.address)

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from orbit.actors.persistence import ROLES
 from orbit.actors.runtime.scheduler import MILLISECOND
+from orbit.actors.storage.persistence import ROLES
 from orbit.store.sql import literal
 from tests.simulation.world import Injected
 
@@ -44,7 +44,7 @@ class Faults:
     async def _on_node(self, fault, among=None):
         hosts = [host for host in among or self._cluster.living() if host.is_running()]
         if hosts:
-            owners = [host for host in hosts if host.realms()]
+            owners = [host for host in hosts if host.contexts()]
             host = self._choice(owners if owners and self._world.chance(0.7) else hosts)
             self._world.note("node " + fault.__name__.strip("_"), host.address)
             await fault(host)
@@ -84,13 +84,13 @@ class Faults:
 
     async def _lose_fence(self, host):
         self._cluster.server.query(
-            f"UPDATE orbit_namespaces SET epoch=epoch+1 WHERE node={literal(host.site.member.id)}"
+            f"UPDATE orbit_namespaces SET epoch=epoch+1 WHERE node={literal(host.node_state.member.id)}"
         )
 
     async def _crash_actor(self, host):
         """Strikes some messages later, which is often half-way through a turn."""
-        if host.realms() and self._may_crash():
-            dispatcher, fuse = self._choice(host.realms()).dispatcher, iter(range(self._world.random.randrange(40)))
+        if host.contexts() and self._may_crash():
+            dispatcher, fuse = self._choice(host.contexts()).dispatcher, iter(range(self._world.random.randrange(40)))
 
             def tap(actor, message):
                 if next(fuse, None) is None and self._world.stormy:

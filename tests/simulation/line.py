@@ -3,9 +3,9 @@
 from functools import partial
 
 from orbit.actors.runtime.actor import ask, tell
-from orbit.actors.session import Attach, Detach, ReceiveFrame
-from orbit.actors.workers import Connect
-from orbit.net.api import as_refusal
+from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
+from orbit.actors.workers.workers import Connect
+from orbit.net.api.dispatch import as_refusal
 from orbit_sdk.wire.worker import Hello, Refusal
 
 
@@ -25,9 +25,9 @@ class Pipe:
 class Line:
     """To the session actor, this is the `Socket`."""
 
-    def __init__(self, worker, host, token, realm):
+    def __init__(self, worker, host, token, context):
         self.up, self.down = Pipe(worker.world, host.process), Pipe(worker.world, worker.process)
-        self._worker, self._host, self._token, self._realm = worker, host, token, realm
+        self._worker, self._host, self._token, self._context = worker, host, token, context
         self._session = None
         self._unread = []
         self._closed = False
@@ -53,7 +53,7 @@ class Line:
 
     def _arrive(self, frame):
         if isinstance(frame, Hello):
-            connected = ask(self._realm.refs["workers"], Connect(Attach(frame, self, self._token)))
+            connected = ask(self._context.refs["workers"], Connect(Attach(frame, self, self._token)))
             connected.when_done(partial(self._host.process.call_soon, partial(self._attached, connected)))
         elif self._session is None:
             self._unread.append(frame)

@@ -3,13 +3,13 @@
 import json
 from functools import partial
 
+from orbit.actors.node.state import NodeState
 from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise, resolved, spawn, within
 from orbit.actors.runtime.supervisor import ChildSpec, StartChild
-from orbit.actors.site import Site
 from orbit.net.http import FORWARDED, Forward, Request, encode
 from orbit.node import Node, session_for
-from tests.simulation.database import Clerk, Route
+from tests.simulation.database import DatabaseWorker, Route
 from tests.simulation.world import Process
 
 REFUSED, NO_ANSWER = "connection refused", "no answer"
@@ -22,11 +22,13 @@ class Host:
         self.world, self.address = world, address
         self.process = process = Process(world, address)
         self.route = route = Route(server, process)
-        self.site = site = Site(process, world.entropy, address, world.lease)
-        route.member_id = site.member.id
+        self.node_state = node_state = NodeState(process, world.entropy, address, world.lease)
+        route.member_id = node_state.member.id
         self.listening = self.stopping = False
         self.connections = {}  # What to call when they break
-        self.node = Node(site, lambda role, link: Clerk(process, session_for(route, site, role), link))
+        self.node = Node(
+            node_state, lambda role, link: DatabaseWorker(process, session_for(route, node_state, role), link)
+        )
         self.node.root.actor_ref.tell(StartChild(ChildSpec("listener", self._listen)))
         self.node.failed.on_error(partial(world.crashed, address))
 
@@ -46,8 +48,8 @@ class Host:
     def is_running(self):
         return self.process.alive and not self.process.frozen and not self.stopping
 
-    def realms(self):
-        return [tenure.realm for tenure in self.site.tenures.values() if tenure.realm is not None]
+    def contexts(self):
+        return [ownership.context for ownership in self.node_state.ownerships.values() if ownership.context is not None]
 
     def _listen(self, link):
         self.listening = True

@@ -4,10 +4,11 @@ import logging
 from contextlib import ExitStack, closing
 from unittest.mock import patch
 
-from orbit.actors import instance, ledger, workflows
 from orbit.actors.runtime import dispatcher
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
-from orbit.domain.weave import run as weave
+from orbit.actors.storage import group_commit
+from orbit.actors.workflows import instance, workflows
+from orbit.domain.workflows import run as weave
 from orbit.store import queries
 from tests.simulation import audit, drill
 from tests.simulation.database import Server
@@ -21,15 +22,15 @@ CALM_LEASES = 40
 
 # Small limits make a short run take the paths that a large, busy node does.
 KNOBS = [
-    (ledger, "TAIL_AGE", [0, 5 * MILLISECOND, 200 * MILLISECOND, 20 * SECOND]),
-    (ledger, "TAIL_ROWS", [2, 20]),
-    (ledger, "CHECKPOINT_ROWS", [1, 5]),
-    (ledger, "FLUSH_ROWS", [1, 5]),
-    (ledger, "BATCH_BYTES", [300]),
+    (group_commit, "TAIL_AGE", [0, 5 * MILLISECOND, 200 * MILLISECOND, 20 * SECOND]),
+    (group_commit, "TAIL_ROWS", [2, 20]),
+    (group_commit, "CHECKPOINT_ROWS", [1, 5]),
+    (group_commit, "FLUSH_ROWS", [1, 5]),
+    (group_commit, "BATCH_BYTES", [300]),
     (workflows, "MOST_RESIDENT", [1, 3]),
     (workflows, "PER_TURN", [1, 2]),
     (workflows, "IDLE_FOR", [0, SECOND]),
-    (instance, "SWEEP_ROWS", [1, 2]),
+    (instance, "ITEMS_PER_READ", [1, 2]),
     (weave, "WORK_PER_TURN", [1, 3]),
     (queries, "HEADERS_PER_QUERY", [1, 3]),
     (dispatcher, "TURNS_PER_SLICE", [1, 3]),

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from orbit.actors import workflows
-from orbit.actors.records import Records
 from orbit.actors.runtime.promise import sleep
 from orbit.actors.runtime.scheduler import SECOND
+from orbit.actors.storage.records import Records
+from orbit.actors.workflows import workflows
 from orbit.store import cluster
 
 
@@ -37,7 +37,7 @@ def test_a_node_that_freezes_while_reading_the_time_does_not_keep_that_time(fast
     engine.restart()
     engine.advance(timedelta(seconds=1))
 
-    assert engine.node.site.clock.now() == engine.machine.now()
+    assert engine.node.node_state.clock.now() == engine.machine.now()
 
 
 def test_a_node_does_not_spin_on_instances_that_it_cannot_evict_yet(fast_engine, monkeypatch):

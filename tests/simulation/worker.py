@@ -4,9 +4,9 @@ from functools import partial
 from itertools import count
 
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
-from orbit.net.api import as_refusal
+from orbit.net.api.dispatch import as_refusal
 from orbit.net.http import Request
-from orbit.net.worker_socket import authorize
+from orbit.net.transport.worker_socket import authorize
 from orbit_sdk.wire import worker as wire
 from tests.simulation import handlers
 from tests.simulation.line import Line

@@ -5,7 +5,7 @@ import json
 from msgspec.structs import replace
 
 from orbit.actors.runtime.scheduler import MILLISECOND
-from orbit.domain.weave.interpreter import DEADLINE_EXCEEDED
+from orbit.domain.workflows.interpreter import DEADLINE_EXCEEDED
 from orbit.store import tables
 from tests.simulation.task_checks import job_started, on_time
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from orbit.domain import lifecycle
-from tests.pulse.story import counts, flush, refusal, sql, submit, succeed, uncertain
+from orbit.domain.tasks import transitions
+from tests.tasks.helpers import counts, flush, refusal, sql, submit, succeed, uncertain
 
 UNAVAILABLE = (503, "UNAVAILABLE")
 
@@ -132,8 +132,8 @@ def test_a_damaged_header_is_made_again_from_its_record(engine, header):
 
 def test_a_rule_that_raises_sets_its_task_aside_with_its_mutex_key(fast_engine, monkeypatch):
     bad, blocked, good = submit(fast_engine, mutex_key="m"), submit(fast_engine, mutex_key="m"), submit(fast_engine)
-    report = lifecycle.report
-    monkeypatch.setattr(lifecycle, "report", lambda task, *rest: 1 / 0 if task.id == bad.id else report(task, *rest))
+    report = transitions.report
+    monkeypatch.setattr(transitions, "report", lambda task, *rest: 1 / 0 if task.id == bad.id else report(task, *rest))
 
     worker = fast_engine.worker("job", run=succeed)
     fast_engine.restart()

@@ -11,7 +11,7 @@ from orbit.store.database import Session
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.testing.engine import Engine
 from orbit_sdk.wire.worker import Ack, Report, Reports
-from tests.pulse.story import body, counts, flush, refusal, sql, submit, submit_all
+from tests.tasks.helpers import body, counts, flush, refusal, sql, submit, submit_all
 
 UNAVAILABLE = (503, "UNAVAILABLE")
 
@@ -145,7 +145,7 @@ def test_a_node_is_not_ready_until_all_of_its_state_has_loaded(fast_engine, monk
 
     async def faulty(*arguments, **options):
         if failures:
-            assert not fast_engine.node.site.is_ready()
+            assert not fast_engine.node.node_state.is_ready()
             raise failures.pop()
         return await headers(*arguments, **options)
 

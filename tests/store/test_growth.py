@@ -3,7 +3,7 @@
 import sqlite3
 
 from orbit.testing.engine import Engine
-from tests.pulse.story import body, flush, submit, submit_all, succeed
+from tests.tasks.helpers import body, flush, submit, submit_all, succeed
 
 
 def test_start_up_submits_lists_counts_and_retention_do_not_read_finished_tasks(monkeypatch):

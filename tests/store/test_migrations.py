@@ -8,7 +8,7 @@ from orbit.store.database import Database, Session
 from orbit.store.schema import MIGRATIONS
 from orbit.store.sql import StoreError
 from orbit.testing.engine import Engine
-from tests.pulse.story import sql, submit
+from tests.tasks.helpers import sql, submit
 
 
 class Killed(Exception):

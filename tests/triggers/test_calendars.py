@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from orbit.testing.engine import Engine
-from tests.triggers.steps import refusal, schedule, started
+from tests.triggers.helpers import refusal, schedule, started
 
 
 def preview(engine, cron, timezone="UTC", after="2030-01-01T00:00:00Z", count=3):

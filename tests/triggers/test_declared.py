@@ -7,7 +7,7 @@ import pytest
 from orbit.testing import Harness
 from orbit_sdk import App, Flow, Tick
 from tests.support import eventually, run
-from tests.triggers.steps import token
+from tests.triggers.helpers import token
 
 CODE = """
     from orbit_sdk import App

@@ -23,7 +23,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from orbit.cli.main import main
 from orbit_bench.rig.mysql import connect
 from tests.support import WorkerProcess, eventually, query
-from tests.triggers.steps import tasks
+from tests.triggers.helpers import tasks
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "sdk" / "examples"

@@ -10,7 +10,7 @@ import pytest
 from orbit_bench.rig.process import script
 from orbit_sdk import Client
 from tests.support import Process, Proxy, eventually, run
-from tests.triggers.steps import schedule, started
+from tests.triggers.helpers import schedule, started
 
 CONSUMER = """
     import os

@@ -12,7 +12,7 @@ from orbit_sdk import App, Client, Flow, InvalidArgument, Unauthenticated, outbo
 from orbit_sdk.outbox.relay import Relay
 from orbit_sdk.outbox.table import Table
 from tests.support import Process, Proxy, eventually, query, run
-from tests.triggers.steps import tasks
+from tests.triggers.helpers import tasks
 
 names = (f"mail{number}" for number in count())
 

@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 
 from orbit.domain.base import SECOND
-from orbit.domain.schedules import Pass
+from orbit.domain.triggers.schedules import Pass
 from orbit.testing.engine import Engine
-from tests.triggers.steps import (
+from tests.triggers.helpers import (
     ONE_STEP,
     crash_after,
     refusal,

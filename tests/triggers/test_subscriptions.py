@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.triggers.steps import ONE_STEP, crash_after, refusal, succeed, tasks, token
+from tests.triggers.helpers import ONE_STEP, crash_after, refusal, succeed, tasks, token
 
 FEED = "/v1/subscriptions/feed"
 
@@ -144,9 +144,9 @@ def test_a_stalled_consumer_costs_one_row_however_much_it_misses(orbit):
 def test_without_subscriptions_no_event_is_even_sent(orbit):
     subscribe(orbit)
     orbit.request("DELETE", FEED)
-    [tenure] = orbit.node.site.tenures.values()
+    [ownership] = orbit.node.node_state.ownerships.values()
     heard = []
-    tenure.realm.dispatcher.tap = lambda actor, message: heard.append(type(actor).__name__)
+    ownership.context.dispatcher.tap = lambda actor, message: heard.append(type(actor).__name__)
 
     submit(orbit)
 

@@ -14,7 +14,7 @@ from orbit_bench.faults.workload import CallLedger, Job, charge, notify, order
 from orbit_bench.rig.waiting import eventually
 from orbit_sdk import Client, TaskReconciling
 from orbit_sdk.errors import ResourceExhausted, Unavailable
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 
 T = TypeVar("T")
 

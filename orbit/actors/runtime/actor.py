@@ -163,7 +163,7 @@ class Alarm:
         self._at = 0
         self._timer: Timer | None = None
 
-    def ring_by(self, at: int | None) -> None:
+    def fire_by(self, at: int | None) -> None:
         if at is not None and (self._timer is None or at < self._at):
             self.cancel()
             self._at = at
@@ -175,10 +175,10 @@ class Alarm:
             self._timer = None
 
     def _arm(self) -> None:
-        self._timer = self._dispatcher.scheduler.call_later(self._at - self._dispatcher.clock(), self._ring)
+        self._timer = self._dispatcher.scheduler.call_later(self._at - self._dispatcher.clock(), self._fire)
         self._timer.routine = self._routine
 
-    def _ring(self) -> None:
+    def _fire(self) -> None:
         if self._dispatcher.clock() < self._at:  # The clock was steered back meanwhile.
             self._arm()
         else:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import click
 
-from orbit.cli.operating import with_client
-from orbit.cli.output import Output, escape, note
+from orbit.cli.common.options import with_client
+from orbit.cli.common.output import Output, escape, note
 from orbit.cli.repl.commands import Attached, Leave, commands
 from orbit_sdk import Client, OrbitError
 from orbit_sdk.wire.node import NodeView

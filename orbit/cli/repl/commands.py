@@ -10,8 +10,8 @@ from typing import NamedTuple
 import click
 from msgspec import Struct, structs
 
-from orbit.cli.operating import DURATION, reason_option
-from orbit.cli.output import Columns, Output, note
+from orbit.cli.common.options import DURATION, reason_option
+from orbit.cli.common.output import Columns, Output, note
 from orbit_sdk import Client
 from orbit_sdk.client import path
 from orbit_sdk.wire.node import (

@@ -10,10 +10,10 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from orbit_sdk import codec
-from orbit_sdk.client.pool import CLOSED, Cluster, read
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.seen import Seen
 from orbit_sdk.client.session import Session
+from orbit_sdk.client.transport.pool import CLOSED, Cluster, read
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import ClientClosed, InvalidArgument, OrbitError

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from sniffio import current_async_library
 
-from orbit_sdk.callees import OMITTED, Omitted
 from orbit_sdk.client.base import Query, T
-from orbit_sdk.client.drafts import StartOptions, SubmitOptions
 from orbit_sdk.client.handles import (
     AsyncTaskHandle,
     AsyncWorkflowHandle,
@@ -19,13 +17,15 @@ from orbit_sdk.client.handles import (
     WorkflowHandle,
 )
 from orbit_sdk.client.operations import Awaiting, Blocking, iterate
+from orbit_sdk.client.requests import StartOptions, SubmitOptions
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.runtimes.on_threads import ThreadRuntime, finish
 from orbit_sdk.client.work import Work
 from orbit_sdk.durations import Duration
 from orbit_sdk.errors import OutcomeError
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.callees import OMITTED, Omitted
+from orbit_sdk.handlers.handler import Handler
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar

@@ -9,11 +9,11 @@ from msgspec import Raw
 from orbit_sdk import codec
 from orbit_sdk.client.base import BaseClient
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
+from orbit_sdk.client.merging.waits import Cohort
 from orbit_sdk.client.operations import Awaiting, Blocking
 from orbit_sdk.client.routes.tasks import TaskRoutes
 from orbit_sdk.client.routes.workflows import WorkflowRoutes
 from orbit_sdk.client.runtimes.on_threads import finish
-from orbit_sdk.client.watching import Cohort
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import OutcomeError
 

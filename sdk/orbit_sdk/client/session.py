@@ -1,12 +1,12 @@
 """A client's connections and merged calls within one process and one event loop."""
 
-from orbit_sdk.client.admitting import Admitter, Created
-from orbit_sdk.client.http import Reply
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
-from orbit_sdk.client.pool import Cluster, Pool, read
-from orbit_sdk.client.retries import Retries, last_word
+from orbit_sdk.client.merging.submits import Admitter, Created
+from orbit_sdk.client.merging.waits import Watcher
 from orbit_sdk.client.runtimes import Runtime
-from orbit_sdk.client.watching import Watcher
+from orbit_sdk.client.transport.http import Reply
+from orbit_sdk.client.transport.pool import Cluster, Pool, read
+from orbit_sdk.client.transport.retries import Retries, last_word
 from orbit_sdk.errors import OrbitError, Unavailable
 from orbit_sdk.wire.common import Receipt
 

@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from orbit_sdk import codec
-from orbit_sdk.client import drafts
-from orbit_sdk.client.admitting import Answer
+from orbit_sdk.client import requests
 from orbit_sdk.client.handles import Handle, deadline_after
 from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
+from orbit_sdk.client.merging.submits import Answer
+from orbit_sdk.client.merging.waits import COHORT_SIZE, Cohort
 from orbit_sdk.client.operations import operation
 from orbit_sdk.client.routes.namespace import NamespaceRoutes
 from orbit_sdk.client.routes.schedules import ScheduleRoutes
 from orbit_sdk.client.routes.subscriptions import SubscriptionRoutes
 from orbit_sdk.client.routes.tasks import TaskRoutes
 from orbit_sdk.client.tracing import current_traceparent
-from orbit_sdk.client.watching import COHORT_SIZE, Cohort
 from orbit_sdk.durations import Duration
 from orbit_sdk.errors import InvalidArgument, OrbitError, OutcomeError
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.common import Receipt
 from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
@@ -58,25 +58,25 @@ class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
 
     async def _make(self, make: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
         # Publishing may take a while, and the caller may change its input meanwhile.
-        data = drafts.encode_input(target, input)
+        data = requests.encode_input(target, input)
         if make.kind is TASKS:
-            opening = drafts.task_opening(target, self.queue_id, options)
+            opening = requests.task_opening(target, self.queue_id, options)
         else:
             opening = await self._workflow_opening(target, options)
         result_type, key = _result_type(target), key_or_new(key)
-        receipt = await self._session().admit(make.kind, drafts.complete(opening, data, key), key)
+        receipt = await self._session().admit(make.kind, requests.complete(opening, data, key), key)
         return make(self, receipt.id or "", result_type, receipt.duplicate)
 
     async def _make_many(
         self, make: type[H], target: Any, inputs: Iterable[object], keys: Sequence[str] | None, options: Options
     ) -> list[H]:
-        encoded = drafts.encode_all(target, inputs)
+        encoded = requests.encode_all(target, inputs)
         if make.kind is TASKS:
-            opening = drafts.task_opening(target, self.queue_id, options)
+            opening = requests.task_opening(target, self.queue_id, options)
         else:
             opening = await self._workflow_opening(target, options)
-        result_type, keys = _result_type(target), drafts.keys_for(len(encoded), keys)
-        bodies = [drafts.complete(opening, data, key) for data, key in zip(encoded, keys, strict=True)]
+        result_type, keys = _result_type(target), requests.keys_for(len(encoded), keys)
+        bodies = [requests.complete(opening, data, key) for data, key in zip(encoded, keys, strict=True)]
         made = [
             make(self, answer.id or "", result_type, answer.duplicate) if isinstance(answer, Receipt) else answer
             for answer in await self._admit_all(make.kind, bodies, keys)
@@ -98,14 +98,14 @@ class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
 
     async def _workflow_opening(self, workflow: object, options: Options) -> bytes:
         if isinstance(workflow, str):
-            return drafts.workflow_opening(workflow, options)
+            return requests.workflow_opening(workflow, options)
         if not isinstance(workflow, Workflow):
             raise TypeError(
                 f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or the name of a "
                 "published definition. Run a task with client.submit"
             )
         version = options.get("version") or await self._version_of(workflow)
-        return drafts.workflow_opening(workflow.name, {**options, "version": version})
+        return requests.workflow_opening(workflow.name, {**options, "version": version})
 
     def _rebuild(self, make: type[H], id: str, of: object) -> H:
         # Checked here, since a node would refuse the whole of a merged wait.

@@ -17,7 +17,7 @@ from orbit_sdk.flow.references import Reference, stand_in, value_of
 from orbit_sdk.flow.steps import Steps, result_of, wrapped_result
 from orbit_sdk.flow.values import Value
 from orbit_sdk.flow.workflow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:

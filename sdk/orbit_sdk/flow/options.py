@@ -16,8 +16,8 @@ from orbit_sdk.flow.graph import Graph
 from orbit_sdk.flow.messages import Compensation
 from orbit_sdk.flow.operators import MILLISECONDS, text
 from orbit_sdk.flow.references import Reference, value_of
-from orbit_sdk.handlers import Handler
-from orbit_sdk.policies import POLICY_OPTIONS, amend_policy
+from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.policies import POLICY_OPTIONS, amend_policy
 from orbit_sdk.wire.definitions import ABSENT, TaskCall
 from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety
 

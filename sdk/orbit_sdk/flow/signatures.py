@@ -6,7 +6,7 @@ from typing import Any, Generic, Never, TypeAlias
 from typing_extensions import TypeVar
 
 from orbit_sdk.flow.workflow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 
 # The defaults are what a handler named by a string takes and gives.
 In = TypeVar("In", default=Any)

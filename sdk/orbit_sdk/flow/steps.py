@@ -21,7 +21,7 @@ from orbit_sdk.flow.references import stand_in
 from orbit_sdk.flow.shapes import Shape
 from orbit_sdk.flow.values import Value
 from orbit_sdk.flow.workflow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from orbit_sdk.flow.expressions import reference
 from orbit_sdk.flow.references import Reference
 from orbit_sdk.flow.shapes import shape_of
 from orbit_sdk.flow.values import Value
-from orbit_sdk.handlers import Input, Output
+from orbit_sdk.handlers.handler import Input, Output
 from orbit_sdk.wire.common import MAX_KEY_BYTES
 from orbit_sdk.wire.definitions import Definition
 

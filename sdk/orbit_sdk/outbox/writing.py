@@ -6,13 +6,13 @@ from typing import Any, TypeVar, Unpack
 from msgspec import Struct
 
 from orbit_sdk import codec
-from orbit_sdk.callees import OMITTED, Omitted
-from orbit_sdk.client import drafts
-from orbit_sdk.client.drafts import StartOptions, SubmitOptions
+from orbit_sdk.client import requests
 from orbit_sdk.client.keys import key_or_new
+from orbit_sdk.client.requests import StartOptions, SubmitOptions
 from orbit_sdk.errors import InvalidArgument
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.callees import OMITTED, Omitted
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.outbox import table
 from orbit_sdk.outbox.table import Cursor
 from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_VALUE_BYTES
@@ -41,8 +41,8 @@ def submit(
     **options: Unpack[SubmitOptions],
 ) -> str:
     """`Client.submit`, if and when the cursor's transaction commits. Gives the idempotency key."""
-    data = drafts.encode_input(handler, input)
-    return _write(cursor, "task", drafts.task_opening(handler, "default", options), data, idempotency_key, None)
+    data = requests.encode_input(handler, input)
+    return _write(cursor, "task", requests.task_opening(handler, "default", options), data, idempotency_key, None)
 
 
 def start(
@@ -60,14 +60,14 @@ def start(
         name, family = workflow.name, None if options.get("version") else _encoded_family(workflow)
     else:
         raise TypeError(f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or a name")
-    data = drafts.encode_input(workflow, input)
-    return _write(cursor, "workflow", drafts.workflow_opening(name, options), data, idempotency_key, family)
+    data = requests.encode_input(workflow, input)
+    return _write(cursor, "workflow", requests.workflow_opening(name, options), data, idempotency_key, family)
 
 
 def _write(cursor: Cursor, kind: str, opening: bytes, input: bytes, key: str | None, family: bytes | None) -> str:
     """Raises for what can be told without a node, while the caller can still roll back."""
     key = key_or_new(key)
-    request = drafts.complete(opening, codec.storable(input, MAX_VALUE_BYTES), key)
+    request = requests.complete(opening, codec.storable(input, MAX_VALUE_BYTES), key)
     try:
         codec.decode(request, REQUESTS[kind])
     except codec.DecodeError as error:

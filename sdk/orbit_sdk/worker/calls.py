@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, NoReturn
 
-from orbit_sdk.context import TaskContext
-from orbit_sdk.handlers import Handler
-from orbit_sdk.resources import OPEN_RESOURCES, Resource
+from orbit_sdk.handlers.context import TaskContext
+from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
 from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.hooks import WORKER_PID, install_hooks, pass_for_main_thread
 from orbit_sdk.worker.invoke import Invoke, interrupted, invoke, invoke_blocking

@@ -13,10 +13,10 @@ from msgspec import Raw
 
 from orbit_sdk.codec import DecodeError, EncodeError, storable
 from orbit_sdk.codec.errors import summary
-from orbit_sdk.context import CURRENT_TASK, TaskContext
-from orbit_sdk.endings import Applied, Interrupted, NotApplied, Permanent, Retry, StillUnknown, Uncertain
-from orbit_sdk.handler_loop import HANDLER_LOOP
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.context import CURRENT_TASK, TaskContext
+from orbit_sdk.handlers.endings import Applied, Interrupted, NotApplied, Permanent, Retry, StillUnknown, Uncertain
+from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.loop import HANDLER_LOOP
 from orbit_sdk.wire.common import MAX_ERROR_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES, Failure
 from orbit_sdk.wire.worker import Ending, Grant, Report
 

@@ -11,8 +11,8 @@ import trio
 from msgspec import Raw
 from msgspec.structs import replace
 
-from orbit_sdk.context import TaskContext
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.context import TaskContext
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.common import MAX_ERROR_BYTES
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Note, Noted, Report
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import trio
 
-from orbit_sdk.context import TaskContext
-from orbit_sdk.endings import Interrupted
+from orbit_sdk.handlers.context import TaskContext
+from orbit_sdk.handlers.endings import Interrupted
 from orbit_sdk.worker.family import FAMILY
 from orbit_sdk.worker.process_table import Table, kill, with_descendants
 

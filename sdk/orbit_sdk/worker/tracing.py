@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from orbit_sdk.context import TaskContext
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.context import TaskContext
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.invoke import Invoke
 

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, TypedDict, Unpack
 
 from orbit_sdk.client.base import BaseClient, path
-from orbit_sdk.client.drafts import given
 from orbit_sdk.client.operations import listing, operation
+from orbit_sdk.client.requests import given
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers import Handler
+from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.schedules import task_fields
 from orbit_sdk.wire.subscriptions import EventFilter, EventKind, EventState, GapView, SubscriptionView
 from orbit_sdk.wire.tasks import Level, Policy

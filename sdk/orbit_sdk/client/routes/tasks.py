@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from orbit_sdk import codec
 from orbit_sdk.client.base import BaseClient, as_raw, path
-from orbit_sdk.client.drafts import given
 from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.operations import listing, operation
+from orbit_sdk.client.requests import given
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.common import NULL, Control, Explanation
 from orbit_sdk.wire.tasks import (

@@ -7,9 +7,9 @@ from typing import Any, TypedDict, Unpack
 from msgspec.structs import replace
 
 from orbit_sdk.client.base import BaseClient, as_raw, path
-from orbit_sdk.client.drafts import given
 from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.operations import listing, operation
+from orbit_sdk.client.requests import given
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import Workflow
 from orbit_sdk.wire.common import Control, Explanation, Source

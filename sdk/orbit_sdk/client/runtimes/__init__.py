@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
-from orbit_sdk.client.http import Address, Reply
+from orbit_sdk.client.transport.http import Address, Reply
 
 RECEIVE_BYTES = 1 << 16
 

@@ -8,8 +8,8 @@ from contextvars import Context
 from time import monotonic
 from typing import Any, cast
 
-from orbit_sdk.client.http import Address, Reply
 from orbit_sdk.client.runtimes.on_threads import is_quiet
+from orbit_sdk.client.transport.http import Address, Reply
 
 current_loop = asyncio.get_running_loop
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar, cast
 
-from orbit_sdk.client.http import Address, Reply
 from orbit_sdk.client.runtimes import RECEIVE_BYTES
+from orbit_sdk.client.transport.http import Address, Reply
 
 T = TypeVar("T")
 

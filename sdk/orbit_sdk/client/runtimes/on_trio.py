@@ -8,9 +8,9 @@ from typing import Any
 
 import trio
 
-from orbit_sdk.client.http import Address, Reply
 from orbit_sdk.client.runtimes import RECEIVE_BYTES
 from orbit_sdk.client.runtimes.on_threads import is_quiet
+from orbit_sdk.client.transport.http import Address, Reply
 
 current_loop = trio.lowlevel.current_trio_token
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from random import Random
 from urllib.parse import urlencode
 
+from tests.pulse.story import sql
 from work import Work
 
 from orbit.store import tables
 from orbit.store.sql import row
 from orbit.testing.engine import Engine
 from orbit_bench.rig.mysql import Mysqld, create_database, query
-from tests.pulse.story import sql
 
 START = datetime(2026, 1, 5, 0, 30, tzinfo=UTC)
 DOWNTIME = timedelta(seconds=10)

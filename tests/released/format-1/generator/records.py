@@ -5,10 +5,10 @@ from itertools import count
 
 import msgspec
 from msgspec import inspect
+from orbit.domain.weave.records import Sleeper
 
 from orbit.domain.access import Token
 from orbit.domain.tasks import Ticket
-from orbit.domain.weave.records import Sleeper
 from orbit.store import journal, tables, tokens
 from orbit.store.cluster import Fence
 from orbit.store.mysql import MySqlDialect

@@ -7,16 +7,16 @@ from datetime import timedelta
 from unittest.mock import patch
 
 import msgspec
-
 from orbit.actors.queue import QueueActor
+from tests.pulse.story import flush, new_token, set_queue, sql, submit
+from tests.weave.building import SAFE, attempt_on, ref
+
 from orbit.actors.runtime.promise import Promise
 from orbit.store import journal
 from orbit.store.tables import INBOX
 from orbit.store.tail import Tail
 from orbit_sdk.wire.worker import HandlerOffer
-from tests.pulse.story import flush, new_token, set_queue, sql, submit
 from tests.weave import building as b
-from tests.weave.building import SAFE, attempt_on, ref
 
 HOUR = 3_600_000
 DAY = 24 * HOUR

@@ -1,0 +1,1 @@
+"""Reads of what waiting work can still call, for checking a deploy."""

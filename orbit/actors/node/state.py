@@ -1,0 +1,129 @@
+"""What one node knows about itself and about who serves each namespace."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.runtime.clock import Clock
+from orbit.actors.runtime.promise import Promise, within
+from orbit.actors.runtime.scheduler import SECOND, Scheduler
+from orbit.actors.storage.group_commit import Commit
+from orbit.actors.storage.persistence import Storage
+from orbit.domain.base import Refused
+from orbit.store.cluster import Fence, Member
+
+LOCATE_WITHIN = 2 * SECOND
+NOT_SERVING = (
+    "the namespace is moving, loading or cut off from its database: try again. "
+    "If this lasts, it may be parked: see `status` in `orbit repl`"
+)
+
+
+class Moved(Refused):
+    """The namespace changed hands or restarted under a request. A repeat waits at the door, so it may come at once."""
+
+    retry_after = 0
+
+    def __init__(self, message: str) -> None:
+        super().__init__("UNAVAILABLE", message)
+
+
+class Misdirected(Moved):
+    """A forwarded request came to a node that does not own its namespace, and nothing was done."""
+
+
+@dataclass(eq=False)
+class Ownership:
+    """A namespace, as this node sees it. It outlives restarts of the namespace's actors."""
+
+    id: int
+    name: str
+    seen: int = 0  # The highest batch number known to have been committed
+    mine: bool = False
+    wanted: bool = False  # A request is waiting for it
+    fence: Fence | None = None
+    overlap_until: int = 0
+    context: NamespaceContext | None = None
+    address: str | None = None  # Of the node to forward to
+    halted: str | None = None
+    commits: deque[Commit] = field(default_factory=lambda: deque(maxlen=1000))
+
+
+def ownership_lease(worker_lease: int) -> int:
+    """Short enough that a takeover fits well inside a worker's lease, and long enough to outlast a hiccup."""
+    return max(SECOND, min(worker_lease // 5, 3 * SECOND))
+
+
+class NodeState:
+    def __init__(self, scheduler: Scheduler, entropy: Callable[[int], bytes], address: str, worker_lease: int) -> None:
+        self.scheduler, self.entropy, self.worker_lease = scheduler, entropy, worker_lease
+        self.member = Member(entropy(16).hex(), address, ownership_lease(worker_lease))
+        self.storage = Storage()
+        self.clock = Clock(scheduler.now, 0)  # Anchored by the first heartbeat
+        self.clock_alarm = False
+        self.lease_until: int | None = None
+        self.cut_off = False  # The last heartbeat failed
+        self.ownerships: dict[int, Ownership] = {}
+        self.vanished: dict[tuple[int, str], int] = {}  # `seen` of namespaces whose row went, as in a restore
+        self.nodes: dict[str, str] = {}
+        self.request_heartbeat: Callable[[], None] = lambda: None  # Asks for a heartbeat now
+        self.is_parked: Callable[[str], bool] = lambda name: False
+        self.commit_observers: list[Callable[[Ownership, Commit], None]] = []
+        self._watchers: dict[Promise[None], None] = {}
+
+    def holds_lease(self) -> bool:
+        return self.lease_until is not None and self.scheduler.now() < self.lease_until
+
+    def is_ready(self) -> bool:
+        """Every namespace that is this node's to serve is being served, or waits for an operator."""
+        unserved = (
+            t for t in self.ownerships.values() if t.context is None and (t.mine or not (t.address or t.halted))
+        )
+        return self.holds_lease() and all(self.is_parked(ownership.name) for ownership in unserved)
+
+    def set_context(self, ownership: Ownership, context: NamespaceContext | None) -> None:
+        ownership.context = context
+        self.notify()
+
+    def committed(self, ownership: Ownership, commit: Commit) -> None:
+        ownership.seen = max(ownership.seen, commit.number)
+        ownership.commits.append(commit)
+        for observe in self.commit_observers:
+            observe(ownership, commit)
+
+    def notify(self) -> None:
+        watchers, self._watchers = self._watchers, {}
+        for watcher in watchers:
+            watcher.set()
+
+    async def changed(self, timeout: int) -> None:
+        """Waits for the next heartbeat, or for a namespace to open or close."""
+        watcher: Promise[None] = Promise()
+        self._watchers[watcher] = None
+        await within(self.scheduler, timeout, watcher)
+        self._watchers.pop(watcher, None)
+
+    async def locate(self, namespace: int, may_forward: bool, avoid: str | None = None) -> NamespaceContext | str:
+        """The namespace itself, or its owner's address. One that nobody serves is claimed on the spot."""
+        arrived = self.scheduler.now()
+        deadline = arrived + LOCATE_WITHIN
+        while True:
+            ownership = self.ownerships.get(namespace)
+            if ownership is not None:
+                if ownership.context is not None and ownership.context.owned():
+                    return ownership.context
+                if ownership.halted:
+                    raise Refused(
+                        "UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {ownership.halted}"
+                    )
+                if may_forward and ownership.address not in (None, avoid) and self.holds_lease():
+                    return str(ownership.address)
+                beat_since = (self.lease_until or 0) - self.member.lease >= arrived
+                if not may_forward and ownership.address and beat_since and not ownership.mine:
+                    raise Misdirected("the namespace has moved to another node: try again")
+                ownership.wanted = True
+            if self.scheduler.now() >= deadline or (self.cut_off and not self.holds_lease()):
+                raise Refused("UNAVAILABLE", NOT_SERVING)
+            self.request_heartbeat()
+            await self.changed(deadline - self.scheduler.now())

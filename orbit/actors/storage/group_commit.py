@@ -1,0 +1,190 @@
+"""Group commit for one namespace: one batch is in flight while the next fills, and effects wait for theirs."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+from msgspec import Struct
+
+from orbit.actors.runtime.actor import Link
+from orbit.actors.runtime.dispatcher import Gate
+from orbit.actors.runtime.promise import Promise, sleep, spawn
+from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler, Timer
+from orbit.actors.storage.persistence import Storage
+from orbit.store import journal
+from orbit.store.cluster import Claim
+from orbit.store.journal import Batch, Script
+from orbit.store.sql import Dialect, Transient
+from orbit.store.tail import Checkpoint, Tail
+
+Effect = Callable[[], object]
+
+BATCH_BYTES = 2 << 20
+TAIL_AGE = SECOND // 4
+TAIL_ROWS = 100_000
+TAIL_BYTES = 32 << 20
+CHECKPOINT_ROWS = 150
+FLUSH_ROWS = 5000
+CHECKPOINT_BYTES = 4 << 20
+RETRY_FOR = 4 * SECOND
+
+
+class Commit(Struct, frozen=True):
+    number: int
+    size: int
+    duration: int
+    checkpoint_rows: int
+
+
+class GroupCommit(Gate):
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        storage: Storage,
+        claim: Claim,
+        clock: Callable[[], int],
+        committed: Callable[[Commit], None],
+        failed: Link,
+    ) -> None:
+        """`clock` gives the latest time that any record may show."""
+        self.tail = Tail(claim.batch)
+        self.wake: Effect = lambda: None
+        self.closing = False
+        self._scheduler, self._storage, self._fence, self._clock = scheduler, storage, claim.fence, clock
+        self._committed, self._failed = committed, failed
+        self._direct: list[Callable[[Dialect], str]] = []
+        self._held: list[Effect] = []
+        self._in_flight: list[Effect] | None = None
+        self._busy = self._closed = False
+        self._timer: Timer | None = None
+        self._in_tables = 0
+        self._barriers: deque[tuple[int, Promise[None]]] = deque()
+        self._written: deque[Checkpoint] = deque()
+        self._pins: dict[object, int] = {}
+
+    def admits(self) -> bool:
+        tail = self.tail
+        full = tail.open_size > BATCH_BYTES or tail.rows > 2 * TAIL_ROWS or tail.size > 2 * TAIL_BYTES
+        return not full and not self.closing
+
+    def hold(self, effect: Effect) -> None:
+        """Runs `effect` once this turn, and all before it, are committed."""
+        self._held.append(effect)
+
+    def write_directly(self, build: Callable[[Dialect], str]) -> None:
+        self._direct.append(build)
+
+    def prove_ownership(self) -> None:
+        """Makes this turn's effects wait for a fenced commit, even if it records nothing."""
+        self._direct.append(lambda dialect: "SELECT 1")
+
+    def flushed(self) -> Promise[None]:
+        """Settles when everything recorded so far is in its table."""
+        barrier: Promise[None] = Promise()
+        needed = self.tail.open_number if self.tail.open_size else self.tail.newest
+        if needed <= self._in_tables:
+            barrier.set()
+        else:
+            self._barriers.append((needed, barrier))
+            self.wake()
+        return barrier
+
+    def pin(self, reader: object) -> None:
+        """Keeps records in the tail: a read that is under way may have missed their arrival in the tables."""
+        self._pins[reader] = self._in_tables
+
+    def is_overdue(self) -> bool:
+        """Whether an earlier reader keeps records in the tail, which a pin made now does not keep."""
+        return bool(self._written)
+
+    def unpin(self, reader: object) -> None:
+        del self._pins[reader]
+        self._retire()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def at_rest(self) -> None:
+        changed = self.tail.open_size or self._direct
+        if self._in_flight is not None:
+            if not changed:
+                self._in_flight += self._held
+                self._held = []
+        elif not changed:
+            held, self._held = self._held, []
+            for effect in held:
+                effect()
+        if not self._busy and (changed or self._checkpoint_is_due()):
+            self._seal()
+
+    def _checkpoint_is_due(self) -> bool:
+        tail = self.tail
+        if not tail.entries:
+            return False
+        wait = tail.entries[0].at + TAIL_AGE - self._scheduler.now()
+        if wait <= 0 or self._barriers or tail.rows > TAIL_ROWS or tail.size > TAIL_BYTES:
+            return True
+        if self._timer is None or self._timer.callback is None:
+            self._timer = self._scheduler.call_later(wait, self.wake)
+        return False
+
+    def _seal(self) -> None:
+        """A checkpoint follows its batch in a transaction of its own, and MySQL works on it while the replies leave."""
+        tail, batches = self.tail, list[Batch]()
+        rows_before, size_before, now, clock = tail.rows, tail.size, self._scheduler.now(), self._clock()
+        if tail.open_size or self._direct:
+            batches.append(Batch(self._fence, *tail.seal(now), clock, tuple(self._direct)))
+        if self._checkpoint_is_due():
+            checkpoint = tail.checkpoint(partial(self._wants_more, tail.rows - rows_before, tail.size - size_before))
+            batches.append(Batch(self._fence, *tail.seal(now), clock, (), checkpoint))
+        self._in_flight, self._held, self._direct = self._held, [], []
+        self._busy = True
+        spawn(self._scheduler, self._commit(batches)).on_error(self._failed)
+
+    def _wants_more(self, rows_added: int, size_added: int, rows: int, size: int) -> bool:
+        """Small checkpoints keep commits flowing. One may take more than its batch added, so the tail can shrink."""
+        if size >= size_added + CHECKPOINT_BYTES:
+            return False
+        most_rows = rows_added + (FLUSH_ROWS if self._barriers else CHECKPOINT_ROWS)
+        return rows < CHECKPOINT_ROWS or (rows < most_rows and self._checkpoint_is_due())
+
+    async def _commit(self, batches: list[Batch]) -> None:
+        for script, following in pairwise([*map(Script, batches), None]):
+            assert script is not None
+            started, pause = self._scheduler.now(), 5 * MILLISECOND
+            while not self._closed:
+                try:
+                    await self._storage.write(partial(journal.commit, script=script, following=following))
+                except Transient:
+                    if self._scheduler.now() > started + RETRY_FOR:
+                        raise
+                    await sleep(self._scheduler, pause)
+                    pause = min(2 * pause, 250 * MILLISECOND)
+                else:
+                    self._land(script.batch, self._scheduler.now() - started)
+                    break
+        self._busy = False
+        self.wake()
+
+    def _land(self, batch: Batch, duration: int) -> None:
+        checkpoint = batch.checkpoint
+        rows = sum(len(entries) for _, entries in checkpoint.saved) if checkpoint else 0
+        self._committed(Commit(batch.number, len(batch.changes), duration, rows))
+        if self._closed:
+            return
+        effects, self._in_flight = self._in_flight or [], None
+        for effect in effects:
+            effect()
+        if checkpoint is not None:
+            self._in_tables = checkpoint.through
+            self._written.append(checkpoint)
+            self._retire()
+            while self._barriers and self._barriers[0][0] <= self._in_tables:
+                self._barriers.popleft()[1].set()
+
+    def _retire(self) -> None:
+        while self._written and self._written[0].through <= next(iter(self._pins.values()), self._in_tables):
+            self.tail.retire(self._written.popleft())

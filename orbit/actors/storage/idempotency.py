@@ -1,0 +1,46 @@
+"""Idempotency keys, for tasks and instances alike."""
+
+from collections.abc import Callable
+from typing import Generic
+
+from orbit.actors.storage.records import Reading, Records
+from orbit.domain.tasks.records import Key
+from orbit.store.table import Corrupt, R, Table
+from orbit.store.tables import BLOBS
+
+
+class Originals(Generic[R]):
+    """What the keys of one request have made: in the tables, in batches not yet there, or earlier in the request."""
+
+    def __init__(
+        self, records: Records, reading: Reading, keys: Table[Key], made: Table[R], input_of: Callable[[R], bytes | int]
+    ) -> None:
+        self._reading, self._keys, self._made, self._input_of = reading, keys, made, input_of
+        self._shelf = records.shelf(keys)
+        self.new: dict[str, tuple[R, bytes]] = {}
+
+    async def fetch(self, keys: list[str]) -> bool:
+        """Tells whether any key is a repeat. What is recorded during a wait stays in the tail, so nothing is missed."""
+        reading = self._reading
+        await reading.fetch(self._keys, keys)
+        if found := reading.present(self._keys, keys):
+            targets = [key.target for key in found if isinstance(key, Key)]
+            await reading.fetch(self._made, targets)
+            made = (record for record in reading.present(self._made, targets) if not isinstance(record, Corrupt))
+            await reading.fetch(BLOBS, [record.id for record in made if isinstance(self._input_of(record), int)])
+        return bool(found) or len(set(keys)) < len(keys)
+
+    def get(self, key: str | None) -> tuple[R, bytes] | None:
+        known = self._reading.sound(self._keys, key) if key else None
+        if known is None:
+            return None
+        if known.target in self.new:
+            return self.new[known.target]
+        record = self._reading.sound(self._made, known.target)
+        return None if record is None else (record, self._reading.input_of(record.id, self._input_of(record)))
+
+    def add(self, key: str | None, made: tuple[R, bytes]) -> tuple[R, bytes, bool]:
+        record, value = self.new[made[0].id] = made
+        if key is not None:
+            self._shelf.put(Key(key, record.id))
+        return record, value, True

@@ -1,0 +1,158 @@
+"""The persistence actor, which runs every write transaction of a node in turn, and the readers beside it."""
+
+import asyncio
+import queue
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, Protocol, TypeVar
+
+import pykka
+
+from orbit.actors.runtime.actor import Child, Link
+from orbit.actors.runtime.messages import ActorInfo, Message, Overloaded
+from orbit.actors.runtime.promise import Promise
+from orbit.actors.runtime.scheduler import Scheduler
+from orbit.store.database import Session
+from orbit.store.sql import Job, StoreError, Transient
+
+T = TypeVar("T")
+
+# Look-ups have a reader to themselves, so that a slow list never delays a start.
+Role = Literal["persistence", "lookups", "queries-1", "queries-2"]
+ROLES: tuple[Role, ...] = ("persistence", "lookups", "queries-1", "queries-2")
+MOST_WAITING_QUERIES = 500
+
+
+class DatabaseWorker(Child, Protocol):
+    """Runs jobs on one database session, in order."""
+
+    @property
+    def waiting(self) -> int: ...
+
+    def run(self, job: Job[T]) -> Promise[T]: ...
+
+
+class Storage:
+    """The node's current clerks. The supervisor replaces one when it restarts it."""
+
+    def __init__(self) -> None:
+        self.database_workers: dict[Role, DatabaseWorker] = {}
+
+    def write(self, job: Job[T]) -> Promise[T]:
+        return self.database_workers["persistence"].run(job)
+
+    def look_up(self, job: Job[T]) -> Promise[T]:
+        return self.database_workers["lookups"].run(job)
+
+    def query(self, job: Job[T]) -> Promise[T]:
+        database_worker = min(
+            self.database_workers["queries-1"],
+            self.database_workers["queries-2"],
+            key=lambda database_worker: database_worker.waiting,
+        )
+        if database_worker.waiting >= MOST_WAITING_QUERIES:
+            raise Overloaded
+        return database_worker.run(job)
+
+
+class RunJob(Message, frozen=True):
+    job: Job[Any]
+    done: Callable[[Any, Exception | None], None]
+
+
+class Urgent(partial[T]):
+    """A job that overtakes those that wait, so that busy namespaces cannot cost the node its lease."""
+
+
+class Jobs(queue.Queue[Any]):
+    def _put(self, envelope: Any) -> None:
+        urgent = isinstance(envelope.message, RunJob) and isinstance(envelope.message.job, Urgent)
+        self.queue.insert(0 if urgent else len(self.queue), envelope)
+
+
+class PersistenceActor(pykka.ThreadingActor):
+    """Has a thread and an asyncio loop of its own, since aiomysql needs one and SQLite blocks."""
+
+    use_daemon_thread = True
+
+    def __init__(self, session: Session, crashed: Link) -> None:
+        super().__init__()
+        self._session, self._crashed = session, crashed
+        self._loop = asyncio.new_event_loop()
+
+    @staticmethod
+    def _create_actor_inbox() -> Jobs:
+        return Jobs()
+
+    def on_receive(self, message: RunJob) -> None:
+        try:
+            value = self._loop.run_until_complete(self._session.run(message.job))
+        except Exception as error:
+            if not isinstance(error, StoreError):
+                self._session.close()  # The job may have left a transaction open.
+            message.done(None, error)
+        else:
+            message.done(value, None)
+
+    def on_failure(self, exception_type: Any, exception_value: Any, traceback: Any) -> None:
+        self.on_stop()
+        self._crashed(exception_value)
+
+    def on_stop(self) -> None:
+        self._session.close()
+        self._loop.run_until_complete(asyncio.sleep(0))  # Lets the transport close its socket.
+        self._loop.close()
+
+
+class ThreadedDatabaseWorker:
+    """The scheduler's side of a `PersistenceActor`."""
+
+    def __init__(self, scheduler: Scheduler, session: Session, link: Link) -> None:
+        self._scheduler = scheduler
+        self._ref = PersistenceActor.start(session, lambda error: scheduler.call_from_thread(lambda: link(error)))
+        self._waiting: dict[Promise[Any], None] = {}
+        self._handled = 0
+        self._started = time.monotonic()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def run(self, job: Job[T]) -> Promise[T]:
+        promise: Promise[T] = Promise()
+
+        def done(value: T, error: Exception | None) -> None:
+            self._scheduler.call_from_thread(lambda: self._settle(promise, value, error))
+
+        self._waiting[promise] = None
+        try:
+            self._ref.tell(RunJob(job, done))
+        except pykka.ActorDeadError:
+            self._abandon(promise)
+        return promise
+
+    def shut_down(self) -> Promise[None]:
+        finished: Promise[None] = Promise()
+        if self._waiting:
+            next(reversed(self._waiting)).when_done(finished.set)
+        else:
+            finished.set()
+        return finished
+
+    def kill(self) -> None:
+        self._ref.stop(block=False)
+        for promise in list(self._waiting):
+            self._abandon(promise)
+
+    def describe(self, name: str) -> ActorInfo:
+        uptime_ms = int((time.monotonic() - self._started) * 1000)
+        return ActorInfo(name, "PersistenceActor", mailbox=self.waiting, handled=self._handled, uptime_ms=uptime_ms)
+
+    def _abandon(self, promise: Promise[Any]) -> None:
+        self._settle(promise, None, Transient("the database session is restarting"))
+
+    def _settle(self, promise: Promise[Any], value: object, error: Exception | None) -> None:
+        self._waiting.pop(promise, None)
+        self._handled += 1
+        promise.settle(value, error)

@@ -1,0 +1,156 @@
+"""How actors read records: the tail first, then the tables. What they get is current in the turn that gets it."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from orbit.actors.runtime.promise import Promise
+from orbit.actors.runtime.scheduler import Scheduler
+from orbit.actors.storage.group_commit import GroupCommit
+from orbit.actors.storage.lookups import Lookups
+from orbit.actors.storage.persistence import Storage
+from orbit.domain.values import Blob
+from orbit.store import queries
+from orbit.store.queries import Selection, Slice
+from orbit.store.sql import Connection
+from orbit.store.table import Corrupt, R, Table
+from orbit.store.tables import BLOBS
+from orbit.store.tail import FIRST_GENERATED, LAST_GENERATED
+
+T = TypeVar("T")
+Read = Callable[[Connection, int], Awaitable[T]]
+
+
+class Records:
+    def __init__(self, scheduler: Scheduler, group_commit: GroupCommit, storage: Storage, namespace: int) -> None:
+        self.lookups = Lookups(
+            scheduler, lambda table, keys: self.look_up(partial(queries.fetch, table=table, keys=keys))
+        )
+        self.group_commit = group_commit
+        self.shelf = group_commit.tail.shelf
+        self._storage, self._namespace = storage, namespace
+
+    def reading(self) -> "Reading":
+        return Reading(self)
+
+    async def get(self, table: Table[R], key: str) -> R | None:
+        with Reading(self) as reading:
+            await reading.fetch(table, (key,))
+            return reading.sound(table, key)
+
+    async def input_of(self, owner_id: str, stored: bytes | int) -> bytes:
+        with Reading(self) as reading:
+            await reading.fetch(BLOBS, [owner_id] if isinstance(stored, int) else [])
+            return reading.input_of(owner_id, stored)
+
+    def keep_input(self, owner_id: str, stored: bytes | int, value: bytes) -> None:
+        if isinstance(stored, int):
+            self.shelf(BLOBS).put(Blob(owner_id, value))
+
+    async def select(self, selection: Selection[R]) -> Slice[R]:
+        """Sees everything that was recorded before the call."""
+        await self.group_commit.flushed()
+        return await self.query(lambda connection, namespace: queries.select(connection, namespace, selection))
+
+    async def everything(
+        self, table: Table[R], above: str | None = None, below: str | None = None, **where: str
+    ) -> Slice[R]:
+        records, corrupt = list[R](), list[Corrupt]()
+        await self.group_commit.flushed()
+        while True:
+            chosen = Selection(table, 1000, dict(where), above, below)
+            found = await self.query(partial(queries.select, selection=chosen))
+            records += found.records
+            corrupt += found.corrupt
+            if (above := found.resume_at) is None:
+                return Slice(records, corrupt, None)
+
+    async def scan_headers(
+        self,
+        table: Table[R],
+        state: str,
+        kind: type[T],
+        take: Callable[[list[T]], None],
+        derive: Callable[[Slice[R]], list[T]],
+        plausible: Callable[[list[T]], bool] = lambda headers: True,
+    ) -> None:
+        """Gives `take` the header of every row in `state`. Near a damaged one, `derive` makes them from the records."""
+        read = partial(queries.headers, table=table, state=state, kind=kind)
+        above, reading = None, self.query(partial(read, above=None))
+        while True:
+            headers, last = await reading
+            if last is None:
+                return
+            reading = self.query(partial(read, above=last))  # The database works while this turn does.
+            if headers is None or not plausible(headers):
+                headers = derive(await self.everything(table, above, queries.under(last)[1], state=state))
+            take(headers)
+            above = last
+
+    async def all_sound(self, table: Table[R]) -> list[R]:
+        found = await self.everything(table)
+        if found.corrupt:
+            raise found.corrupt[0]
+        return found.records
+
+    async def learn_ceiling(self, table: Table[Any]) -> None:
+        """Call it while rebuilding, before any key is written."""
+        newest = Selection(table, 1, above=FIRST_GENERATED, below=LAST_GENERATED, newest_first=True)
+        found = await self.query(lambda connection, namespace: queries.ids(connection, namespace, newest))
+        self.shelf(table).ceiling = found[0] if found else FIRST_GENERATED
+
+    def look_up(self, read: Read[T]) -> Promise[T]:
+        return self._storage.look_up(lambda connection: read(connection, self._namespace))
+
+    def query(self, read: Read[T]) -> Promise[T]:
+        return self._storage.query(lambda connection: read(connection, self._namespace))
+
+
+class Reading:
+    """While it is open, `get` stays current for every key that it has fetched, however many turns pass."""
+
+    __slots__ = ("_found", "_records")
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._found: defaultdict[Table[Any], dict[str, Any]] = defaultdict(dict)
+
+    def __enter__(self) -> Self:
+        self._records.group_commit.pin(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._records.group_commit.unpin(self)
+
+    async def fetch(self, table: Table[R], keys: Sequence[str]) -> None:
+        found, shelf = self._found[table], self._records.shelf(table)
+        if self._records.group_commit.is_overdue():
+            found.update((key, entry[0]) for key in keys if (entry := shelf.latest.get(key)))
+        if missing := shelf.unknown(keys):
+            rows = await self._records.lookups.find(table, missing)
+            found.update({key: rows[key] for key in missing if key in rows})
+
+    def get(self, table: Table[R], key: str) -> R | Corrupt | None:
+        entry = self._records.shelf(table).latest.get(key)
+        return self._found[table].get(key) if entry is None else entry[0]
+
+    def present(self, table: Table[R], keys: Iterable[str]) -> list[R | Corrupt]:
+        latest, found = self._records.shelf(table).latest, self._found[table]
+        known = (self.get(table, key) for key in keys if key in latest or key in found)
+        return [record for record in known if record is not None]
+
+    def sound(self, table: Table[R], key: str) -> R | None:
+        record = self.get(table, key)
+        if isinstance(record, Corrupt):
+            raise record
+        return record
+
+    def input_of(self, owner_id: str, stored: bytes | int) -> bytes:
+        """If `stored` is a size, the owner's blob must have been fetched."""
+        if isinstance(stored, bytes):
+            return stored
+        blob = self.get(BLOBS, owner_id)
+        if not isinstance(blob, Blob):
+            raise Corrupt(BLOBS.name, owner_id)
+        return blob.value

@@ -1,0 +1,146 @@
+"""The actor that owns a namespace's waiting tickets and permits, and so decides what starts next."""
+
+from collections import Counter
+
+from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
+from orbit.actors.namespace.messages import (
+    AlarmFired,
+    Begin,
+    Changed,
+    Configure,
+    CountWaiting,
+    Decided,
+    Diagnose,
+    Expire,
+    Launch,
+    ListNeeds,
+    Retake,
+    StopWork,
+    WantWork,
+)
+from orbit.actors.runtime.actor import Alarm
+from orbit.actors.runtime.messages import Ask, Message
+from orbit.domain.base import MILLISECOND, earliest
+from orbit.domain.permits.matching import Permits
+from orbit.domain.tasks.explain import Explainer
+from orbit.domain.tasks.records import RECONCILE, handler_of
+from orbit_sdk.wire.common import Explanation
+from orbit_sdk.wire.queues import LevelView, NeededHandler
+from orbit_sdk.wire.tasks import LEVELS, Level
+
+
+class Match(Message, frozen=True):
+    pass
+
+
+class CountUnserved(Ask[Counter[str]], frozen=True):
+    """Gives, by queue, how many handler versions have ready tasks and no worker."""
+
+
+class PermitsActor(NamespaceMember):
+    def __init__(self, context: NamespaceContext) -> None:
+        super().__init__(context)
+        self._permits = Permits()
+        self._alarm = Alarm(self, AlarmFired())
+        self._begun = False
+        self._matching = False
+
+    def on_begin(self, message: Begin) -> None:
+        self._begun = True
+        self._match_soon()
+
+    def on_stop(self) -> None:
+        self._alarm.cancel()
+
+    def on_changed(self, message: Changed) -> None:
+        permits, waiting, now = self._permits, self._permits.waiting, self.dispatcher.now
+        for task_id in message.withdrawn:
+            waiting.withdraw(task_id)
+        for key, task_id in message.locked:
+            waiting.mutexes.stall(key, task_id)
+        for key, task_id in message.unlocked:
+            waiting.unpark(waiting.mutexes.unstall(key, task_id))
+        for ticket, worker_id in message.released:
+            permits.release(ticket, worker_id)
+        for ticket in message.waiting:
+            waiting.add(ticket, now)
+        self._match_soon()
+
+    def on_decided(self, message: Decided) -> None:
+        self._permits.decided(message.queue, message.count, self.dispatcher.now)
+        if self._permits.waiting.lines[message.queue].rate is not None:
+            self._match_soon()
+
+    def on_retake(self, message: Retake) -> None:
+        for hold in message.holds:
+            self._permits.restore(hold.ticket, hold.holder.id)
+
+    def on_configure(self, message: Configure) -> None:
+        self._permits.max_concurrency = self.context.settings.max_concurrency
+        if message.settings is not None:
+            self._permits.configure(message.settings, None if self._begun else self.dispatcher.now)
+        self._match_soon()
+
+    def on_want_work(self, message: WantWork) -> None:
+        self._permits.add_worker(message.holder, message.capacity, message.queues, message.handler_keys)
+        self._match_soon()
+
+    def on_stop_work(self, message: StopWork) -> None:
+        self._permits.remove_worker(message.worker_id)
+
+    def on_alarm_fired(self, message: AlarmFired) -> None:
+        self._match_soon()
+
+    def on_match(self, message: Match) -> None:
+        self._matching = False
+        queues, now = self.context.queues, self.dispatcher.now
+        expired: dict[str, list[str]] = {}
+        for ticket in self._permits.waiting.advance(now):
+            expired.setdefault(ticket.queue, []).append(ticket.id)
+        for queue, task_ids in expired.items():
+            queues[queue].tell(Expire(tuple(task_ids)))
+        for (queue, worker), tickets in self._permits.match(now).items():
+            assert worker.holder is not None
+            queues[queue].tell(Launch(tuple(tickets), worker.holder))
+        self._alarm.fire_by(self._permits.wake_at)
+
+    def on_count_waiting(self, message: CountWaiting) -> tuple[dict[Level, LevelView], int]:
+        line, now = self._permits.waiting.lines[message.queue], self.dispatcher.now
+        parked = self._permits.waiting.mutexes.oldest(message.queue)
+        levels = {
+            name: LevelView(
+                line.ready[level],
+                (now - (earliest(line.oldest(level), parked.get(level)) or now)) // MILLISECOND,
+                line.started[level],
+                line.waited[level] // MILLISECOND,
+            )
+            for level, name in enumerate(LEVELS)
+        }
+        return levels, line.delayed
+
+    def on_count_unserved(self, message: CountUnserved) -> Counter[str]:
+        offers = {(worker.queues, worker.handler_keys) for worker in self._permits.workers.values() if worker.holder}
+        needs = [(lane.line.settings.id, lane.handler_key) for lane in self._permits.waiting.lanes]
+        return Counter(
+            queue
+            for queue, handler_key in needs
+            if handler_key[0] != RECONCILE
+            and not any(queue in queues and handler_key in handler_keys for queues, handler_keys in offers)
+        )
+
+    def on_diagnose(self, message: Diagnose) -> Explanation:
+        quarantined, now = self.context.quarantined, self.dispatcher.now
+        explainer = Explainer(self._permits, message.queue, message.holding, message.uncertain, quarantined, now)
+        return explainer.of_queue() if message.task is None else explainer.of_task(message.task)
+
+    def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
+        return [
+            NeededHandler(*handler_of(handler_key), queue, "waiting tasks", False)
+            for queue, handler_key in self._permits.waiting.needs()
+            if handler_key[0] != RECONCILE
+        ]
+
+    def _match_soon(self) -> None:
+        if self._begun and not self._matching:
+            self._matching = True
+            self.dispatcher.post_last(self, Match())

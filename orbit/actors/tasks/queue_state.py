@@ -1,0 +1,206 @@
+"""Records the transitions of one queue's tasks, and passes on what follows from each."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.namespace.messages import Changed, Interrupt, TasksChanged
+from orbit.actors.runtime.actor import tell
+from orbit.domain import values
+from orbit.domain.base import Ended, Refused
+from orbit.domain.tasks import evidence, policies
+from orbit.domain.tasks.records import (
+    FINISHED,
+    Hold,
+    PastAttempt,
+    Task,
+    Ticket,
+    attempt_id,
+    is_probe,
+    is_unfit,
+    news_of,
+    probe_of,
+    ticket_of,
+)
+from orbit.store.tables import ATTEMPTS, HOLDS, TASKS
+from orbit_sdk.wire.worker import MAX_PROGRESS_BYTES
+
+P = ParamSpec("P")
+
+
+class QueueState:
+    """Call `send` before a handler returns or awaits."""
+
+    def __init__(self, context: NamespaceContext, queue: str) -> None:
+        self._context, self._queue = context, queue
+        self._shelf = context.records.shelf(TASKS)
+        self.started: dict[str, Task] = {}  # RUNNING or RECONCILING
+        self.uncertain: set[str] = set()
+        self.holds: dict[str, Hold] = {}
+        self.overdue: set[str] = set()  # Tokens of attempts that timed out, whose handlers have not stopped
+        self.progressed: dict[str, None] = {}  # Tasks whose progress is not stored yet, longest waiting first
+        self.finished: Counter[str] = Counter()
+        self.waiting: list[Ticket] = []
+        self.released: list[tuple[Ticket, str]] = []
+        self.unlocked: list[tuple[str, str]] = []
+        self._locked: list[tuple[str, str]] = []
+        self._withdrawn: list[str] = []
+        self._news: list[Ended] = []
+        self._changed: list[Task] = []
+
+    def add(self, task: Task, value: bytes) -> None:
+        if task.spec.provisional:
+            task = policies.adopt(task, self._context.declarations.of_task(task.spec))
+        self._shelf.put(task)
+        if type(task.spec.input) is int:
+            self._context.records.keep_input(task.id, task.spec.input, value)
+        self.waiting.append(ticket_of(task))
+        if self._context.subscriber is not None:
+            self._changed.append(task)
+
+    def apply(self, rule: Callable[Concatenate[Task, P], Task], task: Task, *args: P.args, **kwargs: P.kwargs) -> Task:
+        """A rule that raises puts its task in quarantine, and harms no other."""
+        if task.id in self.progressed:
+            task = self.store_progress(task)
+        try:
+            after = rule(task, *args, **kwargs)
+            if after is task:
+                return task
+            self._shelf.put(after)
+        except Refused:
+            raise
+        except Exception as error:
+            self.set_aside(task.id, error, task)
+            return task
+        if after.state == task.state:
+            if task.id in self.started:
+                self.started[task.id] = after
+        elif task.state in FINISHED:  # A person found that it had its effect. Whatever made it has long gone on.
+            if self._context.subscriber is not None:
+                self._changed.append(after)
+        else:
+            self._leave(task, after)
+            self.enter(after)
+            if self._context.subscriber is not None:
+                self._changed.append(after)
+        return after
+
+    def take_progress(self, task_id: str, token: str, value: Raw) -> None:
+        task = self.started.get(task_id)
+        if task and evidence.is_latest(task, token) and len(value) <= MAX_PROGRESS_BYTES and values.is_valid(value):
+            self._context.progress[task_id] = bytes(value)
+            self.progressed[task_id] = None
+
+    def store_progress(self, task: Task) -> Task:
+        del self.progressed[task.id]
+        task = self.started[task.id] = evidence.with_progress(task, self._context.progress.pop(task.id))
+        self._shelf.put(task)
+        return task
+
+    def enter(self, task: Task, announce: bool = True) -> None:
+        state = task.state
+        if state == "RUNNING":
+            self.started[task.id] = task
+            return
+        if state == "QUEUED":
+            self.started.pop(task.id, None)
+            self.waiting.append(ticket_of(task))
+            return
+        if state == "RECONCILING":
+            self.started[task.id] = task
+            self.uncertain.add(task.id)
+            if task.spec.mutex_key is not None:
+                self._locked.append((task.spec.mutex_key, task.id))
+            self.probe(task)
+        else:
+            self.started.pop(task.id, None)
+            self.finished[state] += 1
+            self._context.backlog.sizes[self._queue] -= 1
+        if task.id in self._context.waiters.watched:
+            self._context.waiters.wake(task.id)
+        if announce and task.spec.origin.kind in self._context.refs:
+            self._news.append(news_of(task, self._context.dispatcher.now))
+
+    def probe(self, task: Task) -> None:
+        """Schedules the reconcile handler, but not while the handler that it would judge may still be running."""
+        if task.attempt is not None and task.attempt.token not in self.overdue:
+            self.waiting.append(probe_of(task, self._context.dispatcher.now))
+
+    def keep_overdue(self, hold: Hold) -> None:
+        self.overdue.add(hold.id)
+        self.keep(hold)
+
+    def keep(self, hold: Hold) -> None:
+        """Stores permits that no RUNNING task accounts for, so that the next owner counts them too."""
+        self._context.records.shelf(HOLDS).put(hold)
+
+    def release(self, token: str) -> Hold | None:
+        """Gives a grant's permits back. Only the first call for a token finds them."""
+        hold = self.holds.pop(token, None)
+        if hold is not None:
+            self.released.append((hold.ticket, hold.holder.id))
+            if token in self.overdue:
+                self.overdue.remove(token)
+                self._context.records.shelf(HOLDS).delete(token)
+                task = self.started.get(hold.ticket.id)
+                if task is not None and task.state == "RECONCILING":
+                    self.probe(task)
+            elif is_probe(hold.ticket):
+                self._context.records.shelf(HOLDS).delete(token)
+        return hold
+
+    def interrupt(self, token: str) -> None:
+        hold = self.holds.get(token)
+        if hold is not None and (session := self._context.sessions.get(hold.holder.id)):
+            tell(session, Interrupt(token))
+
+    def set_aside(self, task_id: str, error: Exception, task: Task | None) -> None:
+        mutex_key = task.spec.mutex_key if task is not None and task.state != "QUEUED" else None
+        if task is not None and task.state == "RUNNING" and mutex_key is not None:
+            self._locked.append((mutex_key, task_id))
+        self.started.pop(task_id, None)
+        self.uncertain.discard(task_id)
+        self.progressed.pop(task_id, None)
+        self._context.progress.pop(task_id, None)
+        self._withdrawn.append(task_id)
+        self._context.backlog.adjust(self._queue, -1)
+        self._context.set_aside("task", task_id, error, mutex_key)
+
+    def send(self) -> None:
+        context = self._context
+        parts = (self._withdrawn, self._locked, self.unlocked, self.released, self.waiting)
+        if any(parts):
+            context.refs["permits"].tell(Changed(*map(tuple, parts)))  # type: ignore[arg-type]
+            for part in parts:
+                part.clear()
+        if self._news:
+            context.announce(self._news)
+            self._news.clear()
+        if self._changed:
+            if context.subscriber is not None:
+                context.subscriber.tell(TasksChanged(tuple(self._changed)))
+            self._changed.clear()
+
+    def _leave(self, before: Task, after: Task) -> None:
+        if before.state == "RUNNING":
+            if after.state == "QUEUED" and is_unfit(after) != is_unfit(replace(before, state="QUEUED")):
+                self._news.append(news_of(after, self._context.dispatcher.now))
+            return
+        if before.state == "RECONCILING":
+            self.uncertain.remove(before.id)
+            if before.spec.mutex_key is not None:
+                self.unlocked.append((before.spec.mutex_key, before.id))
+            if after.state == "QUEUED" and before.spec.origin.kind in ("workflow", "schedule"):
+                self._news.append(news_of(after, self._context.dispatcher.now))
+        elif after.state == "RUNNING":
+            if before.attempt is not None:
+                past = PastAttempt(attempt_id(before.id, before.attempt.generation), before.attempt)
+                self._context.records.shelf(ATTEMPTS).put(past)
+            return
+        if self.waiting and self.waiting[-1].id == before.id:  # Its probe, scheduled a moment ago by `release`.
+            self.waiting.pop()
+        self._withdrawn.append(before.id)

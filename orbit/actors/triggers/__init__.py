@@ -1,0 +1,1 @@
+"""The actors that keep schedules and subscriptions, and start their work."""

@@ -1,0 +1,1 @@
+"""A session actor for each worker process, and their parent."""

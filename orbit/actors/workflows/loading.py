@@ -1,0 +1,69 @@
+"""Reads instances back from the store, many at a time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from orbit.actors.namespace.context import NamespaceContext
+from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance
+from orbit.domain.workflows.run import Run
+from orbit.store import queries
+from orbit.store.table import Corrupt, Table
+from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS, SIGNALS
+
+PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, SIGNALS, ITEMS)
+
+
+async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, Run | Exception]:
+    """Leaves out instances that do not exist. Nothing else may change these instances meanwhile."""
+    records = context.records
+    # An instance's record is always its newest, so if that is in the tables then all of them are.
+    if len(records.shelf(INSTANCES).unknown(ids)) < len(ids):
+        await records.group_commit.flushed()
+    parts: defaultdict[tuple[Table[Any], str], list[Any]] = defaultdict(list)
+
+    async def gather(table: Table[Any], owners: list[str]) -> None:
+        for part in await records.look_up(partial(queries.under_each, table=table, prefixes=owners)) if owners else ():
+            parts[table, (part.key if isinstance(part, Corrupt) else part.id)[:ID_LENGTH]].append(part)
+
+    with records.reading() as reading:
+        await reading.fetch(INSTANCES, ids)
+        found = {each: record for each in ids if (record := reading.get(INSTANCES, each))}
+        instances = [record for record in found.values() if isinstance(record, Instance)]
+        await reading.fetch(BLOBS, [instance.id for instance in instances if isinstance(instance.input, int)])
+        await gather(ACTIVATIONS, [instance.id for instance in instances])
+        await gather(SIGNALS, [instance.id for instance in instances if instance.signals])
+        for instance in instances:
+            for step in parts[ACTIVATIONS, instance.id]:
+                if isinstance(step, Activation) and step.state == "ACTIVE" and step.fan is not None:
+                    flying = await records.everything(ITEMS, *queries.under(instance.id + step.fan.id), state="ACTIVE")
+                    parts[ITEMS, instance.id] += [*flying.records, *flying.corrupt]
+
+        def build(instance: Instance | Corrupt) -> Run | Exception:
+            if isinstance(instance, Corrupt):
+                return instance
+            stored = [parts[table, instance.id] for table in PARTS]
+            try:
+                _check_whole(instance, *stored)
+                plan = context.library.plan(context.library.find(instance.definition, instance.version))
+                run = Run(
+                    context, plan, instance, reading.input_of(instance.id, instance.input), context.dispatcher.now
+                )
+                run.restore(*stored)
+            except Exception as error:
+                return error
+            return run
+
+        return {each: build(instance) for each, instance in found.items()}
+
+
+def _check_whole(instance: Instance, *stored: list[Any]) -> None:
+    """A lost activation would pass for a step that has not run, and a lost item would never end."""
+    for part in (part for rows in stored for part in rows):
+        if isinstance(part, Corrupt):
+            raise part
+    flying = sum(step.fan.flying for step in stored[0] if step.fan)
+    for table, rows, count in zip(PARTS, stored, (instance.activations, instance.signals, flying), strict=True):
+        if len(rows) != count:
+            raise Corrupt(table.name, instance.id)

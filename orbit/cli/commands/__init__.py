@@ -1,0 +1,1 @@
+"""The commands that use a node through its API, and `orbit worker`."""

@@ -1,0 +1,109 @@
+"""`orbit tokens`, `orbit audit` and `orbit quarantine`."""
+
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from orbit.cli.common.options import DURATION, paging, reason_option, with_client
+from orbit.cli.common.output import Columns, Output, note
+from orbit_sdk import Client
+from orbit_sdk.wire.access import SCOPES, Scope
+
+TOKEN_COLUMNS: Columns = {
+    "ID": "id",
+    "NAME": "name",
+    "QUEUES": lambda token: token.queues or "all",
+    "EXPIRES": "expires_at",
+    "REVOKED": "revoked_at",
+    "SCOPES": "scopes",
+}
+AUDIT_COLUMNS: Columns = {
+    "AT": "at",
+    "TOKEN": "token_name",
+    "ACTION": "action",
+    "TARGET": "target",
+    "REASON": "reason",
+    "DETAIL": "detail",
+}
+QUARANTINE_COLUMNS: Columns = {"ID": "id", "KIND": "kind", "AT": "at", "REASON": "reason"}
+
+
+@click.group()
+def tokens() -> None:
+    """Create, list and revoke tokens.
+
+    \b
+    orbit tokens create shop --scope tasks:submit --scope tasks:read --expires-in 90d
+    """
+
+
+@tokens.command("list")
+@paging(100)
+@with_client
+def list_tokens(client: Client, output: Output, limit: int | None) -> None:
+    """List tokens, without their secrets."""
+    output.table(client.list_tokens(limit=limit), TOKEN_COLUMNS, limit)
+
+
+@tokens.command(epilog=f"Scopes: {', '.join(SCOPES)}.")
+@click.argument("name")
+@click.option(
+    "--scope", "scopes", type=click.Choice(SCOPES), metavar="SCOPE", multiple=True, required=True, help="Repeatable."
+)
+@click.option("--queue", "queues", multiple=True, help="Limit the token to this queue. Repeatable.")
+@click.option("--expires-in", type=DURATION, help="Such as 90d.")
+@with_client
+def create(
+    client: Client,
+    output: Output,
+    name: str,
+    scopes: tuple[Scope, ...],
+    queues: tuple[str, ...],
+    expires_in: timedelta | None,
+) -> None:
+    """Create a token, and print its secret once."""
+    expires_at = None if expires_in is None else datetime.now(UTC) + expires_in
+    token = client.create_token(name, scopes, queues=queues or None, expires_at=expires_at)
+    note(f"Created token {token.id}. Keep its secret now: it cannot be shown again.")
+    output.say(token, token.token or "")
+
+
+@tokens.command()
+@click.argument("token_id")
+@reason_option
+@with_client
+def revoke(client: Client, output: Output, token_id: str, reason: str | None) -> None:
+    """Revoke a token by its id, and disconnect its workers."""
+    token = client.revoke_token(token_id, reason=reason)
+    output.say(token, f"Token {token.id} ({token.name}) is revoked.")
+
+
+@click.command()
+@paging()
+@with_client
+def audit(client: Client, output: Output, limit: int | None) -> None:
+    """List who did what."""
+    output.table(client.list_audit(limit=limit), AUDIT_COLUMNS, limit)
+
+
+@click.group()
+def quarantine() -> None:
+    """List and release work that was set aside as corrupt."""
+
+
+@quarantine.command("list")
+@paging(100)
+@with_client
+def list_quarantine(client: Client, output: Output, limit: int | None) -> None:
+    """List quarantined tasks and workflows."""
+    output.table(client.list_quarantine(limit=limit), QUARANTINE_COLUMNS, limit)
+
+
+@quarantine.command()
+@click.argument("id")
+@reason_option
+@with_client
+def release(client: Client, output: Output, id: str, reason: str | None) -> None:
+    """Let a task or workflow carry on, once its fault is mended."""
+    released = client.release_quarantined(id, reason=reason)
+    output.say(released, f"Released {released.kind} {released.id}.")

@@ -1,0 +1,339 @@
+"""`orbit workflows`."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+from msgspec import Raw
+
+from orbit.cli.common.options import (
+    JSON,
+    TIME,
+    OneOf,
+    created_options,
+    key_option,
+    paging,
+    print_result,
+    reason_option,
+    timeout_option,
+    wait_options,
+    with_client,
+)
+from orbit.cli.common.output import Columns, Output, escape, note, print_json
+from orbit.domain.definitions import decode_errors
+from orbit_sdk import BuildError, Client, Workflow
+from orbit_sdk.loading import LoadError, load_app
+from orbit_sdk.wire.definitions import Definition
+from orbit_sdk.wire.workflows import RecoveryAction, StepState, WorkflowState, WorkflowView
+
+INSTANCE_COLUMNS: Columns = {
+    "ID": "id",
+    "DEFINITION": "definition",
+    "VERSION": "version",
+    "STATE": "state",
+    "ATTENTION": "needs_attention",
+    "BUSINESS KEY": "business_key",
+    "CREATED": "created_at",
+}
+STEP_COLUMNS: Columns = {
+    "STEP": lambda step: f"{step.name} (compensation)" if step.compensation else step.name,
+    "KIND": "kind",
+    "STATE": "state",
+    "ACTIVATION": "activation",
+    "TASK OR CHILD": lambda step: step.task_id or step.child_id,
+    "STARTED": "started_at",
+    "ERROR": "error",
+}
+ITEM_COLUMNS: Columns = {
+    "INDEX": "index",
+    "STATE": "state",
+    "TASK OR CHILD": lambda item: item.task_id or item.child_id,
+    "INPUT": "input",
+    "OUTPUT OR ERROR": lambda item: item.error or item.output,
+}
+SIGNAL_COLUMNS: Columns = {
+    "ID": "id",
+    "NAME": "name",
+    "STATE": "state",
+    "CORRELATION KEY": "correlation_key",
+    "CREATED": "created_at",
+    "REASON": "reason",
+}
+EVENT_COLUMNS: Columns = {"ID": "id", "AT": "at", "AGGREGATE": "aggregate", "TYPE": "type", "NAME": "name"}
+DEFINITION_COLUMNS: Columns = {"NAME": "name", "VERSION": "version", "QUEUES": "queues", "CREATED": "created_at"}
+
+id_argument = click.argument("workflow_id")
+
+
+@click.group()
+def workflows() -> None:
+    """Publish, start, inspect and control workflows.
+
+    \b
+    orbit workflows publish shop:app
+    orbit workflows start fulfil '{"id": "o1"}' --business-key o1
+    orbit workflows signal ID review '{"approved": true}'
+    orbit workflows list --needs-attention
+    """
+
+
+@workflows.command()
+@click.argument("source")
+@with_client
+def publish(client: Client, output: Output, source: str) -> None:
+    """Publish a JSON file, or every workflow of MODULE:APP.
+
+    Content that has not changed keeps its version.
+    """
+    try:
+        published = [client.publish(definition) for definition in _definitions_in(source)]
+    except (LoadError, BuildError) as error:
+        raise click.ClickException(escape(str(error))) from None
+    output.table(published, DEFINITION_COLUMNS)
+
+
+def _definitions_in(source: str) -> list[Definition | Workflow[Any, Any]]:
+    if not (source.endswith(".json") or Path(source).is_file()) or source.endswith(".py"):
+        return list(load_app(source).workflows.values())
+    try:
+        text = Path(source).read_text(encoding="utf-8-sig")
+        return [msgspec.json.decode(text, type=Definition)]
+    except msgspec.ValidationError as error:
+        raise LoadError(f"{source} is not a definition in UTF-8 JSON: {decode_errors.locate(error, text)}") from None
+    except OSError as error:
+        raise LoadError(f"Cannot read {source}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise LoadError(f"{source} is not a definition in UTF-8 JSON: {error}") from None
+
+
+@workflows.command()
+@paging(100)
+@with_client
+def definitions(client: Client, output: Output, limit: int | None) -> None:
+    """List published definitions."""
+    output.table(client.list_definitions(limit=limit), DEFINITION_COLUMNS, limit)
+
+
+@workflows.command()
+@click.argument("name")
+@click.option("--version", type=click.IntRange(1), help="By default, the newest.")
+@with_client
+def definition(client: Client, output: Output, name: str, version: int | None) -> None:
+    """Print a definition's JSON."""
+    view = client.get_definition(name, version)
+    print_json(view if output.as_json else view.definition)
+
+
+@workflows.command()
+@click.argument("name")
+@click.argument("input", type=JSON, required=False)
+@click.option("--version", type=click.IntRange(1), help="By default, the newest.")
+@click.option("--business-key")
+@key_option
+@wait_options
+@with_client
+def start(
+    client: Client, output: Output, name: str, input: Raw | None, wait: bool, timeout: timedelta | None, **options: Any
+) -> None:
+    """Start a published workflow, and print its id."""
+    handle = client.start(name, input, **options)
+    if wait or timeout is not None:
+        note(f"Waiting for workflow {handle.id}")
+        print_result(handle, timeout)
+    else:
+        output.say({"id": handle.id, "duplicate": handle.duplicate}, handle.id)
+
+
+@workflows.command("list")
+@click.option("--definition")
+@click.option("--state", type=OneOf(WorkflowState))
+@click.option("--business-key")
+@click.option("--needs-attention", is_flag=True, default=None, help="Only those that wait for an operator.")
+@created_options
+@paging()
+@with_client
+def list_workflows(client: Client, output: Output, limit: int | None, **filters: Any) -> None:
+    """List instances, newest first."""
+    output.table(client.list_workflows(limit=limit, **filters), INSTANCE_COLUMNS, limit)
+
+
+@workflows.command()
+@id_argument
+@with_client
+def show(client: Client, output: Output, workflow_id: str) -> None:
+    """Show an instance, and what started it."""
+    output.record(client.workflow(workflow_id).get())
+
+
+@workflows.command()
+@id_argument
+@timeout_option
+@with_client
+def result(client: Client, output: Output, workflow_id: str, timeout: timedelta | None) -> None:
+    """Wait for an instance, and print its output.
+
+    Exits 1 if it failed or was cancelled, and 4 if the wait timed out.
+    """
+    print_result(client.workflow(workflow_id), timeout)
+
+
+@workflows.command()
+@id_argument
+@paging(100)
+@with_client
+def steps(client: Client, output: Output, workflow_id: str, limit: int | None) -> None:
+    """List an instance's steps, oldest first."""
+    output.table(client.workflow(workflow_id).steps(limit=limit), STEP_COLUMNS, limit)
+
+
+@workflows.command()
+@id_argument
+@click.argument("step")
+@click.option("--state", type=OneOf(StepState))
+@paging()
+@with_client
+def items(
+    client: Client, output: Output, workflow_id: str, step: str, state: StepState | None, limit: int | None
+) -> None:
+    """List the items of a map step."""
+    output.table(client.workflow(workflow_id).items(step, state=state, limit=limit), ITEM_COLUMNS, limit)
+
+
+@workflows.command()
+@id_argument
+@paging(100)
+@with_client
+def signals(client: Client, output: Output, workflow_id: str, limit: int | None) -> None:
+    """List the signals that an instance was sent."""
+    output.table(client.workflow(workflow_id).signals(limit=limit), SIGNAL_COLUMNS, limit)
+
+
+@workflows.command()
+@id_argument
+@click.argument("event_id", required=False)
+@paging(100)
+@with_client
+def events(client: Client, output: Output, workflow_id: str, event_id: str | None, limit: int | None) -> None:
+    """List an instance's timeline, or show one event."""
+    handle = client.workflow(workflow_id)
+    if event_id is None:
+        output.table(handle.events(limit=limit), EVENT_COLUMNS, limit)
+    else:
+        output.record(handle.event(event_id))
+
+
+@workflows.command()
+@id_argument
+@with_client
+def explain(client: Client, output: Output, workflow_id: str) -> None:
+    """Say what an instance is waiting for."""
+    output.explanation(client.workflow(workflow_id).explain())
+
+
+@workflows.command()
+@click.argument("instance")
+@click.argument("name")
+@click.argument("payload", type=JSON, required=False)
+@click.option("--definition", help="Take INSTANCE as a business key of this definition.")
+@click.option("--correlation-key")
+@click.option("--expires-at", type=TIME, help="Drop the signal if nothing has waited for it by then.")
+@key_option
+@with_client
+def signal(
+    client: Client,
+    output: Output,
+    instance: str,
+    name: str,
+    payload: Raw | None,
+    definition: str | None,
+    **options: Any,
+) -> None:
+    """Send a signal. Exits 1 if it is rejected.
+
+    \b
+    orbit workflows signal ID review '{"approved": true}' --correlation-key o1
+    orbit workflows signal --definition fulfil o1 review '{"approved": true}'
+    """
+    if definition is None:
+        sent = client.workflow(instance).signal(name, payload, **options)
+    else:
+        sent = client.signal_by_key(definition, instance, name, payload, **options)
+    output.say(sent, f"Signal {sent.id} is {sent.state}.")
+    if sent.state in ("REJECTED", "EXPIRED"):
+        raise click.ClickException(escape(f"The signal was not taken: {sent.reason or sent.state}"))
+
+
+@workflows.command()
+@id_argument
+@reason_option
+@with_client
+def pause(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
+    """Start no new step. Timers and deadlines keep running."""
+    _report(output, client.workflow(workflow_id).pause(reason=reason))
+
+
+@workflows.command()
+@id_argument
+@reason_option
+@with_client
+def resume(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
+    """Carry on after a pause."""
+    _report(output, client.workflow(workflow_id).resume(reason=reason))
+
+
+@workflows.command()
+@id_argument
+@click.option("--force", is_flag=True, help="Also interrupt running RECONCILE_ONLY tasks, which makes them uncertain.")
+@reason_option
+@with_client
+def cancel(client: Client, output: Output, workflow_id: str, force: bool, reason: str | None) -> None:
+    """Cancel an instance, which then settles and compensates."""
+    _report(output, client.workflow(workflow_id).cancel(force=force, reason=reason))
+
+
+@workflows.command()
+@id_argument
+@click.argument("step", required=False)
+@click.option("--skip", "skip_with", type=JSON, help="Skip STEP, and take this JSON as its output.")
+@click.option(
+    "--restart", is_flag=True, help="Start a new child workflow, instead of going on with the one that failed."
+)
+@click.option("--force", is_flag=True, help="Retry STEP though its task may still have its effect.")
+@click.option("--activation", type=click.IntRange(1), help="The activation of STEP that you checked.")
+@click.option("--revision", type=click.IntRange(0), help="The revision of the workflow that you checked.")
+@reason_option
+@key_option
+@with_client
+def recover(
+    client: Client,
+    output: Output,
+    workflow_id: str,
+    step: str | None,
+    skip_with: Raw | None,
+    restart: bool,
+    **given: Any,
+) -> None:
+    """Run a failed or stuck step again, or skip it.
+
+    With no STEP, every failed step runs again. A second recovery needs --activation or --revision, so that repeating
+    this command cannot repeat an effect.
+    """
+    if restart and skip_with is not None:
+        raise click.UsageError("Give --skip or --restart, not both.")
+    action: RecoveryAction = "RESTART" if restart else "RETRY" if skip_with is None else "SKIP"
+    _report(output, client.workflow(workflow_id).recover(step, action=action, output=skip_with, **given))
+
+
+@workflows.command()
+@id_argument
+@reason_option
+@with_client
+def resolve(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
+    """Say that the uncertain steps of a finished instance have been checked, so that it may be purged."""
+    _report(output, client.workflow(workflow_id).resolve(reason=reason))
+
+
+def _report(output: Output, instance: WorkflowView) -> None:
+    output.say(instance, f"Workflow {instance.id} is {instance.state}.")

@@ -1,0 +1,152 @@
+"""Judges the calls that waiting work can still make against an app's code."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from orbit.cli.deploy.input_fit import InputType
+from orbit.cli.deploy.result_types import ResultTypes
+from orbit_sdk import App
+from orbit_sdk.handlers.handler import Callee, Handler
+from orbit_sdk.wire.forecasts import Forecast, FutureCall, FutureRead, Known, WorkKind
+
+MOST_IDS = 5
+MOST_MESSAGES = 20  # For one handler, since a validator may word each refusal differently
+
+Code = Literal[
+    "MISSING_HANDLER", "INVALID_INPUT", "MISSING_FIELD", "FORBIDDEN", "DROPPED_SCHEDULE", "DAMAGED", "NO_SCHEMA"
+]
+FAILING: tuple[Code, ...] = ("MISSING_HANDLER", "INVALID_INPUT", "MISSING_FIELD", "FORBIDDEN")
+
+
+class Finding(Struct):
+    """`count` is how many tasks, instances, schedules or subscriptions it concerns, and `ids` has the first few."""
+
+    code: Code
+    fails: bool
+    message: str
+    kind: WorkKind
+    definition: str | None = None
+    handler: str | None = None
+    handler_version: int | None = None
+    queue_id: str | None = None
+    step: tuple[str, ...] = ()
+    count: int = 0
+    ids: list[str] = []
+
+    @property
+    def work(self) -> str:
+        text = counted(self.count, self.kind) if self.count else f"{self.kind}s"
+        if self.definition is not None:
+            text += f" of {self.definition!r}"
+        if self.step:
+            text += f", step {' > '.join(map(repr, self.step))}"
+        return f"{text}: {', '.join(self.ids)}{', ...' * (self.count > len(self.ids))}" if self.ids else text
+
+
+class DeployCheck:
+    """`checked` counts the work that was looked at, and `partial` the inputs that were not wholly known."""
+
+    def __init__(self, app: App, label: str, queues: Sequence[str]) -> None:
+        self.checked: dict[WorkKind, int] = {}
+        self.partial = 0
+        self._app, self._label, self._queues = app, label, queues
+        self._results = ResultTypes(self._own_handler)
+        self._types: dict[Callee, InputType] = {}
+        self._messages: dict[Callee, set[str]] = {}
+        self._findings: dict[tuple[object, ...], Finding] = {}
+        self._work: tuple[WorkKind, Forecast] = "task", Forecast(None, [], [])
+        self._counted: set[object] = set()  # What the current work has been counted for
+
+    @property
+    def findings(self) -> list[Finding]:
+        return sorted(self._findings.values(), key=lambda finding: not finding.fails)
+
+    def take(self, kind: WorkKind, work: Forecast) -> None:
+        if work.id is None or (kind, work.id) != (self._work[0], self._work[1].id):
+            self._counted.clear()
+        self._work = kind, work
+        calls = [call for call in work.calls if self._is_checked(call.queue_id)]
+        if work.unread == "DAMAGED":
+            self._report("DAMAGED", "not checked, as it is damaged or in quarantine: see `orbit quarantine list`")
+        elif work.unread and calls:
+            self._report("FORBIDDEN", "not checked, as it uses a queue that the token has no access to")
+            for call in calls:
+                self._handler_for(call)
+        else:
+            if calls and self._is_new("checked"):
+                self.checked[kind] = self.checked.get(kind, 0) + 1
+            for call in calls:
+                self._check_call(call)
+            for read in work.reads:
+                self._check_read(read)
+        if work.declared_by == self._label and work.id not in self._app.schedules:
+            self._report("DROPPED_SCHEDULE", f"{self._label} declared it, and no longer does")
+
+    def refuse(self, kind: WorkKind, reason: str) -> None:
+        """Records that no work of this kind could be read."""
+        self._findings["FORBIDDEN", kind] = Finding("FORBIDDEN", True, f"not checked: {reason}", kind)
+
+    def _handler_for(self, call: FutureCall) -> Handler[Any, Any] | None:
+        handler = self._app.handlers.get((call.handler, call.handler_version))
+        if handler is None:
+            self._report("MISSING_HANDLER", "the code has no such handler", call)
+        return handler
+
+    def _check_call(self, call: FutureCall) -> None:
+        if (handler := self._handler_for(call)) is None:
+            return
+        self.partial += not isinstance(call.input, Known)
+        for callee in dict.fromkeys((handler.callee, handler.callee_for(call.reconciling))):
+            if callee not in self._types:
+                self._types[callee], self._messages[callee] = InputType(callee), set()
+            wanted, messages = self._types[callee], self._messages[callee]
+            if isinstance(call.input, Known):
+                problem = wanted.refusal(call.input.value)
+            else:
+                problem = next(filter(None, map(wanted.mismatch, self._results.outcomes(call.input))), None)
+                if wanted.schema is None and problem is None:
+                    reason = f"the input type of {callee.label} has no JSON Schema"
+                    self._report("NO_SCHEMA", f"an input that is known only in part was not checked: {reason}", call)
+            if problem is not None:
+                if len(messages) < MOST_MESSAGES:
+                    messages.add(problem)
+                problem = problem if problem in messages else "for further reasons"
+                self._report("INVALID_INPUT", f"the input does not fit {callee.label}: {problem}", call)
+
+    def _check_read(self, read: FutureRead) -> None:
+        if all(map(self._results.lacks, read.results)):
+            result = read.results[0]
+            path = "".join(f".{key}" if isinstance(key, str) else "[*]" for key in result.path)
+            reader = "the step" if read.step else "the workflow's output"
+            call = FutureCall(result.handler, result.handler_version, result.queue_id, result, read.step)
+            self._report("MISSING_FIELD", f"{reader} reads `${path}`, which the handler's result type lacks", call)
+
+    def _report(self, code: Code, message: str, call: FutureCall | None = None) -> None:
+        kind, work = self._work
+        about = (call.handler, call.handler_version, call.queue_id, call.step) if call else (None, None, None, ())
+        # Each dropped schedule is named, however many there are.
+        key = (code, message, kind, work.definition, about, code == "DROPPED_SCHEDULE" and work.id)
+        if self._is_new(key):
+            finding = self._findings.setdefault(
+                key, Finding(code, code in FAILING, message, kind, work.definition, *about)
+            )
+            finding.count += 1
+            if work.id is not None and len(finding.ids) < MOST_IDS:
+                finding.ids.append(work.id)
+
+    def _is_new(self, key: object) -> bool:
+        is_new = key not in self._counted
+        self._counted.add(key)
+        return is_new
+
+    def _is_checked(self, queue: str) -> bool:
+        return not self._queues or queue in self._queues
+
+    def _own_handler(self, name: str, version: int, queue: str) -> Handler[Any, Any] | None:
+        return self._app.handlers.get((name, version)) if self._is_checked(queue) else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

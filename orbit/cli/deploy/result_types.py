@@ -1,0 +1,116 @@
+"""What the declared result types of an app's handlers say about values that do not exist yet."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any
+
+import msgspec
+from msgspec import inspect as types
+
+from orbit_sdk.flow import shapes
+from orbit_sdk.flow.shapes import ANY, Shape
+from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.wire.forecasts import Array, FirstOf, Known, ListOf, Object, OneOf, Part, Result, Unknown
+
+TEXT_TYPES = (
+    types.StrType,
+    types.BytesType,
+    types.DateTimeType,
+    types.DateType,
+    types.TimeType,
+    types.UUIDType,
+)
+JSON_TYPES: dict[str, tuple[type[Shape], ...]] = {
+    "string": TEXT_TYPES,
+    "integer": (types.IntType,),
+    "number": (types.FloatType,),
+    "boolean": (types.BoolType,),
+    "null": (types.NoneType,),
+}
+SHAPES: dict[str, Shape] = {name: kinds[0]() for name, kinds in JSON_TYPES.items()} | {
+    "object": types.DictType(ANY, ANY)
+}
+
+
+class Gap:
+    """Stands in JSON for a value that has one of these shapes. `source` names the handler that will give it."""
+
+    def __init__(self, shapes: tuple[Shape, ...] = (ANY,), source: str | None = None) -> None:
+        self.shapes, self.source = shapes, source
+
+
+class ResultTypes:
+    def __init__(self, find: Callable[[str, int, str], Handler[Any, Any] | None]) -> None:
+        """`find` gives the handler that will serve a name, version and queue, if it is the app's."""
+        self._find = find
+        self._gaps: dict[Result | Unknown, Gap] = {}
+
+    def lacks(self, result: Result) -> bool:
+        return not self._gap(result).shapes
+
+    def outcomes(self, part: Part) -> list[Any]:
+        """Values, with a `Gap` for each unknown part, in which every option appears at least once."""
+        match part:
+            case Known():
+                return [msgspec.json.decode(part.value)]
+            case Object():
+                return [dict(zip(part.members, row, strict=True)) for row in self._side_by_side(part.members.values())]
+            case Array():
+                return self._side_by_side(part.items)
+            case ListOf():
+                return [list(self.outcomes(part.item))]
+            case OneOf():
+                return list(chain.from_iterable(map(self.outcomes, part.options)))
+            case FirstOf():
+                present = (each for each in part.options if not (isinstance(each, Result) and self.lacks(each)))
+                return self.outcomes(next(present, Unknown()))
+        gap = self._gap(part)
+        return [gap if gap.shapes else self._gap(Unknown())]
+
+    def _side_by_side(self, parts: Iterable[Part]) -> list[Any]:
+        columns = list(map(self.outcomes, parts))
+        return [[each[min(row, len(each) - 1)] for each in columns] for row in range(max(map(len, columns), default=1))]
+
+    def _gap(self, part: Result | Unknown) -> Gap:
+        if part not in self._gaps:
+            self._gaps[part] = self._new_gap(part)
+        return self._gaps[part]
+
+    def _new_gap(self, part: Result | Unknown) -> Gap:
+        if isinstance(part, Unknown):
+            return Gap(tuple(SHAPES[name] for name in part.types) or (ANY,))
+        handler = self._find(part.handler, part.handler_version, part.queue_id)
+        if handler is None:
+            return Gap()
+        found = shapes.variants(shapes.shape_of(handler.result_type))
+        for key in part.path:
+            found = [variant for shape in found if (inner := _at(shape, key)) for variant in shapes.variants(inner)]
+        return Gap(tuple(found), part.handler)
+
+
+def members_of(shape: Shape) -> dict[str | int, Shape] | None:
+    """All that a record has in JSON, by name or position, or None if the type is no record or may have more."""
+    fields = shapes.fields_of(shape)
+    if fields is None or getattr(getattr(shape, "cls", None), "model_config", {}).get("extra") == "allow":
+        return None
+    members = {field.key: field.shape for field in fields.values()}
+    if isinstance(shape, types.StructType) and shape.tag_field and shape.tag is not None:
+        members[0 if shape.array_like else shape.tag_field] = types.LiteralType((shape.tag,))
+    return members
+
+
+def json_type(shape: Shape) -> str | None:
+    """Only of a type that holds no other values."""
+    return next((name for name, kinds in JSON_TYPES.items() if isinstance(shape, kinds)), None)
+
+
+def _at(shape: Shape, key: str | int | None) -> Shape | None:
+    """The shape at `key`, or None if the type is sure to have nothing there."""
+    if (members := members_of(shape)) is not None:
+        is_array = all(isinstance(name, int) for name in members)
+        return ANY if is_array and not isinstance(key, str) and key not in members else members.get(key or 0)
+    if isinstance(shape, types.DictType):
+        return shape.value_type if isinstance(key, str) else None
+    if isinstance(shape, types.CollectionType | types.TupleType):
+        return None if isinstance(key, str) else shapes.element_of(shape)
+    return None if json_type(shape) else ANY

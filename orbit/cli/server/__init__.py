@@ -1,0 +1,1 @@
+"""The commands that open the database: `orbit dev`, `orbit serve` and `orbit-admin`."""

@@ -1,0 +1,1 @@
+"""Workflow definitions: checking them, compiling them, and keeping their versions."""

@@ -1,0 +1,144 @@
+"""The order in which ready tasks start: by level, then by whose turn it is, then first in, first out."""
+
+from collections import deque
+from collections.abc import Iterator
+from heapq import heappop, heappush, heapreplace
+from math import ceil
+
+from orbit.domain.base import MILLISECOND, SECOND, earliest
+from orbit.domain.settings import QueueSettings
+from orbit.domain.tasks.records import RECONCILE, Ticket
+
+TOP_LEVEL = 3
+
+# The lowest rank starts first.
+Rank = tuple[int, int, Ticket, "FairnessGroup", "Lane"]
+
+
+class StartRate:
+    """At most `per_second` authorizations, rounded up, in any second. A start counts from when it is picked."""
+
+    def __init__(self, per_second: float, closed_at: int | None) -> None:
+        """With `closed_at`, the window before it counts as used up, since an earlier owner may have used it."""
+        self.per_second = per_second
+        self._allowed = ceil(per_second)
+        self._window = ceil(self._allowed / per_second * SECOND)
+        self._opens_at = 0 if closed_at is None else closed_at + self._window
+        self._starts: deque[int] = deque()
+
+    def opens_at(self, pending: int, now: int) -> int | None:
+        """When another start may be picked, or None while that depends on the `pending` ones."""
+        while self._starts and self._starts[0] + self._window <= now:
+            self._starts.popleft()
+        if len(self._starts) + pending < self._allowed:
+            return self._opens_at
+        return self._starts[0] + self._window if self._starts else None
+
+    def record(self, count: int, now: int) -> None:
+        self._starts.extend([now] * count)
+
+
+class QueuePermits:
+    """One queue's limits and counts."""
+
+    def __init__(self, settings: QueueSettings) -> None:
+        self.settings = settings
+        self.rate: StartRate | None = None
+        self.running = 0
+        self.pending = 0
+        self.delayed = 0
+        self.ready = [0, 0, 0, 0]
+        self.started = [0, 0, 0, 0]
+        self.waited = [0, 0, 0, 0]
+        self.lanes: dict[str, Lane] = {}
+        self.shares: dict[tuple[int, str | None], FairnessGroup] = {}
+
+    def oldest(self, level: int) -> int | None:
+        """Since when the longest-waiting task of a level has been able to start."""
+        return earliest(*(lane.oldest(level) for lane in self.lanes.values() if lane.handler_key[0] != RECONCILE))
+
+
+class FairnessGroup:
+    """One fairness key at one level of a queue. The share that was served longest ago has the lowest `turn`."""
+
+    __slots__ = ("key", "lanes", "turn")
+
+    def __init__(self, key: tuple[int, str | None], turn: int) -> None:
+        self.key, self.turn, self.lanes = key, turn, 0
+
+
+class Lane:
+    """The ready tickets of one queue that need the same handler. Withdrawn tickets are dropped when they surface."""
+
+    __slots__ = ("_levels", "_ready", "_tickets", "_turns", "handler_key", "line", "size")
+
+    def __init__(self, line: QueuePermits, handler_key: str, ready: dict[str, Ticket], turns: Iterator[int]) -> None:
+        self.line, self.handler_key = line, handler_key
+        self.size = 0  # Counts tickets parked on a mutex too.
+        self._ready, self._turns = ready, turns
+        self._levels: list[list[tuple[int, FairnessGroup]]] = [[], [], [], []]
+        self._tickets: dict[FairnessGroup, list[Ticket]] = {}
+
+    def push(self, ticket: Ticket) -> None:
+        key = (ticket.level, ticket.fairness_key)
+        share = self.line.shares.get(key)
+        if share is None:
+            share = self.line.shares[key] = FairnessGroup(key, next(self._turns))
+        tickets = self._tickets.get(share)
+        if tickets is None:
+            self._tickets[share] = [ticket]
+            share.lanes += 1
+            heappush(self._levels[ticket.level], (share.turn, share))
+        else:
+            heappush(tickets, ticket)
+
+    def best(self, now: int) -> Rank | None:
+        ageing_ms = self.line.settings.ageing_ms
+        best: Rank | None = None
+        for level in (3, 2, 1, 0):
+            if self._levels[level] and (rank := self._head(level)):
+                if ageing_ms is None:
+                    return rank
+                aged = min(TOP_LEVEL, level + (now - rank[2].due_at) // (ageing_ms * MILLISECOND))
+                rank = (-aged, *rank[1:])
+                best = rank if best is None else min(best, rank)
+        return best
+
+    def pop(self, share: FairnessGroup) -> None:
+        heappop(self._tickets[share])
+
+    def oldest(self, level: int) -> int | None:
+        heads = (self._first(tickets) for share, tickets in self._tickets.items() if share.key[0] == level)
+        return min((head.due_at for head in heads if head), default=None)
+
+    def clear(self) -> None:
+        for share in list(self._tickets):
+            self._drop(share)
+
+    def _head(self, level: int) -> Rank | None:
+        shares = self._levels[level]
+        while shares:
+            turn, share = shares[0]
+            ticket = self._first(self._tickets[share])
+            if ticket is None:
+                heappop(shares)
+                self._drop(share)
+            elif turn != share.turn and len(shares) > 1:
+                heapreplace(shares, (share.turn, share))
+            else:
+                return -level, share.turn, ticket, share, self
+        return None
+
+    def _first(self, tickets: list[Ticket]) -> Ticket | None:
+        while tickets:
+            ticket = tickets[0]
+            if self._ready.get(ticket.id) is ticket:
+                return ticket
+            heappop(tickets)
+        return None
+
+    def _drop(self, share: FairnessGroup) -> None:
+        del self._tickets[share]
+        share.lanes -= 1
+        if not share.lanes:
+            del self.line.shares[share.key]

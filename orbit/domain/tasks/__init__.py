@@ -1,0 +1,1 @@
+"""What a task is, and how it goes from admission to its outcome."""

@@ -1,0 +1,138 @@
+"""Says why a task or a queue is not moving, and what would fix it."""
+
+import shlex
+from collections.abc import Container, Iterator, Sequence
+
+from orbit.domain.base import to_text
+from orbit.domain.permits.lanes import QueuePermits
+from orbit.domain.permits.matching import Permits
+from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_key, handler_of, is_unfit
+from orbit_sdk.wire.common import Cause, Explanation
+
+SHOWN = 20
+_RESOLVE = (
+    "find out whether the effect happened, "
+    "then run `orbit tasks resolve {} --outcome OUTCOME` with SUCCEEDED, FAILED or RETRY"
+)
+RESOLVE = _RESOLVE.format("ID")
+MEND_HANDLER = "deploy a handler that reads this input, or skip the step with `orbit workflows recover`"
+QUARANTINED = Cause(
+    "QUARANTINED", "it was set aside as corrupt or faulty", "see `orbit quarantine list`, then release it"
+)
+
+
+class Explainer:
+    """The permits, with the tasks of one queue that hold them and that are uncertain."""
+
+    def __init__(
+        self,
+        permits: Permits,
+        queue: str,
+        holding: Sequence[str],
+        uncertain: frozenset[str],
+        quarantined: Container[str],
+        now: int,
+    ) -> None:
+        self._permits, self._queue, self._holding, self._uncertain, self._now = permits, queue, holding, uncertain, now
+        self._quarantined = quarantined
+        self._line: QueuePermits = permits.waiting.lines[queue]
+
+    def of_task(self, task: Task) -> Explanation:
+        if task.state in FINISHED:
+            return Explanation(f"The task is {task.state}.", [])
+        if task.state == "RUNNING" and task.attempt:
+            return Explanation(f"Attempt {task.attempt_count} is running on {task.attempt.holder.name!r}.", [])
+        if task.state == "RECONCILING":
+            reason = task.error.message if task.error else ""
+            fix = _RESOLVE.format(f"{task.id} --generation {task.attempt_count}")
+            return summed_up([Cause("RECONCILING", f"its outcome is unknown: {reason}", fix, (task.id,))])
+        spec = task.spec
+        causes = [*self._limits(), *self._workers(handler_key(spec.handler, spec.version))]
+        if spec.mutex_key in self._permits.waiting.mutexes.holders:
+            causes.insert(0, self._mutex(spec.mutex_key))
+        if task.due_at > self._now:
+            code, what = ("BACKOFF", "its next attempt") if task.attempt_count else ("DELAYED", "it")
+            causes.insert(0, Cause(code, f"{what} is not due until {to_text(task.due_at)}", "wait, or cancel it"))
+        if task.error and is_unfit(task):
+            causes.insert(0, Cause(task.error.code, task.error.message, MEND_HANDLER, (task.id,)))
+        return summed_up(causes or [Cause("IN_LINE", "it is waiting for its turn", "wait, or use a higher priority")])
+
+    def of_queue(self) -> Explanation:
+        causes = list(self._limits())
+        for needed in [needed for needed in self._line.lanes if needed[0] != RECONCILE][:SHOWN]:
+            causes += self._workers(needed)
+        causes += map(self._mutex, self._permits.waiting.mutexes.contended(self._queue)[:SHOWN])
+        if uncertain := self._uncertain:
+            message = f"{len(uncertain)} task(s) have an unknown outcome"
+            causes.append(Cause("RECONCILING", message, RESOLVE, tuple(sorted(uncertain)[:SHOWN])))
+        return summed_up(causes)
+
+    def _limits(self) -> Iterator[Cause]:
+        line, permits, holding = self._line, self._permits, tuple(self._holding[:SHOWN])
+        settings = line.settings
+        if settings.paused:
+            yield Cause("PAUSED", f"queue {self._queue!r} is paused", f"run {self._command('resume')}")
+        if settings.max_concurrency is not None and line.running >= settings.max_concurrency:
+            message = f"all {settings.max_concurrency} of the queue's `max_concurrency` slots are held"
+            command = self._command("set", "--max-concurrency", str(_raised(settings.max_concurrency)))
+            fix = f"cancel what holds them, or raise the limit, as with {command}"
+            yield Cause("QUEUE_CONCURRENCY", message, fix, holding)
+        if permits.max_concurrency is not None and permits.running >= permits.max_concurrency:
+            message = f"the namespace's quota of {permits.max_concurrency} running tasks is used up"
+            fix = f"raise it, as with `orbit namespace set --max-concurrency {_raised(permits.max_concurrency)}`"
+            yield Cause("NAMESPACE_QUOTA", message, fix, holding)
+        if line.rate is not None:
+            opens_at = line.rate.opens_at(line.pending, self._now)
+            if opens_at is None or opens_at > self._now:
+                message = f"the queue is at its rate limit of {line.rate.per_second:g} starts a second"
+                command = self._command("set", "--max-starts-per-second", f"{2 * line.rate.per_second:g}")
+                yield Cause("RATE_LIMIT", message, f"raise it, as with {command}")
+
+    def _workers(self, needed: str) -> Iterator[Cause]:
+        handler, version = handler_of(needed)
+        workers = [
+            worker for worker in self._permits.workers.values() if worker.holder and self._queue in worker.queues
+        ]
+        able = [worker for worker in workers if needed in worker.handler_keys]
+        others = {
+            number for worker in workers for name, number in map(handler_of, worker.handler_keys) if name == handler
+        }
+        start = f"`orbit worker MODULE:APP --queue {shlex.quote(self._queue)}`"
+        if able:
+            if all(worker.free <= 0 for worker in able):
+                message = f"every worker with handler {handler!r} is at capacity"
+                yield Cause("WORKERS_BUSY", message, "add workers, or raise --capacity", tuple(self._holding[:SHOWN]))
+        elif others:
+            message = f"no worker has version {version} of handler {handler!r}, only version(s) {sorted(others)}"
+            fix = f"start a worker with version {version}, or give the handler an alias for it: {start}"
+            yield Cause("WRONG_VERSION", message, fix)
+        else:
+            message = f"no worker on queue {self._queue!r} has handler {handler!r}"
+            yield Cause("NO_WORKER", message, f"start one with {start}")
+
+    def _mutex(self, key: str) -> Cause:
+        mutexes = self._permits.waiting.mutexes
+        holders = tuple(dict.fromkeys(mutexes.holders[key]))
+        holder = holders[0]
+        if holder in self._quarantined:
+            kind, fix = "quarantined task", QUARANTINED.fix
+        elif holder in mutexes.stalled:
+            kind, fix = "RECONCILING task", _RESOLVE.format(holder)
+        else:
+            kind, fix = "task", "wait for that task's handler to stop"
+        return Cause("MUTEX_HELD", f"mutex key {key!r} is held by {kind} {holder}", fix, holders)
+
+    def _command(self, verb: str, *options: str) -> str:
+        words = [*options, "--", self._queue] if self._queue.startswith("-") else [self._queue, *options]
+        return f"`orbit queues {verb} {shlex.join(words)}`"
+
+
+def _raised(limit: int) -> int:
+    return max(1, 2 * limit)
+
+
+def summed_up(causes: list[Cause]) -> Explanation:
+    if not causes:
+        return Explanation("Nothing is blocked.", [])
+    message = causes[0].message
+    return Explanation(f"{message[0].upper()}{message[1:]}.", causes)

@@ -1,0 +1,246 @@
+"""Every transition of a task. Each takes a task and gives the next; giving the same one back means no change."""
+
+from collections.abc import Callable
+from math import log
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from orbit.domain import values
+from orbit.domain.base import MILLISECOND, SECOND, Refused, bounded
+from orbit.domain.tasks.records import (
+    FINISHED,
+    INPUT_DOES_NOT_FIT,
+    Attempt,
+    FrozenPolicy,
+    Hold,
+    Holder,
+    Note,
+    Task,
+    Ticket,
+    is_probe,
+    is_unfit,
+    ticket_of,
+)
+from orbit.domain.workflows.records import Force
+from orbit_sdk.wire.common import NULL as NO_PROGRESS
+from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.tasks import AttemptState, TaskState
+from orbit_sdk.wire.worker import INVALID_INPUT, Grant, Report
+
+Jitter = Callable[[], float]
+
+LONGEST_UNFIT_WAIT = 60 * SECOND
+
+WORKER_LOST = Failure("WORKER_LOST", "the worker's lease ran out before it reported")
+SET_ASIDE = Failure("QUARANTINED", "the attempt ended unrecorded while the task was in quarantine")
+ATTEMPT_TIMEOUT = Failure("ATTEMPT_TIMEOUT", "the attempt ran past its deadline")
+DEADLINE_EXCEEDED = Failure("DEADLINE_EXCEEDED", "`total_timeout_ms` passed before the task could finish")
+START_BY_PASSED = Failure("START_BY_PASSED", "the task had not started by `start_by`")
+CANCELLED = Failure("CANCELLED", "the task was cancelled")
+NOT_APPLIED = Failure("NOT_APPLIED", "the reconcile handler found that the effect was not applied")
+
+
+def authorize(task: Task, token: str, holder: Holder, fencing_number: int, claimed_at: int, now: int) -> Task:
+    generation = task.attempt_count + 1
+    attempt = Attempt(generation, token, holder, fencing_number, claimed_at, now)
+    return replace(task, state="RUNNING", attempt_count=generation, attempt=attempt)
+
+
+def attempt_deadline(task: Task, authorized_at: int) -> int:
+    deadline = authorized_at + task.spec.policy.attempt_timeout_ms * MILLISECOND
+    total = None if task.state == "RECONCILING" else task.spec.deadline  # Reconciling outlasts the total deadline.
+    return deadline if total is None or deadline < total else total
+
+
+def hold_of(task: Task) -> Hold:
+    """The permits of a RUNNING task."""
+    attempt = task.attempt
+    assert attempt is not None
+    return Hold(attempt.token, ticket_of(task), attempt.holder, attempt_deadline(task, attempt.authorized_at))
+
+
+def is_current(ticket: Ticket, task: Task) -> bool:
+    """Whether the task still waits for what the ticket stands for."""
+    if not is_probe(ticket):
+        return task.state == "QUEUED" and task.due_at == ticket.due_at
+    attempt = task.attempt
+    return task.state == "RECONCILING" and attempt is not None and (attempt.ended_at or 0) < ticket.due_at
+
+
+def runs_under(task: Task, token: str) -> bool:
+    return task.state == "RUNNING" and task.attempt is not None and task.attempt.token == token
+
+
+def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -> Grant:
+    spec = task.spec
+    return Grant(
+        task.id,
+        hold.id,
+        spec.handler,
+        Raw(value),
+        fencing_number,
+        (hold.deadline - now) // MILLISECOND,
+        task.attempt_count,
+        spec.version,
+        spec.queue,
+        task.state == "RECONCILING",
+        spec.idempotency_key,
+        spec.business_key,
+        spec.origin.id if spec.origin.kind == "workflow" else None,
+        spec.traceparent,
+        tuple(Raw(note.value) for note in task.notes) if task.notes else (),
+        NO_PROGRESS if task.progress == values.NULL else Raw(task.progress),
+    )
+
+
+def report(task: Task, told: Report, now: int, jitter: Jitter) -> Task:
+    """Applies a worker's report. It counts while its attempt runs, or is what a RECONCILING task waits to hear of."""
+    attempt = task.attempt
+    if attempt is None or attempt.token != told.token or task.state not in ("RUNNING", "RECONCILING"):
+        return task
+    ending, error = told.ending, told.error
+    if ending == "SUCCEEDED":
+        try:
+            result = values.checked(told.result, "result")
+        except Refused as refusal:
+            ending, error = "UNSTORABLE", Failure("UNSTORABLE", refusal.message)
+        else:
+            attempt = replace(attempt, state="SUCCEEDED", ended_at=now, error=None)
+            return replace(
+                task, state="SUCCEEDED", attempt=attempt, completed_at=now, result=result, error=None, uncertain=False
+            )
+    error = bounded(error) if error else Failure(ending, f"the worker reported {ending}")
+    late = task.state == "RECONCILING"
+    if ending in ("NOT_STARTED", "PERMANENT", "RETRY"):
+        if late:
+            task = replace(task, uncertain=False, error=None)
+        if ending == "NOT_STARTED":
+            return _uncharge(task, now)
+        if ending == "PERMANENT" and error.code == INVALID_INPUT and task.spec.origin.kind == "workflow":
+            return _await_mended_code(task, error, now)
+        task = _end_attempt(task, "FAILED", error, now)
+        if ending == "PERMANENT":
+            return _finish(task, "FAILED", error, now)
+        return _retry(task, error, now, _delay(task, jitter) if told.retry_after_ms is None else told.retry_after_ms)
+    if late:
+        return task
+    if task.spec.policy.idempotent:
+        if ending == "RAISED":
+            return _retry(_end_attempt(task, "FAILED", error, now), error, now, _delay(task, jitter))
+        if ending == "UNSTORABLE":
+            return _finish(replace(_end_attempt(task, "UNKNOWN", error, now), uncertain=True), "FAILED", error, now)
+        if ending == "INTERRUPTED" and task.cancel_requested:
+            task = replace(_end_attempt(task, "CANCELLED", error, now), uncertain=True)
+            return _finish(task, "CANCELLED", CANCELLED, now)
+    return lose(task, error, now, jitter)
+
+
+def lose(task: Task, error: Failure, now: int, jitter: Jitter) -> Task:
+    """Ends the running attempt with its outcome unknown."""
+    task = replace(_end_attempt(task, "UNKNOWN", error, now), uncertain=True)
+    if task.spec.policy.idempotent:
+        return _retry(task, error, now, _delay(task, jitter))
+    # The effect may have happened, so only evidence may settle it.
+    return replace(task, state="RECONCILING", error=error)
+
+
+def expire(task: Task, now: int) -> Task:
+    """Fails a waiting task whose `start_by` or total deadline has passed."""
+    spec = task.spec
+    if task.state == "QUEUED":
+        if spec.deadline is not None and spec.deadline <= now:
+            unfit = f", since {task.error.message}" if task.error and is_unfit(task) else ""
+            return _finish(task, "FAILED", replace(DEADLINE_EXCEEDED, message=DEADLINE_EXCEEDED.message + unfit), now)
+        if spec.start_by is not None and spec.start_by <= now and not task.attempt_count:
+            return _finish(task, "FAILED", START_BY_PASSED, now)
+    return task
+
+
+def cancel(task: Task, now: int, interrupt: bool = False) -> Task:
+    """A task that has started is only marked: its real outcome still decides how it ends, but it is not run again."""
+    if task.state == "QUEUED":
+        return _finish(replace(task, cancel_requested=True), "CANCELLED", CANCELLED, now)
+    if task.state in FINISHED or (task.cancel_requested and (task.interrupt or not interrupt)):
+        return task
+    return replace(task, cancel_requested=True, interrupt=interrupt)
+
+
+def withdraw(task: Task, force: Force, now: int) -> Task:
+    """Cancels a task for its workflow."""
+    task = cancel(task, now, force == "all" or (force != "none" and task.spec.policy.idempotent))
+    return replace(task, superseded=True) if force == "superseded" and task.state not in FINISHED else task
+
+
+def report_late(task: Task, told: Report, now: int) -> Task:
+    """Applies the success of an attempt that a person or reconciler has taken for one without effect."""
+    if not contradicts(task, told) or not values.is_valid(told.result):
+        return task
+    task, result = _end_attempt(task, "SUCCEEDED", None, now), bytes(told.result)
+    if task.state == "QUEUED":
+        return succeed(task, result, now)
+    # It keeps its state, since callers have seen that. Being uncertain again keeps it for a person.
+    note = Note(task.attempt_count, now, b'{"late_result":%b}' % result)
+    return replace(task, uncertain=True, notes=(*task.notes, note))
+
+
+def contradicts(task: Task, told: Report) -> bool:
+    attempt, taken_for_nothing = task.attempt, task.state in ("QUEUED", "FAILED", "CANCELLED") and not task.uncertain
+    unheard = attempt is not None and attempt.token == told.token and attempt.state == "UNKNOWN"
+    return told.ending == "SUCCEEDED" and unheard and taken_for_nothing
+
+
+def succeed(task: Task, result: bytes, now: int) -> Task:
+    """On evidence from outside its attempt."""
+    return replace(task, state="SUCCEEDED", completed_at=now, result=result, error=None, uncertain=False)
+
+
+def reconcile(task: Task, told: Report, now: int) -> Task:
+    """Applies what the task's reconcile handler found."""
+    if told.ending == "RETRY":
+        return _retry(replace(task, uncertain=False), NOT_APPLIED, now, 0)
+    if told.ending != "SUCCEEDED":
+        return task
+    try:
+        return succeed(task, values.checked(told.result, "result"), now)
+    except Refused:
+        return task
+
+
+def backoff_ms(policy: FrozenPolicy, attempts: int) -> float:
+    """The longest wait after this many attempts."""
+    steps = min(attempts - 1, 100 / log(policy.factor)) if policy.factor > 1 else 0  # A float must not overflow.
+    return float(min(policy.max_ms, policy.initial_ms * policy.factor**steps))
+
+
+def _delay(task: Task, jitter: Jitter) -> float:
+    return backoff_ms(task.spec.policy, task.attempt_count) * (1 - jitter() / 4)
+
+
+def _end_attempt(task: Task, state: AttemptState, error: Failure | None, now: int) -> Task:
+    assert task.attempt is not None
+    return replace(task, attempt=replace(task.attempt, state=state, ended_at=now, error=error))
+
+
+def _finish(task: Task, state: TaskState, error: Failure | None, now: int) -> Task:
+    return replace(task, state=state, error=error, completed_at=now)
+
+
+def _retry(task: Task, error: Failure, now: int, delay_ms: float) -> Task:
+    if task.cancel_requested:
+        return _finish(task, "CANCELLED", CANCELLED, now)
+    if task.attempt_count >= task.spec.policy.max_attempts + task.extra_attempts:
+        return _finish(task, "FAILED", error, now)
+    return expire(replace(task, state="QUEUED", due_at=now + int(delay_ms * MILLISECOND), error=error), now)
+
+
+def _await_mended_code(task: Task, error: Failure, now: int) -> Task:
+    """Failing the step would undo the whole workflow over a bad deploy. It is tried again, less often as it ages."""
+    wait = min(max(SECOND, (now - task.spec.available_at) // 4), LONGEST_UNFIT_WAIT)
+    return _uncharge(replace(task, due_at=now + wait, error=replace(error, code=INPUT_DOES_NOT_FIT)), now)
+
+
+def _uncharge(task: Task, now: int) -> Task:
+    """The handler was never called, so the attempt is struck out and the task keeps its place."""
+    task = replace(task, state="QUEUED", attempt=None, attempt_count=task.attempt_count - 1)
+    return cancel(task, now) if task.cancel_requested else expire(task, now)

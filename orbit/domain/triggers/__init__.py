@@ -1,0 +1,1 @@
+"""What starts work without a call: schedules and subscriptions."""

@@ -1,0 +1,58 @@
+"""What operators and parents can do to an instance. A refusal comes before any change."""
+
+from msgspec.structs import replace
+
+from orbit.domain.access import Operator
+from orbit.domain.base import Refused
+from orbit.domain.workflows import interpreter, jobs, recovery
+from orbit.domain.workflows.records import Force, Order
+from orbit.domain.workflows.run import Run
+from orbit_sdk.wire.common import Failure
+
+Signature = dict[str, str]
+BY_PARENT: Signature = {"by": "the parent workflow"}
+
+
+def signature(by: Operator) -> Signature:
+    signed = {"by": by.token_name, "token_id": by.token_id, "request_id": by.request_id}
+    return signed if by.reason is None else {**signed, "reason": by.reason}
+
+
+def obey(run: Run, order: Order, by: Signature) -> None:
+    """An order that is already in force, or comes too late, changes nothing."""
+    instance = run.instance
+    if order.origin is not None:
+        recovery.rejoin(run, order.origin, by)
+    elif instance.completed_at is not None:
+        return
+    elif order.action == "cancel":
+        _cancel(run, order.force, by)
+    elif order.action == "pause" and instance.state == "RUNNING":
+        run.change("PAUSED", by, state="PAUSED", paused=True)
+        jobs.order_children(run, order)
+    elif order.action == "resume" and instance.paused:
+        run.change("RESUMED", by, state="SETTLING" if instance.ending else "RUNNING", paused=False)
+        jobs.order_children(run, order)
+
+
+def check_order(run: Run, order: Order) -> None:
+    state = run.instance.state
+    finished = run.instance.completed_at is not None
+    if (order.action == "pause" and state == "SETTLING") or (finished and order.action != "cancel"):
+        raise Refused("CONFLICT", f"the workflow is {state}, so there is nothing to {order.action}")
+
+
+def _cancel(run: Run, force: Force, by: Signature) -> None:
+    if run.instance.paused:
+        run.instance = replace(run.instance, paused=False)
+    error = Failure("CANCELLED", by.get("reason", "the workflow was cancelled"))
+    interpreter.settle(run, "CANCELLED", error, force, by)
+
+
+def resolve(run: Run, by: Signature) -> bool:
+    """Records that a person has dealt with the uncertain steps of a finished instance. Tells whether it had any."""
+    if run.instance.completed_at is None:
+        raise Refused("CONFLICT", f"the workflow is {run.instance.state}: resolve its tasks, or recover it")
+    if was_uncertain := run.instance.uncertain:
+        run.change("RESOLVED", by, uncertain=False)
+    return was_uncertain

@@ -1,0 +1,53 @@
+"""Says what an instance is waiting for."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from orbit.domain.base import to_text
+from orbit.domain.tasks.explain import MEND_HANDLER, RESOLVE, SHOWN
+from orbit.domain.tasks.records import INPUT_DOES_NOT_FIT
+from orbit.domain.workflows import interpreter, jobs
+from orbit.domain.workflows.records import Activation
+from orbit.domain.workflows.run import Run
+from orbit_sdk.wire.common import Cause
+
+RECOVER = "mend the cause, then run `orbit workflows recover`"
+WAITING_FOR_TASK = "WAITING_FOR_TASK"
+
+
+def causes(run: Run) -> list[Cause]:
+    instance, found = run.instance, list[Cause]()
+    if instance.state == "FAILED" and instance.error:
+        return [Cause("FAILED", f"the workflow failed: {instance.error.message}", None if run.undos else RECOVER)]
+    if instance.paused:
+        found.append(Cause("PAUSED", "the workflow is paused", "run `orbit workflows resume`"))
+    if run.held:
+        message = f"{len(run.held)} of its tasks have an unknown outcome"
+        found.append(Cause("RECONCILING", message, RESOLVE, tuple(sorted(run.held)[:SHOWN])))
+    if run.unfit:
+        message = f"{len(run.unfit)} of its tasks have an input that their handler cannot read"
+        found.append(Cause(INPUT_DOES_NOT_FIT, message, MEND_HANDLER, tuple(sorted(run.unfit)[:SHOWN])))
+    if stuck := interpreter.stuck_compensation(run):
+        reason = stuck.error.message if stuck.error else stuck.state
+        found.append(Cause("COMPENSATION_FAILED", f"the compensation of step {stuck.name!r} failed: {reason}", RECOVER))
+    if instance.state == "SETTLING" and instance.error:
+        found.append(Cause("SETTLING", f"the workflow is settling, since {instance.error.message}"))
+    for activation in islice(run.active.values(), SHOWN):
+        found += _of_step(run, activation)
+    return found
+
+
+def _of_step(run: Run, activation: Activation) -> Iterator[Cause]:
+    step, signal = f"step {activation.name!r}", run.plan.nodes[activation.name].signal
+    for queue in (queue for queue, waiting in run.blocked.items() if activation.id in waiting):
+        yield Cause("QUEUE_FULL", f"{step} waits for room in queue {queue!r}", "raise the queue's `max_backlog`")
+    flying = jobs.in_flight(run, activation)
+    if tasks := tuple(job_id for job, job_id in flying if job.request and job_id not in run.held)[:SHOWN]:
+        yield Cause(WAITING_FOR_TASK, f"{step} waits for task {tasks[0]}", None, tasks)
+    if child := next((job_id for job, job_id in flying if job.child), None):
+        yield Cause("WAITING_FOR_CHILD", f"{step} waits for workflow {child}", f"run `orbit workflows explain {child}`")
+    if activation.wake_at is not None:
+        yield Cause("SLEEPING", f"{step} sleeps until {to_text(activation.wake_at)}")
+    if signal is not None and not activation.undo:
+        key = f" with correlation key {activation.correlation_key!r}" if activation.correlation_key else ""
+        yield Cause("WAITING_FOR_SIGNAL", f"{step} waits for signal {signal!r}{key}", "run `orbit workflows signal`")

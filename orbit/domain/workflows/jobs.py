@@ -1,0 +1,109 @@
+"""Starts and stops the tasks and child workflows that steps run."""
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from orbit.domain.base import ChildLeft, Origin
+from orbit.domain.definitions.expressions import Scope, join
+from orbit.domain.definitions.library import check_room
+from orbit.domain.definitions.plan import Job, Node
+from orbit.domain.tasks import admission, policies
+from orbit.domain.values import NULL
+from orbit.domain.workflows.records import Activation, Force, Order, Restart, own_id
+from orbit.domain.workflows.run import Run
+from orbit_sdk.wire.tasks import Policy, SubmitTask
+from orbit_sdk.wire.workflows import StartWorkflow
+
+
+def job_of(node: Node, activation: Activation) -> Job:
+    job = node.undo if activation.undo else node.job
+    assert job is not None
+    return job
+
+
+def input_of(job: Job | None, scope: Scope, default: bytes = NULL) -> bytes:
+    return default if job is None or job.input is None else job.input(scope)
+
+
+def undo_input(given: bytes, output: bytes | None) -> bytes:
+    return join(b"{", (b'"input":' + given, b'"output":' + (output or NULL)), b"}")
+
+
+def may_launch(run: Run, activation: Activation, job: Job) -> bool:
+    """If not, the activation is stirred again once its queue has room, or in a later turn."""
+    if run.turn_is_full():
+        run.runnable[activation.id] = None
+        return False
+    if job.request is None:
+        return True
+    queue = job.request.queue_id
+    if run.world.backlog.room(queue) > run.effects.places.get(queue, 0):
+        return True
+    run.blocked.setdefault(queue, {})[activation.id] = None
+    return False
+
+
+def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: bytes, index: int = 0) -> str:
+    effects, traceparent = run.effects, run.instance.traceparent
+    options = {name: option(scope) for name, option in job.options.items()} if job.options else {}
+    origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.new_id(run.now)
+    if job.request is not None:
+        request = replace(job.request, input=Raw(value), traceparent=traceparent, **options)
+        effects.tasks.append(
+            admission.admit(request, origin, job_id, run.now, _declared(run, request), job.presumed_safe)
+        )
+        effects.places[request.queue_id] = effects.places.get(request.queue_id, 0) + 1
+    elif job.child is not None:
+        check_room(run.world.unfinished.total() + len(effects.children))
+        start = StartWorkflow(job.child[0], Raw(value), version=job.child[1], traceparent=traceparent, **options)
+        effects.children.append(run.world.library.start(start, origin, job_id, run.now))
+        effects.work += 4  # A child costs several times what a task does.
+    effects.work += 1
+    effects.size += len(value)
+    return job_id
+
+
+def goes_on_with(left: ChildLeft | None, restart: Restart) -> bool:
+    """Whether a recovered step goes on with its child, so that the child's finished steps do not run again."""
+    return left in {"none": ("can_go_on", "spent"), "spent": ("can_go_on",), "all": ()}[restart]
+
+
+def rejoin(run: Run, activation: Activation, child_id: str, index: int = 0) -> str:
+    origin = Origin("workflow", run.id, own_id(activation), index)
+    run.effects.orders.append((child_id, Order("rejoin", origin=origin)))
+    run.effects.work += 5
+    return child_id
+
+
+def is_safe_to_repeat(run: Run, job: Job) -> bool:
+    request = job.request
+    return (
+        request is not None and policies.freeze(_declared(run, request), request.policy, job.presumed_safe).idempotent
+    )
+
+
+def _declared(run: Run, request: SubmitTask) -> Policy | None:
+    return run.world.declarations.find(request.queue_id, request.handler, request.handler_version)
+
+
+def in_flight(run: Run, activation: Activation) -> list[tuple[Job, str]]:
+    node = run.plan.nodes[activation.name]
+    memory = run.map_memory.get(activation.id)
+    flying = [(job_of(node, activation), item.job) for item in memory.flying.values() if item.job] if memory else []
+    if activation.busy and activation.job is not None:
+        flying.append((node.source if memory and node.source else job_of(node, activation), activation.job))
+    return flying
+
+
+def withdraw(run: Run, activation: Activation, force: Force) -> None:
+    """Asks for what is in flight to be cancelled. Each job still reports how it really ended."""
+    for job, job_id in in_flight(run, activation):
+        if job.request is not None:
+            run.effects.withdrawals.append((job.request.queue_id, job_id, force))
+        else:
+            run.effects.orders.append((job_id, Order("cancel", "safe" if force == "superseded" else force)))
+
+
+def order_children(run: Run, order: Order) -> None:
+    for activation in run.active.values():
+        run.effects.orders += ((job_id, order) for job, job_id in in_flight(run, activation) if job.child)

@@ -1,0 +1,241 @@
+"""What is stored about workflows. The id of a record that belongs to an instance begins with the instance's."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from orbit.domain.access import Guard
+from orbit.domain.base import ChildLeft, Ended, Origin, Record, Stored
+from orbit.domain.values import NULL
+from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.workflows import Aggregate, SignalState, StepState, WorkflowState
+
+ID_LENGTH = 32
+UNFINISHED: tuple[WorkflowState, ...] = ("RUNNING", "PAUSED", "SETTLING")
+
+# Which running handlers a stop interrupts: none, the IDEMPOTENT ones, or all. "superseded" is "safe", for the tasks of
+# an activation that a recovery has replaced.
+Force = Literal["none", "safe", "all", "superseded"]
+# Which children a recovery starts over, instead of going on with them.
+Restart = Literal["none", "spent", "all"]
+
+
+def own_id(record: Record) -> str:
+    return record.id[ID_LENGTH:]
+
+
+class Published(Record, frozen=True):
+    """One immutable version. `queues`, `handlers` (name, version, queue) and `depth` take in its children's.
+
+    `publisher` has the queues of the token that published it, if that was limited. Of a name's versions, the one
+    with the highest `rank` was published last.
+    """
+
+    name: str
+    version: int
+    text: bytes
+    digest: str
+    queues: tuple[str, ...]
+    handlers: tuple[tuple[str, int, str], ...]
+    depth: int
+    created_at: int
+    publisher: Guard = None
+    rank: int = 0
+
+    @property
+    def guard(self) -> Guard:
+        """A workflow with no queue is open to those who may do all that its publisher could."""
+        return self.queues or self.publisher
+
+
+class Recovery(Stored, frozen=True):
+    """The last recovery of an instance: the revision that it made, who asked, and the keys of requests."""
+
+    revision: int
+    at: int
+    by: str
+    keys: tuple[str, ...]
+
+
+class Instance(Record, frozen=True):
+    """It is rewritten with every change to the instance's other records. An integer `input` is the size of a `Blob`.
+
+    `wake_at` is 0 while it has work that it could do now. `ending` is how it will end once it has settled.
+    """
+
+    definition: str
+    version: int
+    input: bytes | int
+    origin: Origin
+    created_at: int
+    state: WorkflowState = "RUNNING"
+    revision: int = 0
+    activations: int = 0
+    wake_at: int | None = None
+    idempotency_key: str | None = None
+    completed_at: int | None = None
+    output: bytes = NULL
+    business_key: str | None = None
+    traceparent: str | None = None
+    deadline: int | None = None
+    signals: int = 0
+    paused: bool = False
+    ending: Literal["FAILED", "CANCELLED"] | None = None
+    error: Failure | None = None
+    undo_deadline: int | None = None
+    attention: bool = False
+    uncertain: bool = False
+    recovery: Recovery | None = None
+
+
+def purgeable_from(instance: Instance) -> int | None:
+    return None if instance.uncertain else instance.completed_at
+
+
+class InstanceHeader(Struct, frozen=True, array_like=True, gc=False):
+    """All that a node loads at start of an unfinished instance."""
+
+    id: str
+    definition: str
+    version: int
+    wake_at: int | None
+
+
+def header_of(instance: Instance) -> InstanceHeader:
+    return InstanceHeader(instance.id, instance.definition, instance.version, instance.wake_at)
+
+
+class MapProgress(Stored, frozen=True):
+    """A map's progress. Its items keep the `id` of its first activation, so that recovery finds them.
+
+    `next` is the next item's index, or when compensating one more than that, counting down. `page_start` is the index
+    of the first item of the source's current page. Failed items from `retry_from` on are still to be retried.
+    `total` is the number of items, once that is known.
+    """
+
+    id: str
+    next: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    page_start: int = 0
+    retry_from: int | None = None
+    total: int | None = None
+    result_bytes: int = 0
+    flying: int = 0
+
+
+class Activation(Record, frozen=True):
+    """One run of a step, or with `undo` of its compensation.
+
+    Inputs are not stored: expressions see only values that never change, so they always give the same.
+    `job` is its latest task or child, which is in flight while it is `busy`, and RECONCILING while it is `held`.
+    `closing` is the state in which it will end, unless a real outcome says otherwise, once nothing is in flight.
+
+    It is `unfit` while its handler cannot read its input. With `child_left`, `job` is a child that did not succeed.
+    A recovery goes on with that child, unless its `restart` covers it.
+    """
+
+    name: str
+    kind: str
+    started_at: int
+    number: int = 1
+    revision: int = 0
+    state: StepState = "ACTIVE"
+    job: str | None = None
+    busy: bool = False
+    rounds: int = 0
+    output: bytes | None = None
+    ended_at: int | None = None
+    error: Failure | None = None
+    uncertain: bool = False
+    held: bool = False
+    closing: StepState | None = None
+    wake_at: int | None = None
+    deadline: int | None = None
+    correlation_key: str | None = None
+    undo: bool = False
+    fan: MapProgress | None = None
+    unfit: bool = False
+    child_left: ChildLeft | None = None
+    restart: Restart = "none"
+    skipped: bool = False  # By a person
+    child_recovered: bool = False  # By a person, after this activation had ended
+
+
+class Item(Record, frozen=True):
+    """One item of a map. The one at PAGE holds the source's current page, and is in the state SKIPPED."""
+
+    index: int
+    value: bytes
+    state: StepState = "ACTIVE"
+    job: str | None = None
+    output: bytes = NULL
+    error: Failure | None = None
+    uncertain: bool = False
+    held: bool = False
+    unfit: bool = False
+    child_left: ChildLeft | None = None
+
+
+PAGE = -1
+
+
+def item_id(prefix: str, index: int) -> str:
+    return f"{prefix}{index + 2:08x}"
+
+
+class Signal(Record, frozen=True):
+    name: str
+    payload: bytes
+    correlation_key: str | None
+    idempotency_key: str | None
+    created_at: int
+    expires_at: int | None
+    state: SignalState = "PENDING"
+    settled_at: int | None = None
+    consumed_by: str | None = None
+    reason: str | None = None
+
+
+class Event(Stored, frozen=True):
+    """Its id begins with its time. `aggregate_id` is empty for the instance itself."""
+
+    id: str
+    aggregate: Aggregate
+    aggregate_id: str
+    revision: int
+    type: str
+    name: str | None = None
+    detail: dict[str, str] | None = None
+
+
+class EventPage(Record, frozen=True):
+    """Consecutive events, under the id of the first. Events are added to the newest page, and never changed."""
+
+    events: tuple[Event, ...]
+
+
+class Order(Stored, frozen=True):
+    """From a parent to its child. With `rejoin` the parent was recovered, and waits for the child as `origin`."""
+
+    action: Literal["pause", "resume", "cancel", "rejoin"]
+    force: Force = "none"
+    origin: Origin | None = None
+
+
+class Withdrawal(Stored, frozen=True):
+    queue: str
+    task_ids: tuple[str, ...]
+    force: Force
+
+
+class InboxEntry(Record, frozen=True):
+    """News or an order for an instance that was not in memory, or a withdrawal that its queue has not yet made."""
+
+    ended: Ended | None = None
+    order: Order | None = None
+    withdrawal: Withdrawal | None = None
+
+
+class PurgedInstance(Record, frozen=True):
+    """A purged instance, whose other records are still to be deleted."""

@@ -1,0 +1,204 @@
+"""How each kind of step behaves. Maps are in `maps`. A `Fault` or `Refused` raised here fails the step."""
+
+from typing import cast
+
+from msgspec.structs import replace
+
+from orbit.domain.base import MILLISECOND, Ended, cut, to_micros
+from orbit.domain.definitions.expressions import Fault, children, wrong_type
+from orbit.domain.definitions.plan import Node
+from orbit.domain.values import NULL
+from orbit.domain.workflows import jobs
+from orbit.domain.workflows.records import Activation, Force
+from orbit.domain.workflows.run import Local, Run
+from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.definitions import FailStep, LoopStep, PollStep
+from orbit_sdk.wire.workflows import StepState
+
+
+def stop(run: Run, activation: Activation, state: StepState, error: Failure, force: Force = "none") -> None:
+    """Ends a step in `state`, but only once all that it has in flight has reported a real outcome."""
+    if jobs.in_flight(run, activation):
+        jobs.withdraw(run, activation, force)
+        if activation.closing is None:
+            run.save(activation, closing=state, error=error)
+    else:
+        run.end(activation, activation.closing or state, activation.error or error)
+
+
+class Kind:
+    def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
+        """Fixes what must never change afterwards, such as times. `previous` is the activation being recovered."""
+        return new
+
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        """Starts whatever it can. It is not called while the instance is paused, or the step is closing."""
+
+    def wake(self, run: Run, activation: Activation) -> None:
+        run.runnable[activation.id] = None
+
+    def hear(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+        if not activation.busy or ended.id != activation.job:
+            return
+        held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"
+        if held or unfit or run.held or run.unfit:
+            run.note_job(ended.id, held, unfit)
+        if held or unfit or ended.state == "QUEUED":
+            event = "UNCERTAIN" if held else "INPUT_DOES_NOT_FIT" if unfit else "RESOLVED"
+            run.save(activation, event, {"task_id": ended.id}, held=held, unfit=unfit)
+            return
+        activation = replace(activation, busy=False, held=False, unfit=False, child_left=ended.left)
+        if ended.state == "SUCCEEDED":
+            self.succeeded(run, node, activation, ended)
+        else:
+            self.failed(run, replace(activation, uncertain=activation.uncertain or ended.uncertain), ended)
+
+    def succeeded(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+        run.end(activation, "SUCCEEDED", output=ended.output)
+
+    def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
+        if ended.state == "CANCELLED" and activation.closing:
+            run.end(activation, activation.closing, activation.error)
+        else:
+            run.end(activation, "FAILED", ended.error)
+
+    def start_job(
+        self, run: Run, node: Node, activation: Activation, scope: Run | Local, default: bytes = NULL
+    ) -> None:
+        job = jobs.job_of(node, activation)
+        if not activation.busy and jobs.may_launch(run, activation, job):
+            if activation.child_left is not None and activation.job is not None:
+                job_id = jobs.rejoin(run, activation, activation.job)
+            else:
+                value = default if activation.undo else jobs.input_of(job, scope, default)
+                job_id = jobs.launch(run, activation, job, scope, value)
+            run.save(activation, job=job_id, busy=True, rounds=activation.rounds + 1, wake_at=None, child_left=None)
+
+    def carry_on(self, run: Run, activation: Activation, kind: str) -> None:
+        """Records a round that did not end the step."""
+        if activation.closing:
+            run.end(activation, activation.closing, activation.error)
+        else:
+            run.save(activation, kind, {"round": str(activation.rounds), "job_id": activation.job or ""})
+            run.runnable[activation.id] = None
+
+
+class Work(Kind):
+    """TASK and CALL."""
+
+    def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
+        return new if previous is None else with_child_of(previous, node, new)
+
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        self.start_job(run, node, activation, run)
+
+
+class Undo(Kind):
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        given = node.state(run) if node.state else jobs.input_of(node.job, run)
+        self.start_job(run, node, activation, run, jobs.undo_input(given, run.steps[node.name].output))
+
+
+class Timer(Kind):
+    def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
+        if previous is not None and previous.wake_at is not None:
+            return replace(new, wake_at=previous.wake_at)
+        if node.instant is not None:
+            return replace(new, wake_at=to_micros(node.instant(run), "until"))
+        assert node.duration is not None
+        return replace(new, wake_at=run.now + node.duration(run) * MILLISECOND)
+
+    def wake(self, run: Run, activation: Activation) -> None:
+        run.end(activation, "SUCCEEDED", output=NULL)
+
+
+class Wait(Kind):
+    """SIGNAL. Signals themselves are matched in `signals`."""
+
+    def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
+        deadline = None if node.timeout is None else run.now + node.timeout(run) * MILLISECOND
+        if previous is not None and was_cut_short(previous):
+            deadline, new = previous.deadline, replace(new, rounds=previous.rounds, wake_at=previous.wake_at)
+        return replace(new, deadline=deadline, correlation_key=node.correlation(run) if node.correlation else None)
+
+
+class Poll(Wait):
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        if activation.wake_at is None or activation.wake_at <= run.now:
+            self.start_job(run, node, activation, run)
+
+    def succeeded(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+        step, reply = cast(PollStep, node.step), children(ended.output)
+        status = reply.get("status") if isinstance(reply, dict) else None
+        if isinstance(reply, dict) and status == b'"DONE"':
+            run.end(activation, "SUCCEEDED", output=reply.get("output", ended.output))
+        elif status != b'"PENDING"':
+            run.save(activation)
+            raise wrong_type(
+                "POLL", 'a result like {"status": "PENDING"} or {"status": "DONE", "output": 1}', ended.output
+            )
+        elif activation.rounds >= step.max_rounds:
+            run.end(activation, "TIMED_OUT", Failure("POLL_EXHAUSTED", f"still PENDING after {step.max_rounds} rounds"))
+        else:
+            wake_at = ended.at + step.interval_ms * MILLISECOND
+            run.set_timer(wake_at, activation.id)
+            self.carry_on(run, replace(activation, wake_at=wake_at), "PENDING")
+
+    def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
+        withdrawn = ended.state == "CANCELLED" and activation.closing is not None
+        super().failed(run, replace(activation, rounds=activation.rounds - withdrawn), ended)
+
+
+class Loop(Kind):
+    """The carried state is the activation's `output`."""
+
+    def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
+        if previous is None or previous.output is None:
+            return replace(new, output=node.state(run) if node.state else NULL)
+        at_limit = previous.error is not None and previous.error.code == "LOOP_LIMIT"
+        new = replace(new, output=previous.output, rounds=0 if at_limit else previous.rounds)
+        return new if at_limit else with_child_of(previous, node, new)
+
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        state = activation.output or NULL
+        self.start_job(run, node, activation, Local(run, state, activation.rounds), state)
+
+    def succeeded(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+        activation, limit = run.save(activation, output=ended.output), cast(LoopStep, node.step).max_iterations
+        assert node.until is not None
+        if node.until(Local(run, ended.output, activation.rounds - 1)):
+            run.end(activation, "SUCCEEDED")
+        elif activation.rounds >= limit:
+            last = cut(ended.output.decode(), 8192)
+            message = f"`until` did not hold after {limit} iterations; the last state is {last}"
+            run.end(activation, "FAILED", Failure("LOOP_LIMIT", message))
+        else:
+            self.carry_on(run, activation, "ITERATED")
+
+    def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
+        super().failed(run, replace(activation, rounds=activation.rounds - 1), ended)
+
+
+class Fail(Kind):
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        code = cast(FailStep, node.step).code
+        raise Fault(code, node.message(run) if node.message else code)
+
+
+def with_child_of(previous: Activation, node: Node, new: Activation) -> Activation:
+    """Hands a child that did not succeed on to the step's next activation."""
+    left = previous.child_left
+    # Format 1 did not record it, so the child is asked.
+    if left is None and (previous.state == "FAILED" or (previous.kind == "CALL" and was_cut_short(previous))):
+        left = "can_go_on"
+    if node.job and node.job.child and previous.job and jobs.goes_on_with(left, previous.restart):
+        return replace(new, job=previous.job, child_left=left)
+    return new
+
+
+STOPPED = Failure("STOPPED", "the workflow is ending")
+
+
+def was_cut_short(activation: Activation) -> bool:
+    """It was stopped through no fault of its own, so a new activation inherits its budgets."""
+    return activation.state == "CANCELLED" and activation.error == STOPPED

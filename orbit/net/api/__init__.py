@@ -1,0 +1,1 @@
+"""The HTTP API, with no sockets: authentication, routes, views, OpenAPI and metrics."""

@@ -1,0 +1,161 @@
+"""Cancelling, resolving and retrying tasks, one at a time or by filter. Every change is audited."""
+
+from collections.abc import Awaitable, Callable
+from hashlib import blake2b
+
+from msgspec import Raw
+
+from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.runtime.actor import ask
+from orbit.actors.runtime.messages import Ask
+from orbit.actors.tasks.admission import Retry
+from orbit.actors.tasks.queue import CancelTasks, Controlled, ResolveTasks
+from orbit.domain import values
+from orbit.domain.base import Refused
+from orbit.domain.tasks import controls
+from orbit.domain.tasks.controls import Verdict
+from orbit.domain.tasks.records import Task
+from orbit.net.api import batches, views
+from orbit.net.api.call import Call
+from orbit.net.api.paging import Pager
+from orbit.net.api.routes.tasks import find_task, selection, task_views
+from orbit.net.api.routing import route
+from orbit_sdk.wire.common import MAX_BATCH, Control
+from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskView
+
+SET_ASIDE = "it is in quarantine, or has been purged"
+
+Command = Ask[list[Controlled]]
+
+
+@route("POST", "/v1/tasks/{task_id}/cancel", "tasks:control")
+async def cancel_task(call: Call, task_id: str, body: Control) -> TaskView:
+    """Cancels a waiting task, or interrupts a running one. A finished or RECONCILING task keeps its state."""
+    task, _ = await _command_one(call, task_id, CancelTasks((task_id,), call.operator(body.reason)))
+    return (await task_views(call, [task]))[0]
+
+
+@route("POST", "/v1/tasks/{task_id}/resolve", "tasks:control")
+async def resolve_task(call: Call, task_id: str, body: Resolve) -> TaskView:
+    """Records what really became of an attempt whose outcome is unknown, or gives the task one more."""
+    values.check_key(body.idempotency_key, "idempotency_key")
+    result = _result(body.outcome, body.result)
+    verdict = Verdict(body.outcome, result, call.operator(body.reason), body.idempotency_key, body.generation)
+    task, reason = await _command_one(call, task_id, ResolveTasks((task_id,), verdict))
+    if reason is not None:
+        raise Refused("CONFLICT", f"task {task_id} is left as it is: {reason}")
+    return (await task_views(call, [task]))[0]
+
+
+@route("POST", "/v1/tasks/{task_id}/retry", "tasks:control", creates=True)
+async def retry_task(call: Call, task_id: str, body: RetryTask) -> TaskView:
+    """Makes a new task from a finished one, once. The two are linked by `retried_as` and `source`."""
+    values.check_key(body.idempotency_key, "idempotency_key")
+    await find_task(call, task_id)
+    for _, made in await call.ask("admission", Retry(((task_id, body.idempotency_key),), call.operator(body.reason))):
+        if isinstance(made, Refused):
+            raise Refused(made.code, f"task {task_id} is not retried: {made.message}")
+        return views.task(*batches.made(call, made))
+    raise batches.not_found("task", task_id)
+
+
+@route("POST", "/v1/tasks/cancel", "tasks:control")
+async def cancel_tasks(call: Call, body: Bulk) -> BulkResult:
+    """Cancels the unfinished tasks that match a filter."""
+    _takes_no_outcome(body)
+    by = call.operator(body.reason)
+    return await _bulk(
+        call,
+        body,
+        lambda task: controls.why_not_cancel(task, body.as_of),
+        lambda tasks: _command_many(call, tasks, lambda ids: CancelTasks(ids, by, body.as_of)),
+    )
+
+
+@route("POST", "/v1/tasks/resolve", "tasks:control")
+async def resolve_tasks(call: Call, body: Bulk) -> BulkResult:
+    """Gives one `outcome` to the RECONCILING tasks that match a filter, or to finished ones if it has their `state`."""
+    if body.outcome is None:
+        raise Refused("INVALID_ARGUMENT", "`outcome` is missing: give SUCCEEDED, FAILED or RETRY")
+    result, by = _result(body.outcome, body.result), call.operator(body.reason)
+    as_of = body.as_of or ("f" * 32 if body.dry_run else None)  # A dry run sees everything up to now.
+    verdict = Verdict(body.outcome, result, by, body.idempotency_key, None, as_of, body.filter.state is not None)
+    return await _bulk(
+        call,
+        body,
+        lambda task: controls.why_not_resolve(task, verdict, call.context.dispatcher.clock()),
+        lambda tasks: _command_many(call, tasks, lambda ids: ResolveTasks(ids, verdict)),
+    )
+
+
+@route("POST", "/v1/tasks/retry", "tasks:control")
+async def retry_tasks(call: Call, body: Bulk) -> BulkResult:
+    """Retries the failed and cancelled tasks that match a filter, except those retried, uncertain or resolved."""
+    _takes_no_outcome(body)
+    # Each copy's key begins with this, so a repeat of the request knows its own copies.
+    prefix = f"retry-{blake2b((body.idempotency_key or call.id).encode(), digest_size=16).hexdigest()}-"
+
+    def why_not(task: Task) -> str | None:
+        if (task.spec.idempotency_key or "").startswith(prefix):
+            return "this same request made it"
+        if task.retried_as is not None and body.idempotency_key is not None and not body.dry_run:
+            return None  # Admission can tell whether this same request did.
+        return controls.why_not_retry(task, True, body.as_of)
+
+    async def retry(tasks: list[Task]) -> list[Controlled]:
+        keyed = tuple((task.id, prefix + task.id) for task in tasks)
+        made = await call.ask("admission", Retry(keyed, call.operator(body.reason), True, body.as_of))
+        return [(task, copy.message if isinstance(copy, Refused) else None) for task, copy in made]
+
+    return await _bulk(call, body, why_not, retry)
+
+
+async def _command_one(call: Call, task_id: str, command: Command) -> Controlled:
+    task = await find_task(call, task_id)
+    for controlled in await ask(call.queue(task.spec.queue), command):
+        return controlled
+    raise Refused("CONFLICT", f"task {task.id} is in quarantine: release it first")
+
+
+async def _command_many(call: Call, tasks: list[Task], make: Callable[[tuple[str, ...]], Command]) -> list[Controlled]:
+    by_queue: dict[str, list[str]] = {}
+    for task in tasks:
+        by_queue.setdefault(task.spec.queue, []).append(task.id)
+    replies = [ask(call.queue(queue), make(tuple(ids))) for queue, ids in by_queue.items()]
+    return [controlled for reply in replies for controlled in await reply]
+
+
+async def _bulk(
+    call: Call,
+    body: Bulk,
+    why_not: Callable[[Task], str | None],
+    act: Callable[[list[Task]], Awaitable[list[Controlled]]],
+) -> BulkResult:
+    """`why_not` judges a task as it was listed. The actor behind `act` judges it again, as it is by then."""
+    values.check_key(body.idempotency_key, "idempotency_key")
+
+    async def look(context: NamespaceContext) -> str:
+        return context.new_id()
+
+    as_of = body.as_of or await call.read(look)
+    matched, cursor = await Pager(call, body.cursor, body.filter).rows(selection(call, body.filter, MAX_BATCH))
+    set_aside = call.context.quarantined
+    outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}
+    if not body.dry_run and (chosen := [task for task, reason in outcomes.values() if reason is None]):
+        outcomes |= {task.id: (task, SET_ASIDE) for task in chosen}
+        outcomes |= {task.id: (task, reason) for task, reason in await act(chosen)}
+    items = [BulkItem(task.id, not reason, task.state, reason, task.retried_as) for task, reason in outcomes.values()]
+    changed = [item.task_id for item in items if item.changed]
+    return BulkResult(body.dry_run, changed, len(items) - len(changed), cursor, items, as_of)
+
+
+def _result(outcome: Resolution, result: Raw) -> bytes:
+    checked = values.checked(result, "result")
+    if outcome != "SUCCEEDED" and checked != values.NULL:
+        raise Refused("INVALID_ARGUMENT", "`result` goes only with `outcome` SUCCEEDED: leave it out")
+    return checked
+
+
+def _takes_no_outcome(body: Bulk) -> None:
+    if body.outcome is not None or bytes(body.result) != values.NULL:
+        raise Refused("INVALID_ARGUMENT", "`outcome` and `result` are only for resolving: leave them out")

@@ -1,0 +1,1 @@
+"""Sockets: the listener, HTTP, workers' WebSockets, and forwarding to another node."""

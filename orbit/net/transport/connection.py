@@ -1,0 +1,153 @@
+"""One client connection: requests in, responses out, and a deadline on every wait for the client."""
+
+import logging
+import math
+import time
+
+import trio
+
+from orbit.actors.node.state import Moved
+from orbit.actors.runtime.promise import spawn
+from orbit.domain.base import Refused
+from orbit.net.api.dispatch import UNKNOWN, Api
+from orbit.net.http import Request, Response, error_response
+from orbit.net.transport import request_log, worker_socket
+from orbit.net.transport.bridge import settled
+from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
+from orbit.net.transport.parser import CONTINUE, RequestParser, render_response
+from orbit_sdk.wire.worker import WORKER_PATH
+
+HEAD_SECONDS = 10
+BODY_SECONDS = 60
+IDLE_SECONDS = 75
+SEND_SECONDS = 30
+LINGER_SECONDS = 2
+RECEIVE_BYTES = 256 << 10
+SMALL_BYTES = 64 << 10
+
+
+class Intake:
+    """Bytes of large requests that the node has read and not yet answered, and of large replies not yet taken."""
+
+    LIMIT = 128 << 20
+
+    def __init__(self) -> None:
+        self.used = self.unsent = 0
+
+
+class Connection:
+    def __init__(self, stream: trio.abc.Stream, api: Api, forwarder: Forwarder, intake: Intake) -> None:
+        self.scope = trio.CancelScope(deadline=trio.current_time() + HEAD_SECONDS)
+        self.busy = False
+        self.closing = False
+        self._stream, self._api, self._forwarder, self._intake = stream, api, forwarder, intake
+        self._parser = RequestParser()
+        self._received = self._charged = 0
+
+    async def serve(self) -> None:
+        try:
+            with self.scope:
+                while await self._read_request() and await self._answer():
+                    self.scope.deadline = trio.current_time() + IDLE_SECONDS
+        finally:
+            self._intake.used -= self._charged
+
+    async def _read_request(self) -> bool:
+        parser = self._parser
+        began: float | None = None
+        while not parser.requests:
+            if parser.refusal is not None:
+                await self._refuse(parser.refusal)
+                return False
+            if parser.expects_continue:
+                parser.expects_continue = False
+                await self._stream.send_all(CONTINUE)
+            data = bytes(await self._stream.receive_some(RECEIVE_BYTES))
+            if not data:
+                return False
+            parser.feed(data)
+            self._charge(len(data))
+            if not parser.requests:  # A slow sender gets HEAD_SECONDS for the head, and as long for each later piece.
+                now = trio.current_time()
+                began = began or now
+                limit = min(now + HEAD_SECONDS, began + BODY_SECONDS) if parser.in_body else began + HEAD_SECONDS
+                self.scope.deadline = limit
+        return True
+
+    def _charge(self, size: int) -> None:
+        self._received += size
+        if self._received > SMALL_BYTES:
+            self._charged += size
+            self._intake.used += size
+            if self._intake.used > Intake.LIMIT and not self._parser.requests:
+                self._parser.refusal = Refused("RESOURCE_EXHAUSTED", "too many large requests at once: retry shortly")
+
+    async def _answer(self) -> bool:
+        request, keep_alive = self._parser.requests.popleft()
+        request_id, upgraded = self._api.request_id(), None if self._parser.requests else self._parser.upgraded
+        self.scope.deadline = math.inf
+        if request.target.partition(b"?")[0] == WORKER_PATH.encode():
+            refusal = await worker_socket.serve(self._stream, request, upgraded, request_id, self._api, self._forwarder)
+            if refusal is not None:
+                await self._refuse(refusal)
+            return False
+        if upgraded is not None and (
+            b"transfer-encoding" in request.headers or request.headers.get(b"content-length", b"0") != b"0"
+        ):
+            await self._refuse(Refused("INVALID_ARGUMENT", "only HTTP/1.1 is spoken here: drop the Upgrade header"))
+            return False
+        self.busy = True
+        began = time.monotonic()
+        reply = await self._respond(request, request_id)
+        if request_log.log.isEnabledFor(logging.DEBUG):
+            request_log.log_request(request, request_id, reply, time.monotonic() - began)
+        keep_alive = keep_alive and upgraded is None and not self.closing
+        if self._intake.unsent > Intake.LIMIT and _is_large_read(request, reply):
+            crowded = Refused("RESOURCE_EXHAUSTED", "too many large replies are waiting to be read: retry shortly")
+            reply = error_response(crowded, request_id)
+        if isinstance(reply, Response):
+            reply = render_response(reply, request_id, keep_alive, request.method != "HEAD")
+        await self._send(reply)
+        self.busy = False
+        self._intake.used -= self._charged
+        self._received = self._charged = 0
+        return keep_alive and not self.closing
+
+    async def _send(self, reply: bytes) -> None:
+        self.scope.deadline = trio.current_time() + SEND_SECONDS
+        size = len(reply) if len(reply) > SMALL_BYTES else 0
+        self._intake.unsent += size
+        try:
+            await self._stream.send_all(reply)
+        finally:
+            self._intake.unsent -= size
+
+    async def _respond(self, request: Request, request_id: str) -> Response | bytes:
+        avoid, unanswered = None, f"the namespace's owner did not answer, so {UNKNOWN}"
+        for _ in range(MOST_TRIES):
+            reply = await settled(spawn(self._api.node_state.scheduler, self._api.handle(request, request_id, avoid)))
+            if isinstance(reply, Response):
+                return reply
+            try:
+                return await self._forwarder.exchange(reply, request)
+            except Unreached as failure:
+                if failure.sent:
+                    return error_response(Moved(unanswered), request_id)
+                avoid = reply.address
+        return error_response(Refused("UNAVAILABLE", unanswered), request_id)
+
+    async def _refuse(self, refusal: Refused) -> None:
+        request_id = self._api.request_id()
+        self.scope.deadline = trio.current_time() + LINGER_SECONDS
+        await self._stream.send_all(render_response(error_response(refusal, request_id), request_id, False))
+        if isinstance(self._stream, trio.SocketStream):
+            await self._stream.send_eof()
+        # Closing with input unread would reset the connection, and the client might never see why.
+        while await self._stream.receive_some(RECEIVE_BYTES):
+            pass
+
+
+def _is_large_read(request: Request, reply: Response | bytes) -> bool:
+    """Only a read can be refused after the event, since it changed nothing."""
+    size = len(reply.body if isinstance(reply, Response) else reply)
+    return size > SMALL_BYTES and (request.method == "GET" or request.target.endswith(b"/wait"))

@@ -1,0 +1,177 @@
+"""A worker's WebSocket: one task reads frames for its session, and one writes."""
+
+from collections import deque
+from contextlib import suppress
+
+import msgspec
+import trio
+import wsproto
+from trio_websocket import ConnectionClosed, WebSocketConnection, wrap_server_stream
+
+from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.runtime.actor import Ref, ask, tell
+from orbit.actors.runtime.promise import Promise, spawn
+from orbit.actors.runtime.scheduler import SECOND
+from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
+from orbit.actors.workers.workers import Connect
+from orbit.domain.access import Token
+from orbit.domain.base import Refused
+from orbit.net.api.dispatch import Api, as_refusal
+from orbit.net.api.routing import decoded
+from orbit.net.http import Forward, Request, encode
+from orbit.net.transport.bridge import settled
+from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
+from orbit.net.transport.outgoing import Outgoing
+from orbit.net.transport.parser import render_request
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Hello, NodeFrame, Refusal, WorkerFrame
+
+HANDSHAKE_SECONDS = 10
+CLOSE_SECONDS = 1
+MOST_UNANSWERED = 2000
+MOST_UNANSWERED_BYTES = 32 << 20
+MOST_UNSENT = 100_000
+
+frame_decoder: "msgspec.json.Decoder[WorkerFrame]" = msgspec.json.Decoder(WorkerFrame)
+
+
+async def authorize(api: Api, request: Request, avoid: str | None = None) -> tuple[Token, NamespaceContext] | Forward:
+    admitted = await api.authenticator.admit(request, avoid)
+    if not isinstance(admitted, Forward):
+        admitted[0].require("workers:connect")
+        admitted[0].require("workers:consume")
+    return admitted
+
+
+async def serve(
+    stream: trio.abc.Stream, request: Request, early: bytes | None, request_id: str, api: Api, forwarder: Forwarder
+) -> Refused | None:
+    """Gives a refusal to send over HTTP if the connection never became a WebSocket."""
+    avoid = None
+    for _ in range(MOST_TRIES):
+        try:
+            admitted = await settled(spawn(api.node_state.scheduler, authorize(api, request, avoid)))
+        except Exception as error:
+            return as_refusal(error, request_id)
+        offered = request.headers.get(b"sec-websocket-protocol", b"").replace(b" ", b"").split(b",")
+        if early is None or SUBPROTOCOL.encode() not in offered:
+            return Refused("INVALID_ARGUMENT", f"open a WebSocket with subprotocol {SUBPROTOCOL}")
+        if not isinstance(admitted, Forward):
+            head = render_request(request, {})
+            try:  # trio-websocket would refuse it with no body and no request id.
+                wsproto.WSConnection(wsproto.ConnectionType.SERVER).receive_data(head)
+            except (wsproto.utilities.RemoteProtocolError, UnicodeError) as error:
+                return Refused("INVALID_ARGUMENT", f"the WebSocket handshake is not valid: {str(error)[:200]}")
+            await WorkerSocket(*admitted, request_id).run(Replayed(head + early, stream))
+            return None
+        try:
+            await forwarder.splice(admitted, request, early, stream)
+            return None
+        except Unreached:
+            avoid = admitted.address
+    return Refused("UNAVAILABLE", "the namespace's owner did not answer: reconnect")
+
+
+class Replayed(trio.abc.Stream):
+    """A stream with its first bytes put back, for trio-websocket to read the handshake itself."""
+
+    def __init__(self, first: bytes, stream: trio.abc.Stream) -> None:
+        self._first, self._stream = first, stream
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        first, self._first = self._first, b""
+        return first or await self._stream.receive_some(max_bytes)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._stream.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await trio.aclose_forcefully(self._stream)
+
+
+class WorkerSocket:
+    def __init__(self, token: Token, context: NamespaceContext, request_id: str) -> None:
+        self._token, self._context, self._request_id = token, context, request_id
+        self._unsent = Outgoing()
+        self._writer = trio.lowlevel.ParkingLot()
+        self._scope = trio.CancelScope()
+        self._closed = False
+
+    def send(self, frame: NodeFrame) -> None:
+        if len(self._unsent) > MOST_UNSENT:
+            self._scope.cancel()
+        elif not self._closed:
+            self._unsent.add(frame)
+            self._writer.unpark()
+
+    def close(self, refusal: Refusal) -> None:
+        if not self._closed:
+            self.send(refusal)
+            self._closed = True
+            self._scope.deadline = trio.current_time() + CLOSE_SECONDS
+
+    async def run(self, stream: trio.abc.Stream) -> None:
+        self._scope.deadline = trio.current_time() + HANDSHAKE_SECONDS
+        # A malformed handshake or frame comes out of trio-websocket's tasks as one of many kinds of exception.
+        with suppress(ExceptionGroup), self._scope:
+            async with trio.open_nursery() as nursery:
+                handshake = await wrap_server_stream(
+                    nursery,
+                    stream,
+                    message_queue_size=4,
+                    max_message_size=MAX_FRAME_BYTES,
+                    receive_buffer_size=256 << 10,
+                )
+                identified = [(b"X-Request-Id", self._request_id.encode())]
+                websocket = await handshake.accept(subprotocol=SUBPROTOCOL, extra_headers=identified)
+                nursery.start_soon(self._write, websocket)
+                try:
+                    await self._read(websocket)
+                except ConnectionClosed:
+                    self._scope.cancel()
+                except Exception as error:
+                    self._fail(error)
+        self._closed = True
+
+    async def _read(self, websocket: WebSocketConnection) -> None:
+        hello = decoded(frame_decoder, await websocket.get_message())
+        if not isinstance(hello, Hello):
+            raise Refused("INVALID_ARGUMENT", "the first frame must be `hello`")
+        if not self._closed:
+            self._scope.deadline = float("inf")  # From here on the session's lease bounds the connection.
+        connect = Connect(Attach(hello, self, self._token))
+        session: Ref = await settled(ask(self._context.refs["workers"], connect))
+        unanswered, size = deque[tuple[Promise[None], int]](), 0
+        try:
+            while True:
+                data = await websocket.get_message()
+                reply = ask(session, ReceiveFrame(self, decoded(frame_decoder, data)))
+                reply.on_error(self._fail)
+                unanswered.append((reply, len(data)))
+                size += len(data)
+                while unanswered and (
+                    unanswered[0][0].done or len(unanswered) > MOST_UNANSWERED or size > MOST_UNANSWERED_BYTES
+                ):
+                    await settled(unanswered[0][0])
+                    size -= unanswered.popleft()[1]
+        finally:
+            tell(session, Detach(self))
+
+    async def _write(self, websocket: WebSocketConnection) -> None:
+        with suppress(ConnectionClosed, trio.TooSlowError):
+            while not self._closed or self._unsent:
+                if self._unsent:
+                    with trio.fail_after(
+                        self._context.lease / SECOND
+                    ):  # A worker that does not read is as good as lost.
+                        await websocket.send_message(encode(self._unsent.take()).decode())
+                else:
+                    await self._writer.park()
+            await websocket.aclose()
+        self._scope.cancel()
+
+    def _fail(self, error: Exception) -> None:
+        refusal = as_refusal(error, self._request_id)
+        self.close(Refusal(refusal.code, refusal.message))

@@ -1,0 +1,1 @@
+"""Calls that are made at the same moment share a request."""

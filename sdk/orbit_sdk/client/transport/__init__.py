@@ -1,0 +1,1 @@
+"""HTTP to the nodes: connections, single tries, retries, and noticing a silent node."""

@@ -1,0 +1,191 @@
+"""Keep-alive connections to the nodes, and single tries of a request over them."""
+
+import os
+import ssl
+from dataclasses import dataclass, field
+from functools import cached_property
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from orbit_sdk import codec
+from orbit_sdk.client.runtimes import Connection, Runtime
+from orbit_sdk.client.transport.http import Address, Reply, format_request
+from orbit_sdk.client.transport.liveness import ANSWER_SECONDS, LivenessCheck
+from orbit_sdk.credentials import Credentials
+from orbit_sdk.errors import (
+    ClientClosed,
+    OrbitError,
+    RequestTimeout,
+    ResourceExhausted,
+    TooLarge,
+    Unavailable,
+    Unreachable,
+    from_api_error,
+)
+from orbit_sdk.wire.common import MAX_REQUEST_BYTES, ErrorReply
+
+CLOSED = "The client is closed. Make the call inside its `with` block, or make a new client."
+CONNECT_SECONDS = 5.0
+# Nodes and proxies drop idle connections, and a request that crosses such a close has an unknown outcome.
+MAX_IDLE_SECONDS = 20.0
+# Longer than a takeover, during which the other nodes may refuse a request or two.
+SHUN_SECONDS = 15.0
+
+
+@dataclass
+class Cluster:
+    """A client's settings, and what it has learnt about its nodes."""
+
+    credentials: Credentials
+    timeout: float
+    retries: int | None
+    retry_for: float
+    merge: bool
+    max_connections: int
+    preferred: int = 0
+    has_connected: bool = False
+    closed: bool = False
+    shunned_until: dict[Address, float] = field(default_factory=dict)
+
+    @cached_property
+    def addresses(self) -> list[Address]:
+        return [Address.parse(url) for url in self.credentials.urls]
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        return self.credentials.ssl_context()
+
+    def move_on_from(self, address: Address) -> None:
+        if self.addresses[self.preferred] is address:
+            count, now = len(self.addresses), monotonic()
+            turn = [(self.preferred + step) % count for step in range(1, count + 1)]
+            self.preferred = next((n for n in turn if self.shunned_until.get(self.addresses[n], 0) < now), turn[0])
+
+    def shun(self, address: Address) -> None:
+        """For a node that is silent: going back to it would cost another time-out."""
+        self.shunned_until[address] = monotonic() + SHUN_SECONDS
+        self.move_on_from(address)
+
+
+class Pool:
+    """Callers bound how many requests they make at once, and that bounds the connections."""
+
+    def __init__(self, cluster: Cluster, runtime: Runtime) -> None:
+        self.cluster = cluster
+        self.runtime = runtime
+        self._idle: list[tuple[Address, Connection, float]] = []
+        self._open: set[Connection] = set()
+        self._liveness = LivenessCheck(runtime, self._dial, cluster.shun) if len(cluster.addresses) > 1 else None
+
+    async def exchange(self, method: str, target: str, body: bytes = b"", wait: float = 0) -> Reply:
+        """Sends the request once and returns a successful reply. The node may hold it for `wait` seconds."""
+        cluster = self.cluster
+        if len(body) > MAX_REQUEST_BYTES:
+            raise TooLarge(f"The request is {len(body):,} bytes, over the limit of 16 MiB. Send a reference instead.")
+        address, connection = self._reuse() or await self._connect()
+        reusable = False
+        try:
+            self.check_open()
+            request = format_request(address, cluster.credentials.token, method, target, body)
+            if self._liveness:
+                self._liveness.watch(connection, address)
+            reply = await connection.exchange(request, cluster.timeout + wait)
+            reusable = reply.keep_alive and not cluster.closed
+        except OSError as error:
+            self.check_open()
+            cluster.move_on_from(address)
+            if isinstance(error, TimeoutError):
+                raise RequestTimeout(f"{address.url} did not answer within {cluster.timeout + wait:g} s.") from None
+            raise Unavailable(f"No answer from {address.url}: {_reason(error)}.") from None
+        finally:
+            if self._liveness:
+                self._liveness.forget(connection, answered=reusable)
+            if reusable:
+                self._idle.append((address, connection, monotonic()))
+            else:
+                self._discard(connection)
+        if reply.status >= 500 and not reply.moved:
+            cluster.move_on_from(address)
+        if reply.status >= 300:
+            raise _refusal(address, reply)
+        return reply
+
+    def check_open(self) -> None:
+        if self.cluster.closed:
+            raise ClientClosed(CLOSED)
+
+    def close(self) -> None:
+        if self._liveness:
+            self._liveness.dismiss()
+        self._idle.clear()
+        for connection in list(self._open):
+            self._discard(connection)
+
+    def _reuse(self) -> tuple[Address, Connection] | None:
+        preferred = self.cluster.addresses[self.cluster.preferred]
+        while True:
+            try:
+                address, connection, since = self._idle.pop()
+            except IndexError:
+                return None
+            if address is preferred and monotonic() - since < MAX_IDLE_SECONDS and connection.is_quiet():
+                return address, connection
+            self._discard(connection)
+
+    async def _connect(self) -> tuple[Address, Connection]:
+        cluster, reasons, first = self.cluster, [], self.cluster.preferred
+        fix = "Start a node with `orbit dev`, or set ORBIT_URL to one that is running."
+        turn = cluster.addresses[first:] + cluster.addresses[:first]
+        for address in turn:
+            self.check_open()
+            try:
+                connection = await self._dial(address, CONNECT_SECONDS if address is turn[-1] else ANSWER_SECONDS)
+            except (OSError, UnicodeError) as error:
+                (cluster.shun if isinstance(error, TimeoutError) else cluster.move_on_from)(address)
+                reasons.append(f"{address.url} ({_reason(error)})")
+                if isinstance(error, ssl.SSLCertVerificationError):
+                    fix = "Set ORBIT_CA_FILE to the PEM file of the authority that signed the node's certificate."
+                elif isinstance(error, ssl.SSLError):
+                    fix = "If the node has no TLS, use http:// in its URL."
+            else:
+                cluster.has_connected = True
+                self._open.add(connection)
+                return address, connection
+        raise Unreachable(f"Cannot connect to {', '.join(reasons)}. {fix}")
+
+    async def _dial(self, address: Address, timeout: float) -> Connection:
+        tls = self.cluster.tls if address.secure else None
+        return await self.runtime.connect(address, tls, min(self.cluster.timeout, timeout))
+
+    def _discard(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        connection.close()
+
+
+def read(reply: Reply, reply_type: Any) -> Any:
+    try:
+        return codec.decode(reply.body, reply_type)
+    except codec.DecodeError as error:
+        raise OrbitError(f"Cannot read the reply ({error}). Check that the URL names an Orbit node.") from None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ssl.SSLError):
+        return str(getattr(error, "verify_message", None) or getattr(error, "reason", error))
+    if isinstance(error.__cause__, ExceptionGroup):  # Trio tries each of a host's addresses.
+        return _reason(error.__cause__.exceptions[0])
+    number = getattr(error, "errno", None) or 0
+    return os.strerror(number) if number > 0 else str(error) or "timed out"
+
+
+def _refusal(address: Address, reply: Reply) -> OrbitError:
+    try:
+        error = from_api_error(msgspec.json.decode(reply.body, type=ErrorReply).error)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        by_status = {413: TooLarge, 429: ResourceExhausted}
+        kind = Unavailable if reply.status >= 500 else by_status.get(reply.status, OrbitError)
+        error = kind(f"{address.url} answered HTTP {reply.status}, but not as Orbit does. Check the URL and any proxy.")
+    error.retry_after = reply.retry_after
+    return error
