@@ -15,15 +15,27 @@ o, it, alias = types.SimpleNamespace(a=0), itertools.count(), xs
 def bump():
     nonlocal y
     y += 1
+class Tally:
+    n, _fee = 0, None
+    def add(self):
+        self.n += 1
+        return self.n
+    def fee(self):
+        if self._fee is None:
+            self._fee = 3
+        return self._fee
+tally, nested = Tally(), {"d": d, "o": o}
 """
 VALUES = [
     *("1", "2", "x", "y", "xs[0]", "xs[-1]", "len(xs)", "sum(alias)", "d['a']", "d.get('b', 0)", "len(d)", "o.a"),
     *("next(it)", "max([x for x in xs])", "int('b' in d)", "len(results)", "sum(d.values())"),
+    *("tally.add()", "tally.n", "tally.fee()", "nested['d']['a']", "nested['o'].a", "sum(vars(o).values())"),
 ]
 CHANGES = [
     *("x = {}", "x += {}", "y = {}", "bump()", "xs.append({})", "alias[0] = {}", "xs = [{}]", "xs.reverse()"),
     *("d['a'] = {}", "d['b'] = {}", "d.pop('b', 0)", "d.setdefault('b', {})", "d.update(a={})", "d = dict(d)"),
     *("o.a = {}", "x, y = y, {}", "xs.append({}); xs.pop()", "z = {}; xs.clear(); xs += [z]"),
+    *("tally.add()", "tally.n = {}", "tally._fee = {}", "d['a'] += {}", "nested['d']['a'] = {}", "o.b = {}"),
 ]
 
 

@@ -107,7 +107,7 @@ def refused(advice):
         (lambda w, order: w.sleep_until("s", order.cents), "takes a datetime"),
         (lambda w, order: w.poll("p", opening_hours, None, every=1), "returns Pending | Done[...]"),
         (lambda w, order: w.poll("p", render_status, {}, every=1, key=order.id), "signal=..."),
-        (lambda w, order: w.poll("p", render_status, {}, every=timedelta(0)), "interval_ms"),
+        (lambda w, order: w.poll("p", render_status, {"title": "t"}, every=timedelta(0)), "interval_ms"),
         (lambda w, order: w.map("m", print_volume, order.id), "takes a list"),
         (lambda w, order: w.map("m", start_render, order.tags, concurrency=0), "concurrency"),
         (lambda w, order: w.map("m", start_render, order.tags, input=order.id), "input=lambda item"),

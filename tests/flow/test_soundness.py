@@ -366,13 +366,20 @@ def test_python_cannot_handle_the_failure_of_a_step(body):
         ("from datetime import date\nd = {}\nd.update(day=date.today())\nreturn d", "today() at"),
         ("return w.signal('s').payload is None", "w.is_none(s)"),
         ("w.map('m', echo, step('a'), input=lambda item: item is None)", "w.is_none(a[index])"),
-        ("from datetime import date\nstep('a', date.today())", "today() at <string>:13 gives a new result"),
+        ("from datetime import date\nstep('a', str(date.today()))", "today() at <string>:13 gives a new result"),
         ("import datetime as d\nnow = d.datetime.now()\nstep('a', now.year)", "now() at"),
         ("step('a', random.choice([1, 2]))", "choice() at"),
         ("def key(): return uuid.uuid4().hex\nw.task('a', echo, 1, idempotency_key=key())", "w.instance_id"),
         (
             "@dataclasses.dataclass\nclass P: id: str = dataclasses.field(default_factory=uuid.uuid4)\nstep('a', P())",
-            "Step 'a' has a new result each time",
+            "uuid4() at <string>:14 gives a new result",
+        ),
+        ("import time\nstep('a', time.strftime('%Y-%m-%d'))", "strftime() at"),
+        ("import time\nstep('a', time.gmtime().tm_year)", "gmtime() at"),
+        (
+            "from datetime import date\nclass P(pydantic.BaseModel):\n"
+            "    day: date = pydantic.Field(default_factory=lambda: date.today())\nreturn P()",
+            "today() at",
         ),
         ("step('a', random.Random().random())", "Step 'a' has a new result each time"),
         ("n = itertools.count()\nw.map('m', echo, [1], input=lambda x: next(n))", "not for each item"),

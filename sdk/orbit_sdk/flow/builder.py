@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from msgspec import inspect as types
 
-from orbit_sdk.flow import shapes
+from orbit_sdk.flow import compatibility, inputs, shapes
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
 from orbit_sdk.flow.messages import Compensation, ItemPage, MapCounts, PageRequest
@@ -69,6 +69,10 @@ class Flow(Steps):
         if shape is None:
             raise BuildError(f"w.map takes a list, but {listed.label} is {shapes.describe(listed.shape)}")
         item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.sparse)
+        if options.get("input") is None and isinstance(items, list | tuple):
+            items = [inputs.checked(work, each) for each in items]
+        elif options.get("input") is None:
+            inputs.check_shape(work, shape, item.label)
         step = self._map(work, item, options, items=self._once.expression(items))
         result = shapes.union([result_of(work), types.NoneType()]) if step.tolerated_failures else result_of(work)
         return self._add(name, step, types.ListType(result))
@@ -100,6 +104,9 @@ class Flow(Steps):
         """Runs a handler or child for each item that `source` lists for `query`, a page at a time."""
         shape = shapes.shape_of(wrapped_result(source, ItemPage, "A map's source returns ItemPage[...]"))
         item = Value(reference("item"), shape, "item", IN_REPEAT)
+        if options.get("input") is None:
+            inputs.check_shape(work, shape, item.label)
+        inputs.check_members(source, "the request", input=value_of(query).shape)
         step = self._map(work, item, options, source=side_task(source, options, input=self._once.input(query)))
         return self._add(name, step, shapes.shape_of(MapCounts))
 
@@ -135,6 +142,11 @@ class Flow(Steps):
         shape = result_of(work)
         current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).sparse)
         each = Arguments(self._graph, repeating=True)
+        if options.get("input") is None:
+            state = inputs.checked(work, state)
+            inputs.check_shape(work, shape, current.label)
+        else:
+            compatibility.check(value_of(state).shape, shape, value_of(state).label, "The loop")
         step = wire.LoopStep(
             **self._repeat(work, current, options),
             **fixed(max_iterations=max_iterations),
@@ -164,9 +176,8 @@ class Flow(Steps):
             raise BuildError(f"{min(for_tasks)} does not apply to a child workflow: set it on the child's own steps")
         else:
             target = self._child(work, None)
-        return target | Arguments(self._graph, repeating=True).work(
-            argument if make_input else None, compensate, options
-        )
+        given = stand_in(value_of(inputs.checked(work, input))) if make_input else None
+        return target | Arguments(self._graph, repeating=True).work(work, given, compensate, options)
 
 
 def _is_function(thing: object) -> bool:

@@ -1,6 +1,8 @@
 """Expression trees: plain JSON with operators in it, kept apart so that users' data is never taken for one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -15,6 +17,21 @@ MISSING: Tree = object()
 class Operator:
     name: str
     argument: Tree
+
+
+class PartialRecord(dict[str | int, Tree]):
+    """A record that lacks `field`, for which each reader makes a new value. `uses` has the conditions of each use."""
+
+    field: str
+    uses: list[set[bytes]]
+
+
+def partial_records(tree: Tree) -> list[PartialRecord]:
+    if isinstance(tree, Operator):
+        return partial_records(tree.argument)
+    members = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
+    inside = [record for member in members for record in partial_records(member)]
+    return [tree, *inside] if isinstance(tree, PartialRecord) else inside
 
 
 def is_constant(tree: Tree) -> bool:
@@ -71,6 +88,12 @@ def first_present(trees: list[Tree]) -> Tree:
         if is_constant(option):
             break
     return combine("$first", reachable) if reachable else MISSING
+
+
+def project_first(tree: Tree, paths: Sequence[Sequence[str | int]]) -> Tree:
+    """The tree for a field that may be at any of these paths."""
+    options = alternatives(tree) if all(isinstance(each, Operator) for each in alternatives(tree)[:-1]) else [tree]
+    return first_present([reduce(project, path, option) for option in options for path in paths])
 
 
 def project(tree: Tree, key: str | int) -> Tree:

@@ -120,10 +120,11 @@ class Operators:
     def is_in(self, item: T, collection: Collection[T], /) -> bool:
         """Whether a list holds the item."""
         operands = [value_of(item), value_of(collection)]
-        if shapes.element_of(operands[1].shape) is None:
+        if (element := shapes.element_of(operands[1].shape)) is None:
             raise BuildError(
                 f"w.is_in searches a list, but {operands[1].label} is {shapes.describe(operands[1].shape)}"
             )
+        values.check_comparable(operands[0], replace(operands[1], shape=element, label="an item of the list"))
         return _truth(values.apply("$in", shapes.BOOLEAN, "w.is_in(...)", operands))
 
 

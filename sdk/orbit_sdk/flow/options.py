@@ -9,9 +9,9 @@ from msgspec import Raw
 from msgspec import inspect as types
 
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.flow import shapes
+from orbit_sdk.flow import inputs, shapes
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.flow.expressions import encode, is_constant
+from orbit_sdk.flow.expressions import encode, is_constant, partial_records
 from orbit_sdk.flow.graph import Graph
 from orbit_sdk.flow.messages import Compensation
 from orbit_sdk.flow.operators import MILLISECONDS, text
@@ -79,6 +79,14 @@ class Arguments:
     def expression(self, thing: object) -> Raw:
         value = value_of(thing)
         self.graph.require(value.needs, repeating=self.repeating)
+        guards = self.graph.block.guards
+        for record in partial_records(value.tree):
+            if any(use.isdisjoint(guard.opposite.fact for guard in guards) for use in record.uses):
+                raise BuildError(
+                    f"Each use of this w.make(...) would get its own default for {record.field}: give that field a "
+                    "value, such as one that a task returned"
+                )
+            record.uses.append({guard.fact for guard in guards})
         return Raw(encode(value.tree))
 
     def input(self, thing: object) -> Raw:
@@ -111,11 +119,12 @@ class Arguments:
             raise BuildError(f"{option} takes a datetime, but {value.label} is {shapes.describe(value.shape)}")
         return self.expression(thing)
 
-    def work(self, input: object, compensate: object, options: Mapping[str, Any]) -> dict[str, Any]:
+    def work(self, work: object, input: object, compensate: object, options: Mapping[str, Any]) -> dict[str, Any]:
         """The fields that every step which runs a handler or a child has, apart from those that name it."""
         known = StepOptions.__annotations__
         if unknown := options.keys() - known:
             raise BuildError(f"This step has no option {min(unknown)!r}; a task's options are {', '.join(known)}")
+        inputs.check_compensation(work, compensate)
         return {
             "input": self.input(input),
             "compensate": None if compensate is None else side_task(compensate, options),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -11,9 +12,10 @@ from msgspec import inspect as types
 
 from orbit_sdk import codec
 from orbit_sdk.building import current_checker
-from orbit_sdk.flow import shapes, values
+from orbit_sdk.codec.writing import members_of
+from orbit_sdk.flow import compatibility, shapes, values
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.flow.expressions import MISSING, Tree, encode
+from orbit_sdk.flow.expressions import MISSING, PartialRecord, Tree, encode
 from orbit_sdk.flow.values import Value
 
 _MAY_LACK_FIELDS = (types.AnyType, types.NoneType)
@@ -90,7 +92,7 @@ def _read(value: Value, field: shapes.Field, label: str, *, may_be_missing: bool
             f"w.make does not run the validators or __post_init__ of {value.label}, which may change {label}: "
             "use the value that you gave to w.make, or read the field in a task"
         )
-    default = MISSING if field.default is MISSING else value_of(field.default).tree
+    default = MISSING if field.default is MISSING else _field_value(field, field.default).tree
     return stand_in(values.read(value, field, default, label), may_be_missing=may_be_missing)
 
 
@@ -138,20 +140,44 @@ def value_of(thing: object) -> Value:
     if isinstance(thing, Mapping):
         items = {_json_key(key): value_of(item) for key, item in thing.items()}
         tree = {key: item.tree for key, item in items.items()}
-        return values.derive(tree, types.DictType(shapes.TEXT, shapes.ANY), "a dict", list(items.values()))
+        members = {key: item.shape for key, item in items.items()}
+        shape_of_dict = shapes.DictType(shapes.TEXT, shapes.ANY, members=members)
+        return values.derive(tree, shape_of_dict, "a dict", list(items.values()))
     if isinstance(thing, list | tuple | range | set | frozenset):
         parts = [value_of(item) for item in thing]
         if isinstance(thing, set | frozenset):
             # A set's order differs from one process to the next, and would change the definition's version.
             parts.sort(key=lambda part: encode(part.tree))
         alike = len({shapes.describe(part.shape) for part in parts}) == 1
-        shape = types.ListType(parts[0].shape if alike else shapes.ANY)
+        kinds = list({_format_key(part.shape): part.shape for part in parts}.values())
+        shape = types.ListType(shapes.union(kinds) if alike else shapes.ANY)
         return values.derive([part.tree for part in parts], shape, "a list", parts)
     shape_of_thing = shapes.shape_of(type(thing))
     if isinstance(shape_of_thing, types.StructType | types.DataclassType):
         given = {field.name: getattr(thing, field.name) for field in shape_of_thing.fields}
         return record(type(thing), given)
     return Value(_constant(thing), shape_of_thing, repr(thing))
+
+
+def _format_key(shape: shapes.Shape) -> object:
+    """Equal for the items of a list whose shapes say the same."""
+    return id(shape) if isinstance(shape, shapes.DictType | types.ListType) else type(shape)
+
+
+def _field_value(field: shapes.Field, thing: object) -> Value:
+    """A constant is written as the field's own class would write it."""
+    value = value_of(thing)
+    if field.write and is_sendable(thing):
+        with suppress(Exception):  # It may be plain JSON already, which the user's serializer does not take.
+            return Value(field.write(thing), field.shape, value.label)
+    return value
+
+
+def is_sendable(thing: object) -> bool:
+    """Whether it is a constant that a client could send. A workflow also takes ranges and any mapping."""
+    if isinstance(thing, Reference | Handle | range) or (isinstance(thing, Mapping) and not isinstance(thing, dict)):
+        return False
+    return all(is_sendable(member) for _, member in members_of(thing))
 
 
 def holding(value: Value, things: Iterable[object]) -> Value:
@@ -181,7 +207,8 @@ def record(kind: Any, given: dict[str, object]) -> Value:
     if fields is None:
         raise BuildError(f"w.make takes a struct, dataclass, pydantic model or TypedDict, not {kind!r}")
     title = shapes.describe(shape)
-    aliases = {field.key: name for name, field in fields.items() if isinstance(shape, types.CustomType)}
+    aliases: dict[object, str] = {key: name for name, field in fields.items() for key in field.other_keys}
+    aliases |= {field.key: name for name, field in fields.items() if isinstance(shape, types.CustomType)}
     given = {name if name in fields else aliases.get(name, name): item for name, item in given.items()}
     if unknown := given.keys() - fields.keys():
         raise BuildError(f"{title} {values.no_such_field(min(unknown), fields)}")
@@ -192,8 +219,13 @@ def record(kind: Any, given: dict[str, object]) -> Value:
     for name, field in fields.items():
         item = given.get(name, field.default)
         if item is not MISSING and item is not msgspec.UNSET:
-            parts[field.key] = value_of(item)
+            part = parts[field.key] = _field_value(field, item)
+            compatibility.check(part.shape, field.shape, part.label, f"{title}.{name}")
         elif field.required or is_array:
             raise BuildError(f"{title} needs a value for {name!r}")
     tree = {key: part.tree for key, part in parts.items()}
+    for name, field in fields.items():
+        if field.key not in parts and field.factory and field.factory() != field.factory():
+            tree = PartialRecord(tree)
+            tree.field, tree.uses = f"{title}.{name}", []
     return values.derive(list(tree.values()) if is_array else tree, shape, title, list(parts.values()))

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from orbit_sdk.codec import annotations, codec_for
+from orbit_sdk.flow import formats
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import MISSING
 
@@ -24,6 +25,7 @@ class Field:
     """`key` is its name or position in JSON. `default` is MISSING unless there is one that never varies.
 
     `other_keys` are names that its type also reads it by, and that JSON which was written by hand may use.
+    `nested_keys` are such places inside other objects. `write` gives a value's JSON, if that is not the usual JSON.
     """
 
     key: str | int
@@ -31,6 +33,20 @@ class Field:
     required: bool = False
     default: Any = MISSING
     other_keys: tuple[str, ...] = ()
+    nested_keys: tuple[annotations.Path, ...] = ()
+    factory: Callable[[], Any] | None = None
+    write: Callable[[Any], Any] | None = None
+
+    @property
+    def paths(self) -> list[annotations.Path]:
+        """Where to look for it, in the order that a handler's input is read in."""
+        return [*((key,) for key in (*self.other_keys, self.key)), *self.nested_keys]
+
+
+class DictType(types.DictType):
+    """A dict that is written out in a workflow function, so that each member's type is known."""
+
+    members: dict[str, Shape] = {}  # noqa: RUF012 - msgspec copies it
 
 
 def shape_of(annotation: Any) -> Shape:
@@ -50,7 +66,7 @@ def variants(shape: Shape) -> list[Shape]:
     if isinstance(shape, types.RawType) or (isinstance(shape, types.CustomType) and shape.cls is object):
         return [ANY]
     if isinstance(shape, types.CustomType) and getattr(shape.cls, "__pydantic_root_model__", False):
-        return variants(shape_of(shape.cls.model_fields["root"].annotation))  # type: ignore[attr-defined]
+        return variants(_model_fields(shape.cls)["root"].shape)
     return [shape]
 
 
@@ -102,7 +118,8 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
     if not isinstance(shape, types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType):
         return None
     if annotations.is_pydantic_dataclass(annotations.class_of(shape.cls)):
-        return _model_fields(shape.cls)
+        fields = _model_fields(shape.cls)
+        return {each.name: dataclasses.replace(fields[each.name], shape=each.type) for each in shape.fields}
     is_array = isinstance(shape, types.NamedTupleType) or getattr(shape, "array_like", False)
     start = int(getattr(shape, "tag", None) is not None)
     return {
@@ -110,28 +127,31 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
             position if is_array else field.encode_name,
             field.type,
             field.required,
-            _steady_default(
-                field.default, None if field.default_factory is msgspec.NODEFAULT else field.default_factory
-            ),
+            _steady_default(field.default, factory),
+            factory=factory,
         )
         for position, field in enumerate(shape.fields, start)
+        for factory in [None if field.default_factory is msgspec.NODEFAULT else field.default_factory]
     }
 
 
 @lru_cache(maxsize=1024)
 def _model_fields(model: Any) -> dict[str, Field]:
     fields = {}
-    kind, hints = annotations.class_of(model), annotations.field_types(model)
+    kind = annotations.class_of(model)
     is_model = annotations.is_model(kind)  # msgspec writes a pydantic dataclass, with each field and nothing else.
     for each in annotations.fields_of(kind) or ():
         field = kind.__pydantic_fields__[each.name]
         if not (field.exclude and is_model):
             factory = None if field.default_factory_takes_validated_data else field.default_factory
             default = _steady_default(each.default, factory)
-            shape = shape_of(field.annotation if is_model else hints[each.name])
-            fields[each.name] = Field(each.key, shape, each.required, default, each.keys[1:])
+            nested = tuple(path for path in each.paths if len(path) > 1)
+            shape, write = shape_of(field.annotation), None
+            if is_model:
+                shape, write = formats.of_field(kind, each.name, shape)
+            fields[each.name] = Field(each.key, shape, each.required, default, each.keys[1:], nested, factory, write)
     for name, field in model.model_computed_fields.items() if is_model else ():
-        fields[name] = Field(field.alias or name, shape_of(field.return_type))
+        fields[name] = Field(field.alias or name, formats.by_config(kind, shape_of(field.return_type)))
     return fields
 
 

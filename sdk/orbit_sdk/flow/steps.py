@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack, get_args, get_origin, overload
 import msgspec
 from msgspec import inspect as types
 
+from orbit_sdk.callees import OMITTED
 from orbit_sdk.durations import Duration
-from orbit_sdk.flow import shapes
+from orbit_sdk.flow import compatibility, inputs, shapes
 from orbit_sdk.flow.branches import Branches, Wait
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
@@ -17,7 +18,7 @@ from orbit_sdk.flow.graph import Draft, Need
 from orbit_sdk.flow.messages import Compensation, Done, Pending
 from orbit_sdk.flow.operators import Operators
 from orbit_sdk.flow.options import Arguments, Key, StepOptions, fixed, fixed_ms, handler_fields
-from orbit_sdk.flow.references import stand_in
+from orbit_sdk.flow.references import stand_in, value_of
 from orbit_sdk.flow.shapes import Shape
 from orbit_sdk.flow.values import Value
 from orbit_sdk.flow.workflow import Workflow
@@ -54,14 +55,15 @@ class Steps(Operators, Branches):
         **options: Unpack[StepOptions],
     ) -> Out: ...
     def task(
-        self, name: str, handler: Any, input: Any = None, *, compensate: Any = None, **options: Unpack[StepOptions]
+        self, name: str, handler: Any, input: Any = OMITTED, *, compensate: Any = None, **options: Unpack[StepOptions]
     ) -> Any:
         """Runs a handler. `compensate` undoes it if the workflow later fails, is cancelled or runs out of time."""
         if not isinstance(name, str):
             raise BuildError("A step's first argument is its name: write w.task(name, handler, input)")
-        if input is None and isinstance(handler, Handler) and not _accepts_none(handler.input_type):
-            raise BuildError(f"{handler.name} needs an input: write w.task({name!r}, {handler.name}, input)")
-        step = wire.TaskStep(**handler_fields(handler, options), **self._once.work(input, compensate, options))
+        step = wire.TaskStep(
+            **handler_fields(handler, options),
+            **self._once.work(handler, inputs.checked(handler, input), compensate, options),
+        )
         return self._add(name, step, result_of(handler))
 
     def call(
@@ -75,8 +77,9 @@ class Steps(Operators, Branches):
         compensate: Handler[Compensation[In, Out], Any] | str | None = None,
     ) -> Out:
         """Runs a child workflow. One named by a string is pinned to `version`, or else to its newest."""
-        work = self._once.work(input, compensate, {"business_key": business_key})
-        result: Out = self._add(name, wire.CallStep(**self._child(workflow, version), **work), result_of(workflow))
+        child = self._child(workflow, version)
+        work = self._once.work(workflow, inputs.checked(workflow, input), compensate, {"business_key": business_key})
+        result: Out = self._add(name, wire.CallStep(**child, **work), result_of(workflow))
         return result
 
     def sleep(self, name: str, duration: Duration) -> None:
@@ -106,7 +109,7 @@ class Steps(Operators, Branches):
         output = wrapped_result(handler, Done, "A poll's handler returns Pending | Done[...]")
         step = wire.PollStep(
             **handler_fields(handler, options),
-            **self._once.work(input, compensate, options),
+            **self._once.work(handler, inputs.checked(handler, input), compensate, options),
             **fixed(max_rounds=max_rounds, signal=signal),
             interval_ms=fixed_ms(every, "every"),
             timeout_ms=self._once.duration(timeout, "timeout"),
@@ -140,11 +143,12 @@ class Steps(Operators, Branches):
         step = wire.FailStep(**fixed(code=name if code is None else code), message=self._once.text(message, "message"))
         self._draft(name, step)
 
-    def _finish(self, result: object) -> tuple[dict[str, wire.AnyStep], msgspec.Raw]:
+    def _finish(self, result: object, result_type: Any) -> tuple[dict[str, wire.AnyStep], msgspec.Raw]:
         """The steps, and the expression for the workflow's output."""
         if self._unentered:
             raise BuildError(next(iter(self._unentered.values())))
-        output = self._once.expression(result)
+        output, value = self._once.expression(result), value_of(result)
+        compatibility.check(value.shape, shapes.shape_of(result_type), value.label, "The workflow's caller")
         return self._graph.finish(), output
 
     def _draft(self, name: str, step: wire.AnyStep) -> Draft:
@@ -181,10 +185,6 @@ def wrapped_result(handler: object, wrapper: type, rule: str) -> Any:
     if not any(shapes.must_be(variant, types.DictType) or shapes.fields_of(variant) for variant in variants):
         raise BuildError(f"{rule}, but {handler!r} returns {shapes.describe(shapes.union(variants))}")
     return Any
-
-
-def _accepts_none(annotation: Any) -> bool:
-    return shapes.can_be(shapes.shape_of(annotation), types.NoneType, types.AnyType)
 
 
 def _schema(annotation: Any) -> msgspec.Raw:

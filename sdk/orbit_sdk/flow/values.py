@@ -17,12 +17,16 @@ from orbit_sdk.flow.expressions import (
     first_present,
     is_constant,
     project,
+    project_first,
 )
+from orbit_sdk.flow.formats import format_of
 from orbit_sdk.flow.graph import Draft, Need
 from orbit_sdk.flow.shapes import Field, Shape
 
 # These travel as text whose order and spelling say nothing reliable about the value.
 _INCOMPARABLE = (types.DecimalType, types.DateTimeType, types.TimeType, types.TimeDeltaType)
+_SETS = (types.SetType, types.FrozenSetType)
+_PLAIN = (types.StrType, types.IntType, types.FloatType)
 _ORDERED = (types.IntType, types.FloatType, types.StrType, types.DateType, types.EnumType, types.LiteralType)
 
 
@@ -60,14 +64,34 @@ def apply(operator: str, shape: Shape, label: str, operands: list[Value]) -> Val
 
 
 def compare(operator: str, left: Value, right: Value) -> Value:
+    check_comparable(left, right, ordered=operator not in ("$eq", "$ne"))
+    return apply(operator, shapes.BOOLEAN, f"a comparison of {left.label}", [left, right])
+
+
+def check_comparable(left: Value, right: Value, *, ordered: bool = False) -> None:
+    """The server compares JSON, which must give the answer that Python would."""
     for side, other in ((left, right), (right, left)):
-        unordered = operator not in ("$eq", "$ne") and not shapes.must_be(shapes.without_none(side.shape), *_ORDERED)
-        if unordered or (other.tree is not None and shapes.can_be(side.shape, *_INCOMPARABLE)):
+        mine, theirs = (shapes.variants(shapes.without_none(each.shape)) for each in (side, other))
+        unordered = ordered and not shapes.must_be(shapes.union(mine), *_ORDERED)
+        unreliable = shapes.can_be(side.shape, *_INCOMPARABLE, *_SETS) or (
+            not set(map(format_of, mine)) <= {None, *map(format_of, theirs)}
+        )
+        if unordered or (unreliable and other.tree not in (None, [])):
             raise BuildError(
                 f"{side.label} is {shapes.describe(side.shape)}, which the server cannot compare: "
                 "compare numbers or text, or let a task return the answer"
             )
-    return apply(operator, shapes.BOOLEAN, f"a comparison of {left.label}", [left, right])
+        if all(map(_differs_from_its_json, mine)) and all(isinstance(each, _PLAIN) for each in theirs):
+            raise BuildError(
+                f"{side.label} is {shapes.describe(side.shape)} and {other.label} is {shapes.describe(other.shape)}, "
+                "which the server would not compare as Python does: compare values of one type"
+            )
+
+
+def _differs_from_its_json(shape: Shape) -> bool:
+    if isinstance(shape, types.EnumType):
+        return not issubclass(shape.cls, str | int)
+    return isinstance(shape, types.BoolType | types.UUIDType | types.DateType | types.BytesType)
 
 
 def find_attribute(value: Value, name: str) -> Field:
@@ -131,18 +155,18 @@ def no_such_field(name: str, fields: dict[str, Any]) -> str:
 
 def _merge(value: Value, fields: list[Field]) -> Field:
     first = fields[0]
-    if any((field.key, field.default) != (first.key, first.default) for field in fields[1:]):
+    if any((field.paths, field.default) != (first.paths, first.default) for field in fields[1:]):
         raise BuildError(f"The types of {value.label} store that field differently: pass it whole to a task")
     return replace(first, shape=shapes.union([field.shape for field in fields]))
 
 
 def read(value: Value, field: Field, default: Tree, label: str) -> Value:
     """The field of `value`, or its default if the JSON leaves it out."""
-    tree = project(value.tree, field.key)
+    tree = project_first(value.tree, field.paths)
     sparse = value.sparse or shapes.leaves_out_defaults(value.shape)
     if default is not MISSING:
         if sparse:
-            _refuse_ambiguity(label, default, alternatives(tree)[1:], value.overlapping)
+            _refuse_ambiguity(label, default, alternatives(project(value.tree, field.key))[1:], value.overlapping)
         tree = first_present([tree, default])
     if tree is MISSING:
         raise BuildError(f"{label} is never there: give it a value where {value.label} is made")

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
 from random import Random
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, get_type_hints, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, overload
 
+from orbit_sdk.callables import Annotations, signature_of
+from orbit_sdk.codec.annotations import unwrap
+from orbit_sdk.codec.reading import Unreadable
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow.checks.calls import Program
 from orbit_sdk.flow.checks.questions import VARIES
@@ -55,7 +58,8 @@ class Workflow(Generic[Input, Output]):
         self.name: str = options.get("name", getattr(function, "__name__", ""))
         if not isinstance(self.name, str) or not 0 < len(self.name.encode()) <= MAX_KEY_BYTES:
             raise ValueError(f"A workflow's name is text of 1 to {MAX_KEY_BYTES} bytes: {self.name!r}")
-        self._parameters = list(inspect.signature(function).parameters)
+        self._signature, self._annotations = signature_of(function), Annotations(function)
+        self._parameters = list(self._signature.parameters.values())
         if inspect.iscoroutinefunction(function) or len(self._parameters) not in (1, 2):
             raise BuildError(f"Write {self.name} as a plain `def` that takes (w: Flow, input), or only (w: Flow)")
         given: dict[str, Any] = dict(options)
@@ -68,13 +72,17 @@ class Workflow(Generic[Input, Output]):
     def __repr__(self) -> str:
         return f"<Workflow {self.name!r}>"
 
-    @property
+    @cached_property
     def input_type(self) -> Any:
-        return self._hints.get(self._parameters[1], Any) if self._parameters[1:] else Any
+        annotation = self._annotations.input_type(self._parameters[1].annotation) if self._parameters[1:] else Any
+        for note in unwrap(annotation)[1]:
+            if isinstance(note, Unreadable):
+                raise BuildError(f"Cannot read the input type of {self.name}, as {note.reason}")
+        return annotation
 
-    @property
+    @cached_property
     def result_type(self) -> Any:
-        return self._hints.get("return", Any)
+        return self._annotations.result_type(self._signature.return_annotation)
 
     @property
     def children(self) -> tuple[Workflow[Any, Any], ...]:
@@ -84,15 +92,6 @@ class Workflow(Generic[Input, Output]):
     def definition(self) -> Definition:
         """The same code always gives the same definition. Raises `BuildError` if the function misuses the builder."""
         return self._built[0]
-
-    @cached_property
-    def _hints(self) -> dict[str, Any]:
-        if not inspect.isroutine(self.function):
-            return {}
-        try:
-            return get_type_hints(self.function, include_extras=True)
-        except NameError as error:
-            raise BuildError(f"Cannot read the types of {self.name} ({error}): define them at module level") from None
 
     @cached_property
     def _built(self) -> tuple[Definition, tuple[Workflow[Any, Any], ...]]:
@@ -106,7 +105,7 @@ class Workflow(Generic[Input, Output]):
             definition, flow = self._build()
             if flow._checker.missed_a_change():
                 self._build(budget=math.inf)
-            elif all(isinstance(holder, Random) for holder, _, _ in outside.changes()):
+            elif all(isinstance(holder, Random) for holder, *_ in outside.changes()):
                 # A function that changed something outside itself is not run again.
                 self._refuse_difference(definition)
         except Exception as error:
@@ -125,10 +124,10 @@ class Workflow(Generic[Input, Output]):
 
         flow = Flow(**checking)
         inputs = [
-            Reference(Value(reference("input"), shape_of(self.input_type), parameter, sparse=True))
+            Reference(Value(reference("input"), shape_of(self.input_type), parameter.name, sparse=True))
             for parameter in self._parameters[1:]
         ]
-        steps, output = flow._finish(flow._checker.run(self.function, flow, *inputs))
+        steps, output = flow._finish(flow._checker.run(self.function, flow, *inputs), self.result_type)
         return Definition(name=self.name, steps=steps, output=output, **self._timeouts), flow
 
     def _refuse_difference(self, first: Definition) -> None:

@@ -13,6 +13,9 @@ from functools import cache, lru_cache
 from types import CodeType
 from typing import Any
 
+# A variable's name, then the keys and (".", attribute) pairs that lead to a part of its value.
+Path = tuple[Any, ...]
+
 _KINDS = {
     "load": "LOAD_(FAST.*|DEREF|CLOSURE|GLOBAL|NAME)",
     "store": "(STORE|DELETE)_(FAST|DEREF|GLOBAL|NAME)",
@@ -28,6 +31,7 @@ _KINDS = {
 _NO_NEXT = re.compile("RETURN_(VALUE|CONST)|RERAISE|RAISE_VARARGS|JUMP_(FORWARD|BACKWARD.*)")
 _NO_RESULT = re.compile("(STORE|DELETE|POP|END|JUMP)_.*|RETURN_VALUE")
 _NO_OPERAND = ("LOAD_", "BUILD_", "RETURN_GENERATOR")
+PART_STORES = ("STORE_SUBSCR", "STORE_ATTR")
 _KEEPS_OPERAND = ("FOR_ITER", "MATCH_SEQUENCE", "MATCH_MAPPING", "GET_LEN")
 
 
@@ -56,6 +60,21 @@ class Op:
     def parts(self) -> set["Op"]:
         """Every instruction of the expression that this one completes."""
         return reach([self], lambda op: op.inputs)
+
+    def path(self) -> Path:
+        """The path that this reads or assigns, if it is written with constant keys. Otherwise it is empty."""
+        match self.kind, self.inputs:
+            case "load" | "store", _:
+                return (self.arg,)
+            case ("attribute", [owner]) | ("STORE_ATTR", [_, owner]) if start := owner.path():
+                return *start, (".", self.arg)
+            case ("item", [owner, key]) | ("STORE_SUBSCR", [_, owner, key]) if key.kind == "constant":
+                return (*start, key.arg) if (start := owner.path()) else ()
+        return ()
+
+    def is_augmented(self) -> bool:
+        """Whether this is the store that ends `x[key] += ...` or `x.name += ...`."""
+        return self.inputs[0].kind == "BINARY_OP" and self.inputs[1] in self.inputs[0].parts()
 
 
 def reach(starts: Iterable[Op], neighbours: Callable[[Op], Iterable[Op]]) -> set[Op]:
@@ -207,14 +226,18 @@ class Span:
         others = reach(self.start.next, lambda each: each.next if each in self and each is not op else ())
         return self.end not in others and not any(each.kind.startswith("RETURN_") and not each.next for each in others)
 
-    def _stores(self, op: Op, name: str) -> list[Op | None]:
-        """The assignments that may have given the variable its value at `op`. None is its value at the start."""
-        before = reach(op.previous, lambda op: op.previous if op in self and not binds(op, name) else ())
-        return [*(op for op in before if op in self and binds(op, name)), *[None][: self.start in before]]
+    def _stores(self, op: Op, *path: Any) -> list[Op | None]:
+        """The assignments that may have given the path its value at `op`. None is its value at the start."""
+        before = reach(op.previous, lambda op: op.previous if op in self and not binds(op, *path) else ())
+        return [*(op for op in before if op in self and binds(op, *path)), *[None][: self.start in before]]
 
 
-def binds(op: Op, name: str) -> bool:
-    return op.kind == "store" and op.arg == name
+def binds(op: Op, *path: Any) -> bool:
+    """Whether the instruction replaces the value at the path, or a value that holds it."""
+    if op.kind == "call" and op.inputs and (callee := op.inputs[0].path())[-1:] == ((".", "update"),):
+        return any((*callee[:-1], key) == path[: len(callee)] for key in op.arg)
+    is_store = op.kind == "store" or (op.kind in PART_STORES and not op.is_augmented())
+    return is_store and bool(target := op.path()) and target == path[: len(target)]
 
 
 @lru_cache(maxsize=4096)

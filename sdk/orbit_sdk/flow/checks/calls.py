@@ -2,20 +2,22 @@
 
 import inspect
 import sys
+from collections import Counter, OrderedDict, defaultdict
 from contextlib import suppress
 from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from orbit_sdk.flow.checks.bytecode import Code, Op, Span, binds, reach
+from orbit_sdk.flow.checks.bytecode import PART_STORES, Code, Op, Path, Span, binds, reach
 
 SEQUENCES = (list, tuple)
+DICTS = (dict, defaultdict, Counter, OrderedDict)
 _COPYING = (list, tuple, reversed, enumerate, zip)
 _TEXT_MAKERS = {"str", "repr", "format", "len", "next", "int", "round", "join", "isoformat", "strftime"}
 _LOGGERS = {"print", "pprint", "debug", "info", "warn", "warning", "error", "exception", "critical", "log"}
 # A signal's name and a failure's name are left out, since they are also data.
 _NAMED_STEPS = {"task", "call", "sleep", "sleep_until", "poll", "map", "map_pages", "loop"}
-_ADDERS = ("append", "add", "extend", "insert", "update", "setdefault")
+ADDERS = ("append", "add", "extend", "insert", "update", "setdefault")
 _COMPUTING = ("attribute", "item", "BINARY_OP", "FORMAT_", "CONVERT_VALUE", "BUILD_", "POP_TOP")
 
 
@@ -138,7 +140,38 @@ class Call:
                 found.append(self.after[local])
         return found
 
-    def matters(self, source: Op, *, trust_libraries: bool = False) -> bool:
+    def uses(self, op: Op, part: Path, *, skip_return: bool = False) -> bool:
+        """`matters`, for one part of the value. It follows the part into the user's methods and functions."""
+        user = op.users[0] if len(op.users) == 1 else None
+        owners = self.values(op)
+        if part and user and len(owners) == 1 and op is user.inputs[0]:
+            owner = owners[0]
+            member = inspect.getattr_static(type(owner), user.arg if user.kind == "attribute" else "__call__", None)
+            is_stored = user.kind == "attribute" and (member is None or not callable(member)) and self.values(user)
+            if user.path() and (type(owner) in DICTS if user.kind == "item" else is_stored and user.arg != "__dict__"):
+                return user.path()[-1] == part[0] and self.uses(user, part[1:], skip_return=skip_return)
+            function, result = (member.fget if type(member) is property else member), user
+            if user.kind == "attribute" and function is member:
+                result = user.users[0] if [each.kind for each in user.users] == ["call"] else op
+            function = owner if type(owner) is FunctionType and user.kind == "call" else function
+            is_called = result.kind == "call" or type(member) is property
+            if is_called and type(function) is FunctionType and self.program.owns(function) and len(self.callers) < 4:
+                inner = Call.of(self.program, function)
+                inner.callers = [*self.callers, (self, result)]
+                if function is not owner and inner.raw.co_argcount:
+                    inner.after[inner.raw.co_varnames[0]] = owner
+                    part = (inner.raw.co_varnames[0], *part)
+                return inner.uses_variable(part, skip_return=True) or (
+                    inner.uses_variable(part) and self.matters(result, skip_return=skip_return)
+                )
+        return self.matters(op, skip_return=skip_return)
+
+    def uses_variable(self, path: Path, *, skip_return: bool = False) -> bool:
+        loads = [op for op in self.code.ops if op.kind == "load" and op.arg == path[0]]
+        is_unclear = not loads or CodeType in map(type, self.raw.co_consts) or "super" in self.code.names
+        return is_unclear or any(self.uses(op, path[1:], skip_return=skip_return) for op in loads)
+
+    def matters(self, source: Op, *, trust_libraries: bool = False, skip_return: bool = False) -> bool:
         """False if the value only goes into logs and steps' names, or is only added to.
 
         With `trust_libraries`, it may also go to a library's function whose result is not used.
@@ -148,7 +181,8 @@ class Call:
             for user in op.users:
                 if user.kind == "store" and user.arg != source.arg and user.arg not in self.raw.co_varnames:
                     return True
-                if self._onward(op, user) is None and not (trust_libraries and self._sends_away(user)):
+                is_allowed = self._sends_away(user) if trust_libraries else skip_return and user.kind == "RETURN_VALUE"
+                if self._onward(op, user) is None and not is_allowed:
                     return True
         return any(not op.users and op.kind != "POP_TOP" for op in flow)
 
@@ -157,34 +191,38 @@ class Call:
         if user.kind == "store":
             later = reach(user.next, lambda op: () if binds(op, user.arg) else filter(None, [*op.next, op.handler]))
             return [op for op in later if op.kind == "load" and op.arg == user.arg]
-        if user.kind in ("STORE_SUBSCR", "STORE_ATTR"):
-            return [] if op is user.inputs[1] and op is not user.inputs[0] else None
+        if user.kind in PART_STORES:
+            return [] if (user.is_augmented() if op is user.inputs[0] else op is user.inputs[1]) else None
         if user.kind != "call":
             changes_another = user.kind == "BINARY_OP" and user.arg.endswith("=") and op is user.inputs[-1]
             return [user] if user.kind.startswith(_COMPUTING) and not changes_another else None
         callee, *arguments = user.inputs
         name = callee.arg if callee.kind in ("load", "attribute") else None
         if any(map(self.program.owns, callees := self.values(callee))):
-            return [] if op is callee and not arguments and self._only_names_steps(user) else None
+            return None
         if name in _NAMED_STEPS and any(
             str(getattr(each, "__module__", "")).startswith("orbit_sdk.") for each in callees
         ):
             return [] if len(arguments) > len(user.arg) and op is arguments[0] else None
-        if self._is_library_statement(user) and (name in _LOGGERS or (op is callee and name in ("append", "add"))):
+        if self._is_library_statement(user) and (
+            name in _LOGGERS or (op is callee and name in ("append", "add", "update"))
+        ):
             return []
         return [user] if name in _TEXT_MAKERS else None
 
-    def _only_names_steps(self, op: Op) -> bool:
-        return all(
-            user.kind == "call" and user.inputs[0].arg in _NAMED_STEPS for user in op.users
-        ) and not self.matters(op)
+    def only_logs(self, op: Op) -> bool:
+        """Whether this call is to a logger, or to a library's function for its result, as a clock is."""
+        callees = self.values(op.inputs[0])
+        if self._is_library_statement(op):
+            return op.inputs[0].arg in _LOGGERS
+        return bool(callees) and not any(map(self._builds, callees))
 
     def _sends_away(self, op: Op) -> bool:
         """Whether this call gives its arguments to something like a file or a meter, and not to a local collection."""
         if not self._is_library_statement(op):
             return False
         callee = op.inputs[0]
-        return not (callee.arg in _ADDERS and any(each.arg in self.raw.co_varnames for each in callee.parts()))
+        return not (callee.arg in ADDERS and any(each.arg in self.raw.co_varnames for each in callee.parts()))
 
     def _is_library_statement(self, op: Op) -> bool:
         if op.kind != "call" or [user.kind for user in op.users] != ["POP_TOP"]:
@@ -194,7 +232,7 @@ class Call:
         )
 
     def _builds(self, function: Any) -> bool:
-        return self.program.owns(function) or str(function.__module__).startswith("orbit_sdk.")
+        return self.program.owns(function) or str(getattr(function, "__module__", "")).startswith("orbit_sdk.")
 
 
 def _attribute(owner: object, name: str) -> list[Any]:

@@ -9,15 +9,16 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn, TypeVar
 
 from orbit_sdk.building import current_checker
 from orbit_sdk.flow.checks import control, questions
 from orbit_sdk.flow.checks.bytecode import Op
+from orbit_sdk.flow.checks.caches import is_filled_cache
 from orbit_sdk.flow.checks.calls import Call, Program, package_of
 from orbit_sdk.flow.checks.frames import EITHER_WAY, Frame
-from orbit_sdk.flow.checks.state import UNSET, Parts, Results, Snapshot, differences
+from orbit_sdk.flow.checks.state import MAX_PATHS, UNSET, Parts, Results, Snapshot, differences
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.graph import Block, Graph
 from orbit_sdk.flow.references import Reference
@@ -92,7 +93,7 @@ class Checker:
     def missed_a_change(self) -> bool:
         """Whether an item of a large collection changed at a time when branches were not looking at it."""
         for key, snapshot in self._large.items():
-            for holder, old, new in snapshot.changes():
+            for holder, _, old, new in snapshot.changes():
                 only_resized = id(holder) == key and (old is UNSET or new is UNSET)
                 if not only_resized and not (type(new) is Reference and (old is None or old is UNSET)):
                     return True
@@ -138,22 +139,25 @@ class Checker:
     def _mark_stale(self, entry: Entry, frames: list[Frame], block: Block, place: str) -> None:
         assert block.condition
         fact, changed = block.condition.fact, []
-        for holder, old, new in entry.snapshot.changes():
+        starts = {frame: entry.frames[frame][0] for frame in frames}
+        for holder, key, old, new in entry.snapshot.changes():
             if self.results.may_replace(old, new, fact):
                 self.results.gather(holder, fact)
                 self.results.added_to.add(id(holder))
-            else:
-                changed.append(holder)
+            elif not is_filled_cache(entry.snapshot, (holder, key, old, new), starts, self._seen):
+                changed.append((holder, key))
         now = {frame: frame.variables() for frame in frames}
-        holders = self._snapshot(now.values()).holders(changed) if changed else set()
+        paths = self._snapshot(now.values()).paths_to(changed) if changed else {}
         for frame, names in now.items():
-            verbs = {name: "change" for name, thing in names.items() if id(thing) in holders}
+            verbs = {(name, *path): "change" for name, thing in names.items() for path in paths.get(id(thing), ())}
             for name, old, new in differences(entry.frames[frame][1], names):
-                if name in frame.stale or not self.results.may_replace(old, new, fact):
-                    verbs[name] = "set"
-            for name, verb in verbs.items():
-                earlier, _ = frame.stale.get(variable := name.partition(".")[0], (frozenset[bytes](), ""))
-                frame.stale[variable] = earlier | {fact}, f"The branch at {place} would {verb} `{name}`"
+                if any(path[0] == name for path in frame.stale) or not self.results.may_replace(old, new, fact):
+                    verbs[name,] = "set"
+            for (name, *rest), verb in verbs.items():
+                variable = name.partition(".")[0]
+                path = (name, *rest) if name == variable and len(frame.stale) < 4 * MAX_PATHS else (variable,)
+                earlier, _ = frame.stale.get(path, (frozenset[bytes](), ""))
+                frame.stale[path] = earlier | {fact}, f"The branch at {place} would {verb} `{name}`"
 
     def _snapshot(self, namespaces: Iterable[Parts]) -> Snapshot:
         return Snapshot(self.program, [thing for names in namespaces for thing in names.values()], self._skip)
@@ -212,12 +216,20 @@ class Checker:
         result = function(item)
         self._look()
         self.check_function(function, item)
-        if len(self._graph.drafts) > steps or id(function) in snapshot.holders(c[0] for c in snapshot.changes()):
+        if len(self._graph.drafts) > steps or self._keeps_state(function, snapshot):
             self.refuse(
                 "A function that is given to w.map or w.loop runs while building and not for each item, so it cannot "
                 "add steps or keep state. Compute from the item and w.index, or give a child workflow as the work"
             )
         return result
+
+    def _keeps_state(self, function: Any, snapshot: Snapshot) -> bool:
+        changes = [change[:2] for change in snapshot.changes() if not is_filled_cache(snapshot, change, {}, self._seen)]
+        paths = snapshot.paths_to(changes).get(id(function), set())
+        if type(function) is not FunctionType or () in paths:
+            return bool(paths)
+        call = Call.of(self.program, function)
+        return any(call.uses_variable(path) for path in paths)
 
     def _look(self, *, by_flow: bool = False) -> list[Frame]:
         """Checks what has run since the last look, and returns the user's frames, the innermost first."""

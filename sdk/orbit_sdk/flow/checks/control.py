@@ -16,9 +16,16 @@ def handles_errors(call: Call, op: Op, *, count_finally: bool) -> bool:
         if handler in call.code.managers:
             if _manager_reacts(call, call.code.managers[handler], op):
                 return True
-        elif count_finally or _is_except(handler):
+        elif (count_finally or _is_except(handler)) and not _logs_and_raises(call, handler):
             return True
     return False
+
+
+def _logs_and_raises(call: Call, handler: Op) -> bool:
+    ops = reach([handler], lambda op: op.next)
+    calls = [op for op in ops if op.kind == "call" or op.kind == "CALL_FUNCTION_EX"]
+    raises_again = all(op.next or op.kind == "RERAISE" or (op.kind, op.arg) == ("RAISE_VARARGS", 0) for op in ops)
+    return raises_again and all(map(call.only_logs, calls))
 
 
 def _is_except(handler: Op) -> bool:

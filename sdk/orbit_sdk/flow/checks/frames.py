@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 
 from orbit_sdk.flow.checks import questions
-from orbit_sdk.flow.checks.bytecode import Op, names_in
+from orbit_sdk.flow.checks.bytecode import Op, Path, names_in
 from orbit_sdk.flow.checks.calls import Call, Program
 from orbit_sdk.flow.checks.state import Parts, Results, variables
 from orbit_sdk.flow.graph import Block
@@ -14,17 +14,21 @@ _READS_ANY_VARIABLE = ("locals", "globals", "eval", "exec")
 
 
 class Frame(Call):
-    """`stale` has the variables that a branch changed: the conditions under which each is right, and what happened."""
+    """`stale` has the paths that a branch changed: the conditions under which each is right, and what happened."""
 
     def __init__(self, program: Program, frame: FrameType) -> None:
         super().__init__(program, frame.f_code, frame.f_globals)
         self.frame = frame
         self.op = self.code.ops[0]
         self.callee: Frame | None = None
-        self.stale: dict[str, tuple[frozenset[bytes], str]] = {}
+        self.stale: dict[Path, tuple[frozenset[bytes], str]] = {}
 
     def variables(self) -> Parts:
         return variables(self.raw, self.globals, self.after)
+
+    def ops_since(self, start: Op) -> list[Op]:
+        """The instructions that are written between `start` and the present one."""
+        return self.code.ops[self.code.ops.index(start) : self.code.ops.index(self.op)]
 
     def mark_stop(self) -> None:
         """Notes a `with w.when(...)` that opens a branch each time, unlike `with a if x else b` or a helper's block."""
@@ -45,26 +49,27 @@ class Frame(Call):
         self.span = self.program.span(self.code, self.op, op, self.callee is not None)
         self.op, self.callee = op, callee
         ops = self.span.ops if callee else [*self.span.ops, op]
-        for name, (facts, change) in list(self.stale.items()):
+        for path, (facts, change) in list(self.stale.items()):
             for use in () if facts <= block.known else ops:
-                if self._reads(use, name):
+                if self._reads(use, path):
                     yield (
                         f"{change} for the code below, {EITHER_WAY}, and line {use.line} uses it. Write "
                         "w.choose(condition, a, b), change a copy that only the branch uses, or let a step in each "
                         "branch give a value under its own name and write w.first(a, b)"
                     )
-            if (stores := self.span.stores(op, name)) and None not in stores:
+            if (stores := self.span.stores(op, *path)) and None not in stores:
                 # Assigned anew, it is right wherever the present block has run.
-                self.stale[name] = block.facts, change
+                self.stale[path] = block.facts, change
                 if not block.facts:
-                    del self.stale[name]
+                    del self.stale[path]
         yield from questions.problems(self, ops, results)
 
-    def _reads(self, op: Op, name: str) -> bool:
+    def _reads(self, op: Op, path: Path) -> bool:
+        name = path[0]
         if op.kind == "load":
-            reads = op.arg in _READS_ANY_VARIABLE or (op.arg == name and self.matters(op))
+            reads = op.arg in _READS_ANY_VARIABLE or (op.arg == name and self.uses(op, path[1:]))
         elif op.kind == "FOR_ITER":
             reads = any(part.kind == "load" and part.arg == name and part not in self.span for part in op.parts())
         else:
             reads = type(op.arg) is CodeType and name in names_in(op.arg) and name not in self.raw.co_varnames
-        return reads and None in self.span.stores(op, name)
+        return reads and None in self.span.stores(op, *path)

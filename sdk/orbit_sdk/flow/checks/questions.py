@@ -29,6 +29,8 @@ VARIES = (
 )
 _CHANGING = [datetime.now, datetime.today, date.today, time.time, time.time_ns, uuid.uuid1, uuid.uuid4, os.urandom]
 _CHANGING += [vars(module)[name] for module in (random, secrets) for name in module.__all__ if name.islower()]
+# These read the clock unless they are given this many arguments.
+_CLOCKS: dict[object, int] = {time.strftime: 2, time.localtime: 1, time.gmtime: 1, time.ctime: 1, time.asctime: 1}
 _CLASSES = {types.NoneType: type(None), types.BoolType: bool, types.IntType: int, types.FloatType: float}
 _CLASSES |= {types.StrType: str, types.ListType: list, types.DictType: dict, types.TypedDictType: dict}
 
@@ -97,8 +99,13 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
     arguments = op.inputs[1:]
     if type(callee) is CodeType or call.program.owns(callee):
         given, names = list(map(call.values, arguments)), op.arg
+        fields = _by_name(getattr(callee, "__match_args__", ()), given, names)
+        declared = shapes.fields_of(shapes.shape_of(callee)) if inspect.isclass(callee) else None
+        for name, field in (declared or {}).items():
+            is_left_out = fields.keys().isdisjoint([name, field.key, *field.other_keys])
+            if is_left_out and field.factory and not inspect.isclass(field.factory):
+                yield from _of_call(call, op, field.factory, results)
         if inspect.isclass(callee) and hasattr(callee, "__post_init__"):
-            fields = _by_name(getattr(callee, "__match_args__", ()), given, names)
             record = SimpleNamespace(**{name: values[0] for name, values in fields.items() if values})
             callee, given, names = callee.__post_init__, [[record]], ()
         elif inspect.isclass(callee):
@@ -106,7 +113,7 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
         yield from problems_inside(call, op, callee, given, names, results)
     elif inspect.isroutine(callee) or type(callee) is type:
         name = getattr(callee, "__name__", "")
-        if callee in _CHANGING:
+        if callee in _CHANGING or len(arguments) < _CLOCKS.get(callee, 0):
             # A call that may have been passed over, such as a default, is left to the second build.
             has_run = all(each.span.surely_runs(at) for each, at in [*call.callers, (call, op)])
             if has_run and call.matters(op, trust_libraries=True):

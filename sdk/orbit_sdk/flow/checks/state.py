@@ -19,8 +19,8 @@ from random import Random
 from types import CodeType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from orbit_sdk.flow.checks.bytecode import names_in
-from orbit_sdk.flow.checks.calls import Call, Program, closure_of
+from orbit_sdk.flow.checks.bytecode import Path, names_in
+from orbit_sdk.flow.checks.calls import DICTS, Program, closure_of
 from orbit_sdk.flow.expressions import Operator, alternatives
 from orbit_sdk.flow.graph import Graph
 from orbit_sdk.flow.references import Handle, Reference
@@ -28,8 +28,10 @@ from orbit_sdk.flow.references import Handle, Reference
 Parts = dict[Any, Any]
 UNSET: Any = object()
 LARGE = 100
-_VALUES = {type(None), bool, int, float, str, bytes, range, Decimal, date, datetime, timedelta}
-_LEAVES = _VALUES | {Reference, CodeType, FrameType, ModuleType}
+# An object with more changed parts than this counts as changed throughout.
+MAX_PATHS = 16
+VALUES = {type(None), bool, int, float, str, bytes, range, Decimal, date, datetime, timedelta}
+_LEAVES = VALUES | {Reference, CodeType, FrameType, ModuleType}
 _LOGGING = ("logging", "structlog", "loguru")
 # State that these types keep outside their attributes.
 _HIDDEN: dict[Any, Callable[[Any], object]] = {
@@ -48,7 +50,7 @@ class Snapshot:
     """The parts of each object. Of a large collection for which `skip` says so, only the end is kept."""
 
     def __init__(self, program: Program, roots: Iterable[object], skip: Callable[[Any], bool] | None = None) -> None:
-        self._program = program
+        self.program = program
         self.objects: dict[int, tuple[Any, int, Parts]] = {}
         todo: list[Any] = list(roots)
         while todo:
@@ -58,33 +60,45 @@ class Snapshot:
                 self.objects[id(thing)] = thing, start, (parts := self._parts(thing, start))
                 todo += parts.values()
 
-    def changes(self) -> Iterator[tuple[Any, Any, Any]]:
-        """Each object that has changed since, with the old and new value of a part."""
+    def changes(self) -> Iterator[tuple[Any, Any, Any, Any]]:
+        """Each object that has changed since, with the key of a part and its old and new value."""
         for thing, start, old in self.objects.values():
             new = self._parts(thing, start)
             if list(old) != list(new) or not all(map(operator.is_, old.values(), new.values())):
-                found = [(thing, before, after) for _, before, after in differences(old, new)]
-                yield from found or ([] if list(old) == list(new) or isinstance(thing, set) else [(thing, old, new)])
+                found = [(thing, *difference) for difference in differences(old, new)]
+                is_reordered = not found and list(old) != list(new) and not isinstance(thing, set)
+                yield from [(thing, None, old, new)] if is_reordered else found
 
-    def holders(self, things: Iterable[object]) -> set[int]:
-        """The ids of these objects, and of all through which code could make use of them."""
+    def paths_to(self, changes: Iterable[tuple[object, Any]]) -> dict[int, set[Path]]:
+        """For the id of each object that holds one of these parts at any depth, the paths from it to the parts."""
+        found: dict[int, set[Path]] = defaultdict(set)
+        todo: list[tuple[object, Any, Path]] = [(thing, key, ()) for thing, key in changes]
+        while todo:
+            thing, key, rest = todo.pop()
+            is_key = type(key) in (str, int) and type(thing) in DICTS
+            is_variable = type(thing) is FunctionType and type(key) is str and key.isidentifier()
+            is_attribute = type(key) is tuple and key[:1] == (".",) and not isinstance(thing, dict)
+            paths = found[id(thing)]
+            path = (key, *rest) if (is_key or is_variable or is_attribute) and len(paths) < MAX_PATHS else ()
+            if () not in paths and path not in paths:
+                paths.add(path)
+                todo += [(*parent, path) for parent in self.parents[id(thing)]]
+        return found
+
+    @cached_property
+    def functions(self) -> list[FunctionType]:
+        return [
+            thing for thing, _, _ in self.objects.values() if type(thing) is FunctionType and self.program.owns(thing)
+        ]
+
+    @cached_property
+    def parents(self) -> dict[int, list[tuple[Any, Any]]]:
+        """For the id of each object, what holds it and under which key."""
         parents = defaultdict(list)
         for thing, _, parts in self.objects.values():
             for key, part in parts.items():
                 parents[id(part)].append((thing, key))
-        found, todo = set(), list(things)
-        while todo:
-            if id(thing := todo.pop()) not in found:
-                found.add(id(thing))
-                todo += [parent for parent, key in parents[id(thing)] if not self._only_logs(parent, key)]
-        return found
-
-    def _only_logs(self, thing: Any, name: object) -> bool:
-        if type(thing) is not FunctionType or not self._program.owns(thing):
-            return False
-        call = Call.of(self._program, thing)
-        loads = [op for op in call.code.ops if op.kind == "load" and op.arg == name]
-        return bool(loads) and CodeType not in map(type, call.raw.co_consts) and not any(map(call.matters, loads))
+        return parents
 
     def _parts(self, thing: Any, start: int) -> Parts:
         kind: Any = type(thing)
@@ -94,17 +108,17 @@ class Snapshot:
             return dict(enumerate(thing[start:])) if kind in (list, tuple) else {"length": len(thing)}
         if kind is dict or kind is list:
             return thing.copy() if kind is dict else dict(enumerate(thing))
-        if kind is FunctionType and self._program.owns(thing):
+        if kind is FunctionType and self.program.owns(thing):
             defaults = {"()": thing.__defaults__, "(*)": thing.__kwdefaults__, ".": vars(thing)}
             return variables(thing.__code__, thing.__globals__, closure_of(thing)) | defaults
         if issubclass(kind, type):
-            members = vars(thing).items() if self._program.owns(thing) else [("__", None)]
+            members = vars(thing).items() if self.program.owns(thing) else [("__", None)]
             found = {name: part for name, part in members if not name.endswith("_") or type(part) is FunctionType}
-            return found | dict(enumerate(filter(self._program.owns, thing.__bases__)))
+            return found | dict(enumerate(filter(self.program.owns, thing.__bases__)))
         if (package := str(kind.__module__).partition(".")[0]) in (*_LOGGING, "orbit_sdk"):
             return {"function": vars(thing).get("function")} if kind.__name__ == "Workflow" else {}
         parts: Parts = {}
-        is_own = self._program.owns(kind)
+        is_own = self.program.owns(kind)
         slots, readers, cached = _layout(kind)
         for read in readers:
             with suppress(ValueError):
@@ -135,7 +149,11 @@ def _layout(kind: type) -> tuple[list[str], list[Callable[[Any], object]], set[s
     members = [member for base in kind.__mro__ for member in vars(base).items()]
     slots = [name for name, member in members if type(member) is MemberDescriptorType and name != "__dict__"]
     readers = [read for kinds, read in _HIDDEN.items() if issubclass(kind, kinds)]
-    return slots, readers, {name for name, member in members if type(member) is cached_property}
+    return (
+        slots,
+        readers,
+        {"__pydantic_fields_set__", *(name for name, each in members if type(each) is cached_property)},
+    )
 
 
 def variables(code: CodeType, namespace: Parts, local: Parts) -> Parts:
@@ -151,7 +169,7 @@ def variables(code: CodeType, namespace: Parts, local: Parts) -> Parts:
 def differences(old: Parts, new: Parts) -> Iterator[tuple[Any, Any, Any]]:
     for key in old | new:
         before, after = old.get(key, UNSET), new.get(key, UNSET)
-        if before is not after and not (type(before) is type(after) and type(after) in _VALUES and before == after):
+        if before is not after and not (type(before) is type(after) and type(after) in VALUES and before == after):
             yield key, before, after
 
 
