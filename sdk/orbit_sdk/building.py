@@ -1,9 +1,18 @@
 """Lets references and handlers find the workflow that is being built, if there is one."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any, NoReturn, Protocol
 
-if TYPE_CHECKING:
-    from orbit_sdk.flow.checks.checker import Checker
 
-current_checker: ContextVar["Checker | None"] = ContextVar("current_checker", default=None)
+class BuildChecks(Protocol):
+    """What references and handlers use of the builder's `Checker`, which imports them."""
+
+    is_on: bool
+
+    def note(self, reference: object, *, may_be_missing: bool = False) -> None: ...
+    def check_class_question(self, reference: Any, asker: Any) -> None: ...
+    def refuse_use(self, message: str) -> NoReturn: ...
+    def refuse_handler_call(self, name: str) -> NoReturn: ...
+
+
+current_checker: ContextVar[BuildChecks | None] = ContextVar("current_checker", default=None)

@@ -90,13 +90,13 @@ def first_present(trees: list[Tree]) -> Tree:
     return combine("$first", reachable) if reachable else MISSING
 
 
-def project_first(tree: Tree, paths: Sequence[Sequence[str | int]]) -> Tree:
+def project(tree: Tree, paths: Sequence[Sequence[str | int]]) -> Tree:
     """The tree for a field that may be at any of these paths."""
     options = alternatives(tree) if all(isinstance(each, Operator) for each in alternatives(tree)[:-1]) else [tree]
-    return first_present([reduce(project, path, option) for option in options for path in paths])
+    return first_present([reduce(_member, path, option) for option in options for path in paths])
 
 
-def project(tree: Tree, key: str | int) -> Tree:
+def _member(tree: Tree, key: str | int) -> Tree:
     """The tree for one field or element of `tree`, or MISSING if it is known to have none."""
     if _is(tree, "$ref"):
         return reference(*tree.argument, key)
@@ -106,7 +106,7 @@ def project(tree: Tree, key: str | int) -> Tree:
                 f"Cannot read {key!r} from a w.first(...) of objects built here: "
                 "give w.first the fields themselves, or pass its whole value to a task"
             )
-        return first_present([project(option, key) for option in tree.argument])
+        return first_present([_member(option, key) for option in tree.argument])
     if _is(tree, "$if"):
         raise BuildError(
             f"Cannot read {key!r} from a w.choose(...): "

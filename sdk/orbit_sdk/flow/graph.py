@@ -44,16 +44,13 @@ class Draft:
     step: AnyStep
     after: list["Draft"]
     guards: tuple[Condition, ...]
+    facts: frozenset[bytes]
     tolerated: set[Setback] = field(default_factory=set)
     assumed_away: set[Setback] = field(default_factory=set)
 
     @property
     def may_be_absent(self) -> bool:
         return bool(self.guards or self.tolerated)
-
-    @cached_property
-    def facts(self) -> frozenset[bytes]:
-        return frozenset(guard.fact for guard in self.guards)
 
     def ended(self, ending: Ending) -> Condition:
         return Condition(Operator("$eq", [Operator("$status", self.name), ending]))
@@ -75,6 +72,9 @@ class Need:
     ending: Ending = "SUCCEEDED"
 
 
+IN_REPEAT = frozenset({Need(None)})
+
+
 @dataclass(eq=False)
 class Block:
     """The function's body or a `with` block in it. Its next step comes after `frontier`."""
@@ -84,14 +84,15 @@ class Block:
     known: set[bytes] = field(default_factory=set)
     condition: Condition | None = None
     parallel: bool = False
+    instead_of: "Branch | None" = None
     ends: list[Draft] = field(default_factory=list)
     learned: set[bytes] = field(default_factory=set)
     fails: bool = False
     last_branch: "Branch | None" = None
 
-    @cached_property
-    def facts(self) -> frozenset[bytes]:
-        return frozenset(guard.fact for guard in self.guards)
+    def __post_init__(self) -> None:
+        self.start = self.frontier
+        self.facts = frozenset(guard.fact for guard in self.guards)
 
     def advance(self, ends: list[Draft], *, beside_last: bool = False) -> None:
         if self.parallel or beside_last:
@@ -139,28 +140,26 @@ class Graph:
         except (msgspec.ValidationError, TypeError) as error:
             raise BuildError(f"Step {name!r} has an invalid option: {error}") from None
         block = self.block
-        draft = self.drafts[name] = Draft(name, step, block.frontier, block.guards)
+        draft = self.drafts[name] = Draft(name, step, block.frontier, block.guards, block.facts)
         block.advance([draft])
         block.fails |= isinstance(step, FailStep)
         block.last_branch = None
         return draft
 
-    def open(self, condition: Condition | None, *, parallel: bool, instead_of: Branch | None) -> list[Draft]:
-        """Starts a block, and returns the steps that it comes after."""
-        outer = self.block
+    def open(self, condition: Condition | None, *, parallel: bool, instead_of: Branch | None) -> Block:
+        outer, added = self.block, [condition] if condition else []
         if instead_of is None and len(outer.frontier) > MAX_FAN_IN:
             self.add(f"(join {len(self.drafts)})", TimerStep(duration_ms=msgspec.Raw(b"0"), internal=True))
         start = instead_of.start if instead_of else outer.frontier
-        inner = Block(start, outer.guards, set(outer.known), condition, parallel)
-        if condition:
-            inner.guards += (condition,)
-            inner.known.add(condition.fact)
-        self.blocks.append(inner)
-        return start
+        known = outer.known | {each.fact for each in added}
+        self.blocks.append(Block(start, (*outer.guards, *added), known, condition, parallel, instead_of))
+        return self.block
 
-    def close(self, start: list[Draft], instead_of: Branch | None) -> None:
-        inner = self.blocks.pop()
-        outer = self.block
+    def close(self, inner: Block) -> None:
+        if self.block is not inner:
+            raise BuildError("Blocks must end in the reverse of the order they began in: nest their `with` statements")
+        self.blocks.pop()
+        outer, instead_of = self.block, inner.instead_of
         if inner.ends:
             outer.advance(inner.ends, beside_last=instead_of is not None and instead_of.has_steps)
         outer.last_branch = None
@@ -171,7 +170,7 @@ class Graph:
         if inner.fails:
             outer.learn({inner.condition.opposite.fact})
         if instead_of is None:
-            outer.last_branch = Branch(inner.condition, start, bool(inner.ends))
+            outer.last_branch = Branch(inner.condition, inner.start, bool(inner.ends))
 
     def require(self, needs: Iterable[Need], *, repeating: bool = False) -> None:
         """Raises unless a value with these needs is sure to exist here."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from orbit_sdk.codec import annotations, codec_for
-from orbit_sdk.flow import formats
+from orbit_sdk.flow import pydantic_formats
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import MISSING
 
@@ -18,6 +18,7 @@ ANY = types.AnyType()
 BOOLEAN = types.BoolType()
 TEXT = types.StrType()
 INTEGER = types.IntType()
+MILLISECONDS = types.IntType()  # Told from other integers by identity.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,10 +149,10 @@ def _model_fields(model: Any) -> dict[str, Field]:
             nested = tuple(path for path in each.paths if len(path) > 1)
             shape, write = shape_of(field.annotation), None
             if is_model:
-                shape, write = formats.of_field(kind, each.name, shape)
+                shape, write = pydantic_formats.of_field(kind, each.name, shape)
             fields[each.name] = Field(each.key, shape, each.required, default, each.keys[1:], nested, factory, write)
     for name, field in model.model_computed_fields.items() if is_model else ():
-        fields[name] = Field(field.alias or name, formats.by_config(kind, shape_of(field.return_type)))
+        fields[name] = Field(field.alias or name, pydantic_formats.Marker(kind).mark(shape_of(field.return_type)))
     return fields
 
 
@@ -160,13 +161,9 @@ def _steady_default(default: Any, factory: Callable[[], Any] | None) -> Any:
         return MISSING if default is msgspec.NODEFAULT or default is msgspec.UNSET else default
     # A fresh id or the time of day must not be frozen into a definition.
     made = factory()
-    is_container = isinstance(made, list | dict | set | frozenset | tuple)
-    return made if (is_container or is_record(made)) and made == factory() else MISSING
-
-
-def is_record(value: object) -> bool:
-    kind = type(value)
-    return issubclass(kind, msgspec.Struct) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+    is_record = dataclasses.is_dataclass(type(made)) or hasattr(type(made), "model_fields")
+    has_members = is_record or isinstance(made, list | dict | set | frozenset | tuple | msgspec.Struct)
+    return made if has_members and made == factory() else MISSING
 
 
 def leaves_out_defaults(shape: Shape) -> bool:

@@ -8,26 +8,25 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
 from random import Random
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, overload
+from typing import Any, Protocol, TypedDict, Unpack, overload
 
 from orbit_sdk.callables import Annotations, signature_of
 from orbit_sdk.codec.annotations import unwrap
 from orbit_sdk.codec.reading import Unreadable
 from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.flow.builder.base import ChildWorkflow
+from orbit_sdk.flow.builder.flow import Flow
 from orbit_sdk.flow.checks.calls import Program
 from orbit_sdk.flow.checks.questions import VARIES
 from orbit_sdk.flow.checks.state import Snapshot
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
-from orbit_sdk.flow.references import Reference
 from orbit_sdk.flow.shapes import shape_of
-from orbit_sdk.flow.values import Value
+from orbit_sdk.flow.values.operations import Value
+from orbit_sdk.flow.values.references import Reference
 from orbit_sdk.handlers import Input, Output
 from orbit_sdk.wire.common import MAX_KEY_BYTES
 from orbit_sdk.wire.definitions import Definition
-
-if TYPE_CHECKING:
-    from orbit_sdk.flow.builder import Flow
 
 _being_built: ContextVar[tuple[Workflow[Any, Any], ...]] = ContextVar("being_built", default=())
 _REFERENCE_ADVICE = (
@@ -44,7 +43,7 @@ class WorkflowOptions(TypedDict, total=False):
     compensation_timeout: Duration
 
 
-class Workflow(Generic[Input, Output]):
+class Workflow(ChildWorkflow[Input, Output]):
     """What `@app.workflow` returns. The function runs on first use, to build the definition."""
 
     def __init__(self, function: Callable[..., Output], /, **options: Unpack[WorkflowOptions]) -> None:
@@ -119,9 +118,6 @@ class Workflow(Generic[Input, Output]):
         return definition, tuple(flow._children.values())
 
     def _build(self, **checking: Any) -> tuple[Definition, Flow]:
-        # Imported here because a Flow must know a Workflow when it is given one as a child.
-        from orbit_sdk.flow.builder import Flow
-
         flow = Flow(**checking)
         inputs = [
             Reference(Value(reference("input"), shape_of(self.input_type), parameter.name, sparse=True))

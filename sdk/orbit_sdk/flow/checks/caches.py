@@ -25,17 +25,15 @@ def is_filled_cache(
     if (old is not None and old is not UNSET) or len(keys) != 1:
         return False
     name = keys[0][-1] if type(keys[0]) is tuple and keys[0] else keys[0]
-    branch = [op for frame, start in starts.items() for op in frame.ops_since(start)]
+    branch = [
+        op for each, start in starts.items() for op in each.code.ops if start.offset <= op.offset < each.op.offset
+    ]
     edits = any(op.kind in PART_STORES or (op.kind == "attribute" and op.arg in ADDERS) for op in branch)
     is_named = any(op.kind in _NAMING and op.arg == name for frame in starts for op in frame.code.ops)
     if is_named or (edits and type(new) not in VALUES):
         return False  # The running code uses it directly, or may have changed what it got.
-    users = [
-        function
-        for function in snapshot.functions
-        if function.__name__ not in _GENERATED
-        and name in (*names_in(function.__code__), *function.__code__.co_freevars)
-    ]
+    written = [each for each in snapshot.functions if each.__name__ not in _GENERATED]
+    users = [each for each in written if name in (*names_in(each.__code__), *each.__code__.co_freevars)]
     return (
         len(users) == 1 and id(users[0].__code__) not in builders and _caches(Call.of(snapshot.program, users[0]), name)
     )

@@ -200,9 +200,7 @@ class Call:
         name = callee.arg if callee.kind in ("load", "attribute") else None
         if any(map(self.program.owns, callees := self.values(callee))):
             return None
-        if name in _NAMED_STEPS and any(
-            str(getattr(each, "__module__", "")).startswith("orbit_sdk.") for each in callees
-        ):
+        if name in _NAMED_STEPS and any(map(self._builds, callees)):
             return [] if len(arguments) > len(user.arg) and op is arguments[0] else None
         if self._is_library_statement(user) and (
             name in _LOGGERS or (op is callee and name in ("append", "add", "update"))

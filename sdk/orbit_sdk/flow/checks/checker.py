@@ -21,7 +21,7 @@ from orbit_sdk.flow.checks.frames import EITHER_WAY, Frame
 from orbit_sdk.flow.checks.state import MAX_PATHS, UNSET, Parts, Results, Snapshot, differences
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.graph import Block, Graph
-from orbit_sdk.flow.references import Reference
+from orbit_sdk.flow.values.references import Reference
 
 T = TypeVar("T")
 
@@ -112,14 +112,14 @@ class Checker:
             frame.mark_stop()
         return Entry(frames, self._snapshot(names for _, names in frames.values()), _rounding())
 
-    def leave_branch(self, entry: Entry, block: Block, error: BaseException | None, close: Callable[[], None]) -> None:
+    def leave_branch(self, entry: Entry, block: Block, error: BaseException | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, BuildError):
             self._look()
             self.refuse(
                 f"{error!r} was raised while building, {EITHER_WAY}. To fail there, write w.fail(name, message)"
             )
         frames = [] if error else [frame for frame in self._look() if frame in entry.frames]
-        close()
+        self._graph.close(block)
         assert block.condition
         if not frames or block.condition.fact in self._graph.block.known:
             return
@@ -134,11 +134,10 @@ class Checker:
                 f"The branch at {place} would yield a value or change decimal's context, {EITHER_WAY}. "
                 "Pick a value with w.choose(condition, a, b)"
             )
-        self._mark_stale(entry, frames, block, place)
+        self._mark_stale(entry, frames, block.condition.fact, place)
 
-    def _mark_stale(self, entry: Entry, frames: list[Frame], block: Block, place: str) -> None:
-        assert block.condition
-        fact, changed = block.condition.fact, []
+    def _mark_stale(self, entry: Entry, frames: list[Frame], fact: bytes, place: str) -> None:
+        changed = []
         starts = {frame: entry.frames[frame][0] for frame in frames}
         for holder, key, old, new in entry.snapshot.changes():
             if self.results.may_replace(old, new, fact):

@@ -7,7 +7,7 @@ from typing import Any
 from orbit_sdk.flow.checks.bytecode import Op, reach
 from orbit_sdk.flow.checks.calls import Call, package_of
 from orbit_sdk.flow.checks.frames import Frame
-from orbit_sdk.flow.references import Reference
+from orbit_sdk.flow.values.references import Reference
 
 
 def handles_errors(call: Call, op: Op, *, count_finally: bool) -> bool:

@@ -26,10 +26,6 @@ class Frame(Call):
     def variables(self) -> Parts:
         return variables(self.raw, self.globals, self.after)
 
-    def ops_since(self, start: Op) -> list[Op]:
-        """The instructions that are written between `start` and the present one."""
-        return self.code.ops[self.code.ops.index(start) : self.code.ops.index(self.op)]
-
     def mark_stop(self) -> None:
         """Notes a `with w.when(...)` that opens a branch each time, unlike `with a if x else b` or a helper's block."""
         for manager in self.op.parts().intersection(self.code.managers.values()):

@@ -21,7 +21,7 @@ from orbit_sdk.flow import shapes
 from orbit_sdk.flow.checks.bytecode import Op
 from orbit_sdk.flow.checks.calls import SEQUENCES, Call
 from orbit_sdk.flow.checks.state import Results
-from orbit_sdk.flow.references import Reference
+from orbit_sdk.flow.values.references import Reference
 
 VARIES = (
     "Every run would get the value that it had while building. Let a task make the value, pass it in the input, "

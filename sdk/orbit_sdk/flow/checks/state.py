@@ -23,7 +23,7 @@ from orbit_sdk.flow.checks.bytecode import Path, names_in
 from orbit_sdk.flow.checks.calls import DICTS, Program, closure_of
 from orbit_sdk.flow.expressions import Operator, alternatives
 from orbit_sdk.flow.graph import Graph
-from orbit_sdk.flow.references import Handle, Reference
+from orbit_sdk.flow.values.references import Handle, Reference
 
 Parts = dict[Any, Any]
 UNSET: Any = object()

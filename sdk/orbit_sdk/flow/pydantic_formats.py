@@ -42,16 +42,13 @@ def of_field(model: Any, name: str, shape: types.Type) -> tuple[types.Type, Writ
             return instance.model_dump(mode="json", warnings=False)
         return instance.model_dump(mode="json", include={name}, by_alias=False, warnings=False)[name]
 
-    marker = _Marker(model)
+    marker = Marker(model)
     return marker.mark(shape, write), write if marker.found_one else None
 
 
-def by_config(model: Any, shape: types.Type) -> Any:
-    marker = _Marker(model)
-    return marker.mark(shape, marker.write_by_config)
+class Marker:
+    """Gives `sample_json` to each type in a shape that the model writes in a way of its own."""
 
-
-class _Marker:
     def __init__(self, model: Any) -> None:
         from pydantic_core import to_jsonable_python
 
@@ -60,8 +57,9 @@ class _Marker:
         self.found_one = False
         self._seen: set[int] = set()
 
-    def mark(self, shape: Any, write: Write) -> Any:
+    def mark(self, shape: Any, own_writer: Write | None = None) -> Any:
         """Changes containers in place, since a type may hold itself."""
+        write = own_writer or self.write_by_config
         if type(shape) in _SAMPLES:
             return self._mark_scalar(shape, write)
         if id(shape) in self._seen:
@@ -72,13 +70,13 @@ class _Marker:
         elif isinstance(shape, types.UnionType):
             shape.types = tuple(self.mark(each, write) for each in shape.types)
         elif isinstance(shape, types.TupleType):
-            shape.item_types = tuple(self.mark(each, self.write_by_config) for each in shape.item_types)
+            shape.item_types = tuple(self.mark(each) for each in shape.item_types)
         elif isinstance(shape, types.CollectionType):
             shape.item_type = self.mark(shape.item_type, lambda item: write([item])[0])
         elif isinstance(shape, types.DictType):
             shape.value_type = self.mark(shape.value_type, lambda item: write({"key": item})["key"])
         for field in getattr(shape, "fields", ()):
-            field.type = self.mark(field.type, self.write_by_config)
+            field.type = self.mark(field.type)
         return shape
 
     def _mark_scalar(self, shape: types.Type, write: Write) -> Any:

@@ -1,16 +1,17 @@
-"""The part of `Flow` that opens `with` blocks: conditions, a step's endings, and parallel work."""
+"""The methods that open `with` blocks: conditions, a step's endings, and parallel work."""
 
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
-from orbit_sdk.flow import shapes, values
-from orbit_sdk.flow.checks.checker import Checker
+from orbit_sdk.flow import shapes
+from orbit_sdk.flow.builder.base import Base
+from orbit_sdk.flow.builder.options import boolean
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import Operator, reference
 from orbit_sdk.flow.graph import Branch, Condition, Draft, Graph, Need, Setback
-from orbit_sdk.flow.operators import boolean
-from orbit_sdk.flow.references import Handle, Reference, stand_in, value_of
-from orbit_sdk.flow.values import Value
+from orbit_sdk.flow.values import operations
+from orbit_sdk.flow.values.operations import Value
+from orbit_sdk.flow.values.references import Handle, Reference, stand_in, value_of
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.definitions import ABSENT, PollStep, SignalStep
 
@@ -20,13 +21,8 @@ T = TypeVar("T")
 class Scope(Handle, Generic[T]):
     """What a `with` statement enters. Its steps run if `test` holds, or always if there is none."""
 
-    def __init__(
-        self, flow: "Branches", title: str, gives: T, test: Value | None = None, *, parallel: bool = False
-    ) -> None:
-        self._flow = flow
-        self._gives = gives
-        self._test = test
-        self._parallel = parallel
+    def __init__(self, flow: Base, title: str, gives: T, test: Value | None = None, *, parallel: bool = False) -> None:
+        self._flow, self._gives, self._test, self._parallel = flow, gives, test, parallel
         self._instead_of: Branch | None = None
         self.misuse = f"{title} opens a block: write `with {title}:` and put the steps inside it"
         flow._unentered[self] = self.misuse
@@ -42,20 +38,14 @@ class Scope(Handle, Generic[T]):
         self._flow._unentered.pop(self, None)
         condition = self._condition(graph)
         self._entry = self._flow._checker.enter_branch() if condition else None
-        self._start = graph.open(condition, parallel=self._parallel, instead_of=self._instead_of)
-        self._block = graph.block
+        self._block = graph.open(condition, parallel=self._parallel, instead_of=self._instead_of)
         return self._gives
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._entry:
-            self._flow._checker.leave_branch(self._entry, self._block, error, self._close)
+            self._flow._checker.leave_branch(self._entry, self._block, error)
         else:
-            self._close()
-
-    def _close(self) -> None:
-        if self._flow._graph.block is not self._block:
-            raise BuildError("Blocks must end in the reverse of the order they began in: nest their `with` statements")
-        self._flow._graph.close(self._start, self._instead_of)
+            self._flow._graph.close(self._block)
 
 
 class _Otherwise(Scope[None]):
@@ -69,14 +59,7 @@ class _Otherwise(Scope[None]):
         return condition.opposite
 
 
-class Branches:
-    def __init__(self, **checking: Any) -> None:
-        self._graph = Graph()
-        self._checker = Checker(self._graph, **checking)
-        self._unentered: dict[Scope[Any], str] = {}
-        # How each step that is tested for success may end instead, if an `otherwise` follows the test.
-        self._implied_setbacks: dict[bytes, list[tuple[Draft, Setback]]] = {}
-
+class Branches(Base):
     def when(self, condition: bool, /) -> Scope[None]:
         """The block's steps run only if the condition holds."""
         return Scope(self, "w.when(...)", None, boolean(condition, "w.when"))
@@ -85,7 +68,7 @@ class Branches:
         """The block's steps run only if the value is not None."""
         optional = value_of(value)
         present: Any = Reference(replace(optional, shape=shapes.without_none(optional.shape)))
-        test = values.compare("$ne", optional, value_of(None))
+        test = operations.compare("$ne", optional, value_of(None))
         return Scope(self, "w.given(...)", present, test)
 
     def otherwise(self) -> Scope[None]:
@@ -127,18 +110,13 @@ class Branches:
             setbacks += ("FAILED",)
         condition = draft.ended("SUCCEEDED")
         self._implied_setbacks[condition.fact] = [(draft, setback) for setback in setbacks]
-        return Scope(
-            self,
-            "wait.received()" if isinstance(draft.step, SignalStep) else "w.succeeded(...)",
-            result,
-            _test(condition),
-        )
+        title = "wait.received()" if isinstance(draft.step, SignalStep) else "w.succeeded(...)"
+        return Scope(self, title, result, _test(condition))
 
     def status(self, result: object, /) -> str:
         """How the step that gave `result` ended: "SUCCEEDED", "SKIPPED", or if caught, "FAILED" or "TIMED_OUT"."""
         name = _step_of(result, "w.status").name
-        status: str = stand_in(Value(Operator("$status", name), shapes.TEXT, f"the status of {name}"))
-        return status
+        return stand_in(Value(Operator("$status", name), shapes.TEXT, f"the status of {name}"))
 
 
 class Wait(Handle, Generic[T]):

@@ -17,10 +17,9 @@ from orbit_sdk.flow.expressions import (
     first_present,
     is_constant,
     project,
-    project_first,
 )
-from orbit_sdk.flow.formats import format_of
 from orbit_sdk.flow.graph import Draft, Need
+from orbit_sdk.flow.pydantic_formats import format_of
 from orbit_sdk.flow.shapes import Field, Shape
 
 # These travel as text whose order and spelling say nothing reliable about the value.
@@ -48,6 +47,10 @@ class Value:
     step: Draft | None = None
     holds: tuple[tuple[object, bytes], ...] = ()
     skips_code: bool = False
+
+    @property
+    def typed_label(self) -> str:
+        return f"{self.label} is {shapes.describe(self.shape)}"
 
 
 def derive(tree: Tree, shape: Shape, label: str, parts: list[Value]) -> Value:
@@ -78,12 +81,12 @@ def check_comparable(left: Value, right: Value, *, ordered: bool = False) -> Non
         )
         if unordered or (unreliable and other.tree not in (None, [])):
             raise BuildError(
-                f"{side.label} is {shapes.describe(side.shape)}, which the server cannot compare: "
+                f"{side.typed_label}, which the server cannot compare: "
                 "compare numbers or text, or let a task return the answer"
             )
         if all(map(_differs_from_its_json, mine)) and all(isinstance(each, _PLAIN) for each in theirs):
             raise BuildError(
-                f"{side.label} is {shapes.describe(side.shape)} and {other.label} is {shapes.describe(other.shape)}, "
+                f"{side.typed_label} and {other.typed_label}, "
                 "which the server would not compare as Python does: compare values of one type"
             )
 
@@ -162,11 +165,11 @@ def _merge(value: Value, fields: list[Field]) -> Field:
 
 def read(value: Value, field: Field, default: Tree, label: str) -> Value:
     """The field of `value`, or its default if the JSON leaves it out."""
-    tree = project_first(value.tree, field.paths)
+    tree = project(value.tree, field.paths)
     sparse = value.sparse or shapes.leaves_out_defaults(value.shape)
     if default is not MISSING:
         if sparse:
-            _refuse_ambiguity(label, default, alternatives(project(value.tree, field.key))[1:], value.overlapping)
+            _refuse_ambiguity(label, default, alternatives(project(value.tree, [[field.key]]))[1:], value.overlapping)
         tree = first_present([tree, default])
     if tree is MISSING:
         raise BuildError(f"{label} is never there: give it a value where {value.label} is made")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import msgspec
 from msgspec import inspect as types
@@ -13,11 +13,13 @@ from msgspec import inspect as types
 from orbit_sdk import codec
 from orbit_sdk.building import current_checker
 from orbit_sdk.codec.writing import members_of
-from orbit_sdk.flow import compatibility, shapes, values
+from orbit_sdk.flow import shapes
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import MISSING, PartialRecord, Tree, encode
-from orbit_sdk.flow.values import Value
+from orbit_sdk.flow.values import compatibility, operations
+from orbit_sdk.flow.values.operations import Value
 
+T = TypeVar("T")
 _MAY_LACK_FIELDS = (types.AnyType, types.NoneType)
 _REFUSALS = {
     "bool": "Python cannot test it. Instead of `if`, write `with w.when(...):` and `with w.otherwise():`. "
@@ -63,12 +65,15 @@ class Reference:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        field, is_open = values.find_attribute(self._value, name), shapes.can_be(self._value.shape, *_MAY_LACK_FIELDS)
+        field, is_open = (
+            operations.find_attribute(self._value, name),
+            shapes.can_be(self._value.shape, *_MAY_LACK_FIELDS),
+        )
         return _read(value_of(self), field, f"{self._value.label}.{name}", may_be_missing=is_open)
 
     def __getitem__(self, key: object) -> Any:
         key = key.value if isinstance(key, Enum) else key
-        field = values.find_item(self._value, key)
+        field = operations.find_item(self._value, key)
         return _read(value_of(self), field, f"{self._value.label}[{key!r}]", may_be_missing=not field.required)
 
 
@@ -93,11 +98,11 @@ def _read(value: Value, field: shapes.Field, label: str, *, may_be_missing: bool
             "use the value that you gave to w.make, or read the field in a task"
         )
     default = MISSING if field.default is MISSING else _field_value(field, field.default).tree
-    return stand_in(values.read(value, field, default, label), may_be_missing=may_be_missing)
+    return stand_in(operations.read(value, field, default, label), may_be_missing=may_be_missing)
 
 
 def _comparison(operator: str) -> Callable[[Reference, object], Reference]:
-    return lambda self, other: stand_in(values.compare(operator, value_of(self), value_of(other)))
+    return lambda self, other: stand_in(operations.compare(operator, value_of(self), value_of(other)))
 
 
 def _refusal(advice: str) -> Callable[..., NoReturn]:
@@ -118,11 +123,12 @@ for _names, _advice in _REFUSALS.items():
         setattr(Reference, f"__{_name}__", _refusal(_advice))
 
 
-def stand_in(value: Value, *, may_be_missing: bool = False) -> Any:
+def stand_in(value: Value, *, may_be_missing: bool = False) -> T:  # type: ignore[type-var]
+    """A reference, which type checkers take for whichever type the caller needs."""
     reference = Reference(value)
     if checker := current_checker.get():
         checker.note(reference, may_be_missing=may_be_missing)
-    return reference
+    return cast(T, reference)
 
 
 def value_of(thing: object) -> Value:
@@ -142,7 +148,7 @@ def value_of(thing: object) -> Value:
         tree = {key: item.tree for key, item in items.items()}
         members = {key: item.shape for key, item in items.items()}
         shape_of_dict = shapes.DictType(shapes.TEXT, shapes.ANY, members=members)
-        return values.derive(tree, shape_of_dict, "a dict", list(items.values()))
+        return operations.derive(tree, shape_of_dict, "a dict", list(items.values()))
     if isinstance(thing, list | tuple | range | set | frozenset):
         parts = [value_of(item) for item in thing]
         if isinstance(thing, set | frozenset):
@@ -151,7 +157,7 @@ def value_of(thing: object) -> Value:
         alike = len({shapes.describe(part.shape) for part in parts}) == 1
         kinds = list({_format_key(part.shape): part.shape for part in parts}.values())
         shape = types.ListType(shapes.union(kinds) if alike else shapes.ANY)
-        return values.derive([part.tree for part in parts], shape, "a list", parts)
+        return operations.derive([part.tree for part in parts], shape, "a list", parts)
     shape_of_thing = shapes.shape_of(type(thing))
     if isinstance(shape_of_thing, types.StructType | types.DataclassType):
         given = {field.name: getattr(thing, field.name) for field in shape_of_thing.fields}
@@ -160,7 +166,7 @@ def value_of(thing: object) -> Value:
 
 
 def _format_key(shape: shapes.Shape) -> object:
-    """Equal for the items of a list whose shapes say the same."""
+    """The items of a list that have equal keys are written in the same way."""
     return id(shape) if isinstance(shape, shapes.DictType | types.ListType) else type(shape)
 
 
@@ -211,7 +217,7 @@ def record(kind: Any, given: dict[str, object]) -> Value:
     aliases |= {field.key: name for name, field in fields.items() if isinstance(shape, types.CustomType)}
     given = {name if name in fields else aliases.get(name, name): item for name, item in given.items()}
     if unknown := given.keys() - fields.keys():
-        raise BuildError(f"{title} {values.no_such_field(min(unknown), fields)}")
+        raise BuildError(f"{title} {operations.no_such_field(min(unknown), fields)}")
     parts: dict[str | int, Value] = {}
     is_array = any(isinstance(field.key, int) for field in fields.values())
     if isinstance(shape, types.StructType) and shape.tag_field is not None:
@@ -228,4 +234,4 @@ def record(kind: Any, given: dict[str, object]) -> Value:
         if field.key not in parts and field.factory and field.factory() != field.factory():
             tree = PartialRecord(tree)
             tree.field, tree.uses = f"{title}.{name}", []
-    return values.derive(list(tree.values()) if is_array else tree, shape, title, list(parts.values()))
+    return operations.derive(list(tree.values()) if is_array else tree, shape, title, list(parts.values()))

@@ -4,16 +4,14 @@ from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.flow.formats import format_of
+from orbit_sdk.flow.pydantic_formats import format_of
 from orbit_sdk.flow.shapes import Shape
 
 
 def check(written: Shape, read: Shape, label: str, reader: str) -> None:
+    fix = "Pass the whole object to a task that takes the same type, and convert it there"
     if problem := _problem(written, read, label, set()):
-        raise BuildError(
-            f"{reader} would misread {problem}. Pass the whole object to a task that takes the same type, "
-            "and convert it there"
-        )
+        raise BuildError(f"{reader} would misread {problem}. {fix}")
 
 
 def _problem(written: Shape, read: Shape, label: str, seen: set[tuple[int, int]]) -> str | None:

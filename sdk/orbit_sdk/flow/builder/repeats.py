@@ -1,4 +1,4 @@
-"""`Flow`, the object that a workflow function adds its steps to, and its steps that repeat."""
+"""The methods that add a map or a loop."""
 
 from __future__ import annotations
 
@@ -7,26 +7,25 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from msgspec import inspect as types
 
-from orbit_sdk.flow import compatibility, inputs, shapes
+from orbit_sdk.flow import shapes
+from orbit_sdk.flow.builder import inputs
+from orbit_sdk.flow.builder.base import Base, ChildWorkflow, result_of, wrapped_result
+from orbit_sdk.flow.builder.options import MapOptions, RepeatOptions, boolean, fixed, handler_fields, side_task
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
+from orbit_sdk.flow.graph import IN_REPEAT
 from orbit_sdk.flow.messages import Compensation, ItemPage, MapCounts, PageRequest
-from orbit_sdk.flow.operators import IN_REPEAT, boolean
-from orbit_sdk.flow.options import Arguments, MapOptions, RepeatOptions, fixed, handler_fields, side_task
-from orbit_sdk.flow.references import Reference, stand_in, value_of
-from orbit_sdk.flow.steps import Steps, result_of, wrapped_result
-from orbit_sdk.flow.values import Value
-from orbit_sdk.flow.workflow import Workflow
+from orbit_sdk.flow.values import compatibility
+from orbit_sdk.flow.values.operations import Value
+from orbit_sdk.flow.values.references import Reference, stand_in, value_of
 from orbit_sdk.handlers import Handler
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:
-    from orbit_sdk.flow.signatures import Each, Given, In, Item, Nothing, Out, Query, Work
+    from orbit_sdk.flow.builder.type_variables import Each, Given, In, Item, Nothing, Out, Query, Work
 
 
-class Flow(Steps):
-    """Steps run in the order written, unless they are inside `parallel`. Each returns a reference to its result."""
-
+class Repeats(Base):
     @overload
     def map(
         self, name: str, work: Work[In, Out], items: Each[In, Nothing], **options: Unpack[MapOptions[In, Out]]
@@ -67,7 +66,7 @@ class Flow(Steps):
         listed = value_of(items)
         shape = shapes.element_of(shapes.without_none(listed.shape))
         if shape is None:
-            raise BuildError(f"w.map takes a list, but {listed.label} is {shapes.describe(listed.shape)}")
+            raise BuildError(f"w.map takes a list, but {listed.typed_label}")
         item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.sparse)
         if options.get("input") is None and isinstance(items, list | tuple):
             items = [inputs.checked(work, each) for each in items]
@@ -141,7 +140,6 @@ class Flow(Steps):
             raise BuildError("until takes a function of the loop's state, such as until=lambda state: state.done")
         shape = result_of(work)
         current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).sparse)
-        each = Arguments(self._graph, repeating=True)
         if options.get("input") is None:
             state = inputs.checked(work, state)
             inputs.check_shape(work, shape, current.label)
@@ -151,7 +149,9 @@ class Flow(Steps):
             **self._repeat(work, current, options),
             **fixed(max_iterations=max_iterations),
             state=self._once.expression(state),
-            until=each.expression(stand_in(boolean(self._checker.call_for_items(until, stand_in(current)), "until"))),
+            until=self._each.expression(
+                stand_in(boolean(self._checker.call_for_items(until, stand_in(current)), "until"))
+            ),
         )
         return self._add(name, step, shape)
 
@@ -165,19 +165,19 @@ class Flow(Steps):
         if make_input is not None and not _is_function(make_input):
             raise BuildError("input takes a function of the item or state, such as input=lambda item: item.id")
         input = self._checker.call_for_items(make_input, stand_in(current)) if make_input else None
-        argument = stand_in(value_of(input) if make_input else current)
+        argument: object = stand_in(value_of(input) if make_input else current)
         options = {
             option: self._checker.call_for_items(given, argument) if _is_function(given) else given
             for option, given in options.items()
         }
-        if not isinstance(work, Workflow):
+        if not isinstance(work, ChildWorkflow):
             target = handler_fields(work, options)
         elif for_tasks := options.keys() - {"business_key"}:
             raise BuildError(f"{min(for_tasks)} does not apply to a child workflow: set it on the child's own steps")
         else:
             target = self._child(work, None)
         given = stand_in(value_of(inputs.checked(work, input))) if make_input else None
-        return target | Arguments(self._graph, repeating=True).work(work, given, compensate, options)
+        return target | self._each.work(work, given, compensate, options)
 
 
 def _is_function(thing: object) -> bool:

@@ -9,13 +9,14 @@ from msgspec import Raw
 from msgspec import inspect as types
 
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.flow import inputs, shapes
+from orbit_sdk.flow import shapes
+from orbit_sdk.flow.builder import inputs
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import encode, is_constant, partial_records
 from orbit_sdk.flow.graph import Graph
 from orbit_sdk.flow.messages import Compensation
-from orbit_sdk.flow.operators import MILLISECONDS, text
-from orbit_sdk.flow.references import Reference, value_of
+from orbit_sdk.flow.values.operations import Value
+from orbit_sdk.flow.values.references import Reference, value_of
 from orbit_sdk.handlers import Handler
 from orbit_sdk.policies import POLICY_OPTIONS, amend_policy
 from orbit_sdk.wire.definitions import ABSENT, TaskCall
@@ -66,6 +67,7 @@ class MapOptions(RepeatOptions[Item], Generic[Item, Result], total=False):
     compensate: Handler[Compensation[Item, Result], Any] | str
 
 
+_NOT_TEXT = (types.NoneType, types.BoolType, types.CollectionType, types.TupleType, types.DictType)
 _KEYS = ("idempotency_key", "business_key", "mutex_key", "fairness_key")
 
 
@@ -100,7 +102,7 @@ class Arguments:
     def duration(self, thing: Duration | None, option: str) -> Raw:
         if isinstance(thing, Reference):
             value = value_of(thing)
-            if value.shape is not MILLISECONDS:
+            if value.shape is not shapes.MILLISECONDS:
                 raise BuildError(
                     f"{option} got {value.label}. A duration that is known only when the workflow runs must be "
                     "an integer of milliseconds: write w.milliseconds(value)"
@@ -116,7 +118,7 @@ class Arguments:
             if not isinstance(thing, datetime) or thing.utcoffset() is None:
                 raise BuildError(f"{option} takes a datetime with a time zone, not {value.label}")
         elif not shapes.must_be(shapes.without_none(value.shape), types.DateTimeType, types.StrType, types.CustomType):
-            raise BuildError(f"{option} takes a datetime, but {value.label} is {shapes.describe(value.shape)}")
+            raise BuildError(f"{option} takes a datetime, but {value.typed_label}")
         return self.expression(thing)
 
     def work(self, work: object, input: object, compensate: object, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,7 +126,8 @@ class Arguments:
         known = StepOptions.__annotations__
         if unknown := options.keys() - known:
             raise BuildError(f"This step has no option {min(unknown)!r}; a task's options are {', '.join(known)}")
-        inputs.check_compensation(work, compensate)
+        given, result = (shapes.shape_of(getattr(work, name, Any)) for name in ("input_type", "result_type"))
+        inputs.check_members(compensate, "the step", input=given, output=result)
         return {
             "input": self.input(input),
             "compensate": None if compensate is None else side_task(compensate, options),
@@ -142,11 +145,6 @@ def fixed(**options: Any) -> dict[str, Any]:
                 f"{option} is part of the definition, so it cannot be {value_of(thing).label}: give a constant"
             )
     return {option: thing for option, thing in options.items() if thing is not None}
-
-
-def fixed_ms(duration: Duration, option: str) -> int:
-    fixed(**{option: duration})
-    return to_ms(duration, option)
 
 
 def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,3 +173,24 @@ def side_task(handler: object, options: Mapping[str, Any], input: Raw = ABSENT) 
     """A compensation or a map's source. It runs on the step's queue unless its handler has one of its own."""
     own_queue = isinstance(handler, Handler) and handler.queue_id is not None
     return TaskCall(**handler_fields(handler, {} if own_queue else {"queue": options.get("queue")}), input=input)
+
+
+def boolean(thing: object, user: str) -> Value:
+    value = value_of(thing)
+    if is_constant(value.tree):
+        raise BuildError(
+            f"{user} got the constant {value.label}. If that came from `is`, `in` or isinstance, write w.is_none(...), "
+            "w.is_in(...) or ==. If it is known while building, use a plain `if`"
+        )
+    if not shapes.must_be(value.shape, types.BoolType):
+        raise BuildError(f"{user} needs true or false, but {value.typed_label}: compare it to something")
+    return value
+
+
+def text(thing: object, user: str) -> Value:
+    """Checks that a value is text or a number, as far as its type tells."""
+    value = value_of(thing)
+    variants = shapes.variants(shapes.without_none(value.shape))
+    if any(isinstance(variant, _NOT_TEXT) or shapes.fields_of(variant) is not None for variant in variants):
+        raise BuildError(f"{user} takes text or a number, but {value.typed_label}")
+    return value

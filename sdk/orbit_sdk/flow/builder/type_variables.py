@@ -5,7 +5,7 @@ from typing import Any, Generic, Never, TypeAlias
 
 from typing_extensions import TypeVar
 
-from orbit_sdk.flow.workflow import Workflow
+from orbit_sdk.flow.builder.base import ChildWorkflow
 from orbit_sdk.handlers import Handler
 
 # The defaults are what a handler named by a string takes and gives.
@@ -15,7 +15,7 @@ Item = TypeVar("Item", default=Any)
 Query = TypeVar("Query", default=Any)
 Nothing = TypeVar("Nothing", default=Never)
 
-Work: TypeAlias = Handler[In, Out] | Workflow[In, Out] | str
+Work: TypeAlias = Handler[In, Out] | ChildWorkflow[In, Out] | str
 
 
 class _Unmade(Generic[Nothing]):

@@ -6,10 +6,11 @@ import msgspec
 
 from orbit_sdk import codec
 from orbit_sdk.callees import OMITTED
-from orbit_sdk.flow import compatibility, shapes
+from orbit_sdk.flow import shapes
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.flow.references import Reference, is_sendable, value_of
 from orbit_sdk.flow.shapes import Shape
+from orbit_sdk.flow.values import compatibility
+from orbit_sdk.flow.values.references import Reference, is_sendable, value_of
 from orbit_sdk.handlers import Handler
 
 
@@ -18,8 +19,7 @@ def checked(work: Any, thing: object) -> object:
     if not hasattr(work, "input_type") or isinstance(work, Reference):
         return None if thing is OMITTED else thing
     if not is_sendable(thing):
-        value = value_of(thing)
-        check_shape(work, value.shape, value.label)
+        check_shape(work, (value := value_of(thing)).shape, value.label)
         return thing
     try:
         if isinstance(work, Handler):
@@ -39,8 +39,3 @@ def check_shape(work: Any, shape: Shape, label: str) -> None:
 def check_members(work: object, label: str, **members: Shape) -> None:
     """For a handler whose input the server makes, such as a `Compensation`."""
     check_shape(work, shapes.DictType(shapes.TEXT, shapes.ANY, members=members), label)
-
-
-def check_compensation(work: object, compensate: object) -> None:
-    given, result = (shapes.shape_of(getattr(work, name, Any)) for name in ("input_type", "result_type"))
-    check_members(compensate, "the step", input=given, output=result)

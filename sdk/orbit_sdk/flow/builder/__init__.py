@@ -1,0 +1,1 @@
+"""The methods of `Flow`, the `w` of a workflow function, by subject. `flow` joins them into one class."""
