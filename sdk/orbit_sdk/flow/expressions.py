@@ -43,19 +43,19 @@ def is_constant(tree: Tree) -> bool:
 
 
 def encode(tree: Tree) -> bytes:
-    return msgspec.json.encode(_spell(tree))
+    return msgspec.json.encode(_to_json(tree))
 
 
-def _spell(tree: Tree) -> Any:
+def _to_json(tree: Tree) -> Any:
     if isinstance(tree, Operator):
-        return {tree.name: _spell(tree.argument)}
+        return {tree.name: _to_json(tree.argument)}
     if isinstance(tree, list):
-        return [_spell(item) for item in tree]
+        return [_to_json(item) for item in tree]
     if not isinstance(tree, dict):
         return tree
     reserved = next((key for key in tree if key.startswith("$")), None)
     if reserved is None:
-        return {key: _spell(item) for key, item in tree.items()}
+        return {key: _to_json(item) for key, item in tree.items()}
     if not is_constant(tree):
         raise BuildError(f"An object with the key {reserved!r} cannot also hold references: build it in a task")
     return {"$literal": tree}
@@ -90,7 +90,7 @@ def first_present(trees: list[Tree]) -> Tree:
     return combine("$first", reachable) if reachable else MISSING
 
 
-def project(tree: Tree, paths: Sequence[Sequence[str | int]]) -> Tree:
+def select(tree: Tree, paths: Sequence[Sequence[str | int]]) -> Tree:
     """The tree for a field that may be at any of these paths."""
     options = alternatives(tree) if all(isinstance(each, Operator) for each in alternatives(tree)[:-1]) else [tree]
     return first_present([reduce(_member, path, option) for option in options for path in paths])

@@ -1,4 +1,4 @@
-"""What users' Python types look like as JSON: their fields, wire names, defaults and schemas."""
+"""What users' Python types look like as JSON: their shapes, with fields, keys, defaults and schemas."""
 
 import dataclasses
 from collections.abc import Callable
@@ -85,7 +85,7 @@ def can_be(shape: Shape, *kinds: type[Shape]) -> bool:
 
 
 def must_be(shape: Shape, *kinds: type[Shape]) -> bool:
-    """An unknown type gets the benefit of the doubt."""
+    """An unknown type counts as any of the kinds."""
     return all(isinstance(variant, (types.AnyType, *kinds)) for variant in variants(shape))
 
 
@@ -128,7 +128,7 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
             position if is_array else field.encode_name,
             field.type,
             field.required,
-            _steady_default(field.default, factory),
+            _constant_default(field.default, factory),
             factory=factory,
         )
         for position, field in enumerate(shape.fields, start)
@@ -145,7 +145,7 @@ def _model_fields(model: Any) -> dict[str, Field]:
         field = kind.__pydantic_fields__[each.name]
         if not (field.exclude and is_model):
             factory = None if field.default_factory_takes_validated_data else field.default_factory
-            default = _steady_default(each.default, factory)
+            default = _constant_default(each.default, factory)
             nested = tuple(path for path in each.paths if len(path) > 1)
             shape, write = shape_of(field.annotation), None
             if is_model:
@@ -156,7 +156,7 @@ def _model_fields(model: Any) -> dict[str, Field]:
     return fields
 
 
-def _steady_default(default: Any, factory: Callable[[], Any] | None) -> Any:
+def _constant_default(default: Any, factory: Callable[[], Any] | None) -> Any:
     if factory is None:
         return MISSING if default is msgspec.NODEFAULT or default is msgspec.UNSET else default
     # A fresh id or the time of day must not be frozen into a definition.

@@ -17,8 +17,8 @@ from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow.builder.base import ChildWorkflow
 from orbit_sdk.flow.builder.flow import Flow
 from orbit_sdk.flow.checks.calls import Program
-from orbit_sdk.flow.checks.questions import VARIES
-from orbit_sdk.flow.checks.state import Snapshot
+from orbit_sdk.flow.checks.early_evaluation import VARIES
+from orbit_sdk.flow.checks.snapshots import Snapshot
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
 from orbit_sdk.flow.shapes import shape_of
@@ -120,7 +120,7 @@ class Workflow(ChildWorkflow[Input, Output]):
     def _build(self, **checking: Any) -> tuple[Definition, Flow]:
         flow = Flow(**checking)
         inputs = [
-            Reference(Value(reference("input"), shape_of(self.input_type), parameter.name, sparse=True))
+            Reference(Value(reference("input"), shape_of(self.input_type), parameter.name, omits_defaults=True))
             for parameter in self._parameters[1:]
         ]
         steps, output = flow._finish(flow._checker.run(self.function, flow, *inputs), self.result_type)

@@ -6,15 +6,15 @@ import msgspec
 from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes
-from orbit_sdk.flow.builder.options import Arguments, fixed
+from orbit_sdk.flow.builder.arguments import Arguments, fixed
 from orbit_sdk.flow.checks.checker import Checker
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
-from orbit_sdk.flow.graph import Draft, Graph, Need, Setback
+from orbit_sdk.flow.graph import AddedStep, BadEnding, Graph, Need
 from orbit_sdk.flow.shapes import Shape
 from orbit_sdk.flow.values import compatibility
 from orbit_sdk.flow.values.operations import Value
-from orbit_sdk.flow.values.references import stand_in, value_of
+from orbit_sdk.flow.values.references import reference_to, value_of
 from orbit_sdk.handlers import Input, Output
 from orbit_sdk.wire import definitions as wire
 
@@ -40,7 +40,7 @@ class Base:
         # The error for each block that was made and has not been entered.
         self._unentered: dict[object, str] = {}
         # How each step that is tested for success may end instead, if an `otherwise` follows the test.
-        self._implied_setbacks: dict[bytes, list[tuple[Draft, Setback]]] = {}
+        self._other_endings: dict[bytes, list[tuple[AddedStep, BadEnding]]] = {}
 
     def _finish(self, result: object, result_type: Any) -> tuple[dict[str, wire.AnyStep], msgspec.Raw]:
         """The steps, and the expression for the workflow's output."""
@@ -50,13 +50,15 @@ class Base:
         compatibility.check(value.shape, shapes.shape_of(result_type), value.label, "The workflow's caller")
         return self._graph.finish(), output
 
-    def _draft(self, name: str, step: wire.AnyStep) -> Draft:
+    def _add_step(self, name: str, step: wire.AnyStep) -> AddedStep:
         self._checker.check_step()
         return self._graph.add(name, step)
 
-    def _add(self, name: str, step: wire.AnyStep, shape: Shape, *, sparse: bool = False) -> T:  # type: ignore[type-var]
-        draft = self._draft(name, step)
-        return stand_in(Value(reference("steps", name), shape, name, frozenset({Need(draft)}), sparse, step=draft))
+    def _add(self, name: str, step: wire.AnyStep, shape: Shape, *, omits_defaults: bool = False) -> T:  # type: ignore[type-var]
+        added = self._add_step(name, step)
+        return reference_to(
+            Value(reference("steps", name), shape, name, frozenset({Need(added)}), omits_defaults, step=added)
+        )
 
     def _child(self, workflow: object, version: int | None) -> dict[str, Any]:
         if isinstance(workflow, str):

@@ -4,21 +4,21 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
 from orbit_sdk.flow import shapes
+from orbit_sdk.flow.builder.arguments import boolean
 from orbit_sdk.flow.builder.base import Base
-from orbit_sdk.flow.builder.options import boolean
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import Operator, reference
-from orbit_sdk.flow.graph import Branch, Condition, Draft, Graph, Need, Setback
+from orbit_sdk.flow.graph import AddedStep, BadEnding, Branch, Condition, Graph, Need
 from orbit_sdk.flow.values import operations
 from orbit_sdk.flow.values.operations import Value
-from orbit_sdk.flow.values.references import Handle, Reference, stand_in, value_of
+from orbit_sdk.flow.values.references import NonValue, Reference, reference_to, value_of
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.definitions import ABSENT, PollStep, SignalStep
 
 T = TypeVar("T")
 
 
-class Scope(Handle, Generic[T]):
+class Scope(NonValue, Generic[T]):
     """What a `with` statement enters. Its steps run if `test` holds, or always if there is none."""
 
     def __init__(self, flow: Base, title: str, gives: T, test: Value | None = None, *, parallel: bool = False) -> None:
@@ -54,8 +54,8 @@ class _Otherwise(Scope[None]):
         if self._instead_of is None:
             raise BuildError("w.otherwise() must come straight after the `with w.when(...):` block that it belongs to")
         condition = self._instead_of.condition
-        for draft, setback in self._flow._implied_setbacks.get(condition.fact, ()):
-            draft.tolerate(setback)
+        for added, bad in self._flow._other_endings.get(condition.key, ()):
+            added.tolerate(bad)
         return condition.opposite
 
 
@@ -85,41 +85,41 @@ class Branches(Base):
 
     def failed(self, result: object, /) -> Scope[Failure]:
         """Catches the failure of the step that gave `result`. The block's steps run only then, and get the error."""
-        draft = _step_of(result, "w.failed")
-        draft.tolerate("FAILED")
-        needs = frozenset({Need(draft, "FAILED")})
-        error = Value(reference("errors", draft.name), shapes.shape_of(Failure), f"the error of {draft.name}", needs)
-        return Scope(self, "w.failed(...)", cast(Failure, Reference(error)), _test(draft.ended("FAILED")))
+        added = _step_of(result, "w.failed")
+        added.tolerate("FAILED")
+        needs = frozenset({Need(added, "FAILED")})
+        error = Value(reference("errors", added.name), shapes.shape_of(Failure), f"the error of {added.name}", needs)
+        return Scope(self, "w.failed(...)", cast(Failure, Reference(error)), _test(added.ended("FAILED")))
 
     def timed_out(self, result: object, /) -> Scope[None]:
         """Catches the running out of the poll or signal wait that gave `result`."""
-        draft = _step_of(result, "w.timed_out")
-        if not _can_time_out(draft):
+        added = _step_of(result, "w.timed_out")
+        if not _can_time_out(added):
             raise BuildError(
-                f"Step {draft.name!r} cannot time out: only a poll, or a signal with timeout=..., can. "
+                f"Step {added.name!r} cannot time out: only a poll, or a signal with timeout=..., can. "
                 "A task that runs out of time fails, so catch that with w.failed(...)"
             )
-        draft.tolerate("TIMED_OUT")
-        return Scope(self, "w.timed_out(...)", None, _test(draft.ended("TIMED_OUT")))
+        added.tolerate("TIMED_OUT")
+        return Scope(self, "w.timed_out(...)", None, _test(added.ended("TIMED_OUT")))
 
     def succeeded(self, result: T, /) -> Scope[T]:
         """The block's steps run only if the step that gave `result` did. An `otherwise` catches its other endings."""
-        draft = _step_of(result, "w.succeeded")
-        setbacks: tuple[Setback, ...] = ("TIMED_OUT",) if _can_time_out(draft) else ()
-        if not isinstance(draft.step, SignalStep):
-            setbacks += ("FAILED",)
-        condition = draft.ended("SUCCEEDED")
-        self._implied_setbacks[condition.fact] = [(draft, setback) for setback in setbacks]
-        title = "wait.received()" if isinstance(draft.step, SignalStep) else "w.succeeded(...)"
+        added = _step_of(result, "w.succeeded")
+        others: tuple[BadEnding, ...] = ("TIMED_OUT",) if _can_time_out(added) else ()
+        if not isinstance(added.step, SignalStep):
+            others += ("FAILED",)
+        condition = added.ended("SUCCEEDED")
+        self._other_endings[condition.key] = [(added, bad) for bad in others]
+        title = "wait.received()" if isinstance(added.step, SignalStep) else "w.succeeded(...)"
         return Scope(self, title, result, _test(condition))
 
     def status(self, result: object, /) -> str:
         """How the step that gave `result` ended: "SUCCEEDED", "SKIPPED", or if caught, "FAILED" or "TIMED_OUT"."""
         name = _step_of(result, "w.status").name
-        return stand_in(Value(Operator("$status", name), shapes.TEXT, f"the status of {name}"))
+        return reference_to(Value(Operator("$status", name), shapes.TEXT, f"the status of {name}"))
 
 
-class Wait(Handle, Generic[T]):
+class Wait(NonValue, Generic[T]):
     """A wait for a signal. `payload` can be used wherever the wait cannot have timed out."""
 
     misuse = "w.signal(...) returns the wait: read its .payload, or write `with wait.received() as payload:`"
@@ -127,7 +127,7 @@ class Wait(Handle, Generic[T]):
     def __init__(self, flow: Branches, payload: T) -> None:
         self._flow = flow
         self.payload = payload
-        flow._checker.note(self)
+        flow._checker.record_read(self)
 
     def received(self) -> Scope[T]:
         """The block's steps run only if the signal came, and get its payload."""
@@ -142,12 +142,12 @@ def _test(condition: Condition) -> Value:
     return Value(condition.tree, shapes.BOOLEAN, "a step's ending")
 
 
-def _can_time_out(draft: Draft) -> bool:
-    step = draft.step
+def _can_time_out(added: AddedStep) -> bool:
+    step = added.step
     return isinstance(step, PollStep) or (isinstance(step, SignalStep) and step.timeout_ms is not ABSENT)
 
 
-def _step_of(result: object, user: str) -> Draft:
+def _step_of(result: object, user: str) -> AddedStep:
     value = value_of(result.payload if isinstance(result, Wait) else result)
     if value.step is None:
         raise BuildError(f"{user} takes what a step returned, such as the result of w.task(...), not {value.label}")

@@ -9,15 +9,15 @@ from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.builder import inputs
+from orbit_sdk.flow.builder.arguments import MapOptions, RepeatOptions, boolean, extra_task, fixed, handler_fields
 from orbit_sdk.flow.builder.base import Base, ChildWorkflow, result_of, wrapped_result
-from orbit_sdk.flow.builder.options import MapOptions, RepeatOptions, boolean, fixed, handler_fields, side_task
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
 from orbit_sdk.flow.graph import IN_REPEAT
 from orbit_sdk.flow.messages import Compensation, ItemPage, MapCounts, PageRequest
 from orbit_sdk.flow.values import compatibility
 from orbit_sdk.flow.values.operations import Value
-from orbit_sdk.flow.values.references import Reference, stand_in, value_of
+from orbit_sdk.flow.values.references import Reference, reference_to, value_of
 from orbit_sdk.handlers import Handler
 from orbit_sdk.wire import definitions as wire
 
@@ -67,7 +67,7 @@ class Repeats(Base):
         shape = shapes.element_of(shapes.without_none(listed.shape))
         if shape is None:
             raise BuildError(f"w.map takes a list, but {listed.typed_label}")
-        item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.sparse)
+        item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.omits_defaults)
         if options.get("input") is None and isinstance(items, list | tuple):
             items = [inputs.checked(work, each) for each in items]
         elif options.get("input") is None:
@@ -106,7 +106,7 @@ class Repeats(Base):
         if options.get("input") is None:
             inputs.check_shape(work, shape, item.label)
         inputs.check_members(source, "the request", input=value_of(query).shape)
-        step = self._map(work, item, options, source=side_task(source, options, input=self._once.input(query)))
+        step = self._map(work, item, options, source=extra_task(source, options, input=self._once.input(query)))
         return self._add(name, step, shapes.shape_of(MapCounts))
 
     @overload
@@ -139,7 +139,7 @@ class Repeats(Base):
         if not _is_function(until):
             raise BuildError("until takes a function of the loop's state, such as until=lambda state: state.done")
         shape = result_of(work)
-        current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).sparse)
+        current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).omits_defaults)
         if options.get("input") is None:
             state = inputs.checked(work, state)
             inputs.check_shape(work, shape, current.label)
@@ -150,7 +150,7 @@ class Repeats(Base):
             **fixed(max_iterations=max_iterations),
             state=self._once.expression(state),
             until=self._each.expression(
-                stand_in(boolean(self._checker.call_for_items(until, stand_in(current)), "until"))
+                reference_to(boolean(self._checker.call_for_items(until, reference_to(current)), "until"))
             ),
         )
         return self._add(name, step, shape)
@@ -164,8 +164,8 @@ class Repeats(Base):
         make_input, compensate = options.pop("input", None), options.pop("compensate", None)
         if make_input is not None and not _is_function(make_input):
             raise BuildError("input takes a function of the item or state, such as input=lambda item: item.id")
-        input = self._checker.call_for_items(make_input, stand_in(current)) if make_input else None
-        argument: object = stand_in(value_of(input) if make_input else current)
+        input = self._checker.call_for_items(make_input, reference_to(current)) if make_input else None
+        argument: object = reference_to(value_of(input) if make_input else current)
         options = {
             option: self._checker.call_for_items(given, argument) if _is_function(given) else given
             for option, given in options.items()
@@ -176,7 +176,7 @@ class Repeats(Base):
             raise BuildError(f"{min(for_tasks)} does not apply to a child workflow: set it on the child's own steps")
         else:
             target = self._child(work, None)
-        given = stand_in(value_of(inputs.checked(work, input))) if make_input else None
+        given = reference_to(value_of(inputs.checked(work, input))) if make_input else None
         return target | self._each.work(work, given, compensate, options)
 
 

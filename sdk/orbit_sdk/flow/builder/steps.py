@@ -11,9 +11,9 @@ from orbit_sdk.callees import OMITTED
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.builder import inputs
+from orbit_sdk.flow.builder.arguments import Key, StepOptions, fixed, handler_fields
 from orbit_sdk.flow.builder.base import ChildWorkflow, result_of, wrapped_result
 from orbit_sdk.flow.builder.branches import Branches, Wait
-from orbit_sdk.flow.builder.options import Key, StepOptions, fixed, handler_fields
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.messages import Compensation, Done, Pending
 from orbit_sdk.handlers import Handler
@@ -70,10 +70,10 @@ class Steps(Branches):
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Waits for a timedelta, a number of seconds, or `milliseconds(...)` of a reference."""
-        self._draft(name, wire.TimerStep(duration_ms=self._once.duration(duration, "w.sleep")))
+        self._add_step(name, wire.TimerStep(duration_ms=self._once.duration(duration, "w.sleep")))
 
     def sleep_until(self, name: str, instant: datetime) -> None:
-        self._draft(name, wire.TimerStep(until=self._once.instant(instant, "w.sleep_until")))
+        self._add_step(name, wire.TimerStep(until=self._once.instant(instant, "w.sleep_until")))
 
     def poll(
         self,
@@ -102,7 +102,7 @@ class Steps(Branches):
             correlation_key=self._once.text(key, "key"),
             schema=wire.ABSENT if signal is None else _schema(output),
         )
-        return self._add(name, step, shapes.shape_of(output), sparse=signal is not None)
+        return self._add(name, step, shapes.shape_of(output), omits_defaults=signal is not None)
 
     def signal(
         self,
@@ -121,12 +121,12 @@ class Steps(Branches):
             schema=_schema(annotation),
             timeout_ms=self._once.duration(timeout, "timeout"),
         )
-        return Wait(self, self._add(name, step, shapes.shape_of(annotation), sparse=True))
+        return Wait(self, self._add(name, step, shapes.shape_of(annotation), omits_defaults=True))
 
     def fail(self, name: str, message: str | None = None, *, code: str | None = None) -> None:
         """Fails the workflow on purpose. The error's code is the step's name by default."""
         step = wire.FailStep(**fixed(code=name if code is None else code), message=self._once.text(message, "message"))
-        self._draft(name, step)
+        self._add_step(name, step)
 
 
 def _schema(annotation: Any) -> msgspec.Raw:

@@ -6,7 +6,7 @@ from typing import Any
 from orbit_sdk.flow.checks.bytecode import PART_STORES, Op, names_in
 from orbit_sdk.flow.checks.calls import ADDERS, Call
 from orbit_sdk.flow.checks.frames import Frame
-from orbit_sdk.flow.checks.state import UNSET, VALUES, Snapshot
+from orbit_sdk.flow.checks.snapshots import UNSET, VALUES, Snapshot
 
 _LOOK_UPS = ("is_none", "IS_OP", "test", "CONTAINS_OP", "item", "STORE_SUBSCR", "RETURN_VALUE")
 _NAMING = ("load", "store", "attribute", "STORE_ATTR")

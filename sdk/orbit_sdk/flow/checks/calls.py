@@ -141,7 +141,7 @@ class Call:
         return found
 
     def uses(self, op: Op, part: Path, *, skip_return: bool = False) -> bool:
-        """`matters`, for one part of the value. It follows the part into the user's methods and functions."""
+        """`affects_graph`, for one part of the value. It follows the part into the user's methods and functions."""
         user = op.users[0] if len(op.users) == 1 else None
         owners = self.values(op)
         if part and user and len(owners) == 1 and op is user.inputs[0]:
@@ -162,16 +162,16 @@ class Call:
                     inner.after[inner.raw.co_varnames[0]] = owner
                     part = (inner.raw.co_varnames[0], *part)
                 return inner.uses_variable(part, skip_return=True) or (
-                    inner.uses_variable(part) and self.matters(result, skip_return=skip_return)
+                    inner.uses_variable(part) and self.affects_graph(result, skip_return=skip_return)
                 )
-        return self.matters(op, skip_return=skip_return)
+        return self.affects_graph(op, skip_return=skip_return)
 
     def uses_variable(self, path: Path, *, skip_return: bool = False) -> bool:
         loads = [op for op in self.code.ops if op.kind == "load" and op.arg == path[0]]
         is_unclear = not loads or CodeType in map(type, self.raw.co_consts) or "super" in self.code.names
         return is_unclear or any(self.uses(op, path[1:], skip_return=skip_return) for op in loads)
 
-    def matters(self, source: Op, *, trust_libraries: bool = False, skip_return: bool = False) -> bool:
+    def affects_graph(self, source: Op, *, trust_libraries: bool = False, skip_return: bool = False) -> bool:
         """False if the value only goes into logs and steps' names, or is only added to.
 
         With `trust_libraries`, it may also go to a library's function whose result is not used.
@@ -181,7 +181,9 @@ class Call:
             for user in op.users:
                 if user.kind == "store" and user.arg != source.arg and user.arg not in self.raw.co_varnames:
                     return True
-                is_allowed = self._sends_away(user) if trust_libraries else skip_return and user.kind == "RETURN_VALUE"
+                is_allowed = (
+                    self._writes_outside(user) if trust_libraries else skip_return and user.kind == "RETURN_VALUE"
+                )
                 if self._onward(op, user) is None and not is_allowed:
                     return True
         return any(not op.users and op.kind != "POP_TOP" for op in flow)
@@ -215,7 +217,7 @@ class Call:
             return op.inputs[0].arg in _LOGGERS
         return bool(callees) and not any(map(self._builds, callees))
 
-    def _sends_away(self, op: Op) -> bool:
+    def _writes_outside(self, op: Op) -> bool:
         """Whether this call gives its arguments to something like a file or a meter, and not to a local collection."""
         if not self._is_library_statement(op):
             return False

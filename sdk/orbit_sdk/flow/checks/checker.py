@@ -1,7 +1,7 @@
-"""Looks at the user's frames each time that they call the builder or read a reference.
+"""Checks the user's running functions each time that they call the builder or read a reference.
 
-The bytecode tells which instructions may have run since the last look. They are searched for `questions` about
-references, and for uses of a variable that a branch changed. A snapshot of the `state` around each branch finds those.
+The bytecode tells which instructions may have run since the last check. They are searched for tests that Python
+evaluated too early, and for uses of what a branch changed. Snapshots before and after each branch find the changes.
 """
 
 import decimal
@@ -13,12 +13,12 @@ from types import FrameType, FunctionType
 from typing import Any, NoReturn, TypeVar
 
 from orbit_sdk.building import current_checker
-from orbit_sdk.flow.checks import control, questions
+from orbit_sdk.flow.checks import control_flow, early_evaluation
 from orbit_sdk.flow.checks.bytecode import Op
 from orbit_sdk.flow.checks.caches import is_filled_cache
 from orbit_sdk.flow.checks.calls import Call, Program, package_of
 from orbit_sdk.flow.checks.frames import EITHER_WAY, Frame
-from orbit_sdk.flow.checks.state import MAX_PATHS, UNSET, Parts, Results, Snapshot, differences
+from orbit_sdk.flow.checks.snapshots import MAX_PATHS, UNSET, Parts, Results, Snapshot, differences
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.graph import Block, Graph
 from orbit_sdk.flow.values.references import Reference
@@ -33,8 +33,8 @@ _DEBUGGERS = ("bdb", "pdb", "_pydevd_bundle")
 
 
 @dataclass
-class Entry:
-    """How things stood when a branch began."""
+class BranchStart:
+    """The variables and objects at the start of a branch."""
 
     frames: dict[Frame, tuple[Op, Parts]]
     snapshot: Snapshot
@@ -80,7 +80,7 @@ class Checker:
 
     def refuse_use(self, message: str) -> NoReturn:
         """Only the user's own code may not catch this refusal. A logger or a debugger may."""
-        if (frames := self._look()) and frames[0].frame is _outside_sdk():
+        if (frames := self._check_frames()) and frames[0].frame is _outside_sdk():
             self.refuse(message)
         raise BuildError(message)
 
@@ -100,48 +100,48 @@ class Checker:
         return False
 
     def check_step(self) -> None:
-        for frame in self._look(by_flow=True):
-            if control.handles_errors(frame, frame.op, count_finally=True):
+        for frame in self._check_frames(by_flow=True):
+            if control_flow.handles_errors(frame, frame.op, count_finally=True):
                 self.refuse(f"The `try` or context manager around {frame.place(frame.op)} {_CATCH_A_STEP}")
-            if control.is_cleaning_up(frame):
+            if control_flow.is_cleaning_up(frame):
                 self.refuse(f"The clean-up at {frame.place(frame.op)} {_CATCH_A_STEP}")
 
-    def enter_branch(self) -> Entry:
-        frames = {frame: (frame.op, frame.variables()) for frame in self._look(by_flow=True)}
+    def enter_branch(self) -> BranchStart:
+        frames = {frame: (frame.op, frame.variables()) for frame in self._check_frames(by_flow=True)}
         for frame in self._stack[:1]:
             frame.mark_stop()
-        return Entry(frames, self._snapshot(names for _, names in frames.values()), _rounding())
+        return BranchStart(frames, self._snapshot(names for _, names in frames.values()), _rounding())
 
-    def leave_branch(self, entry: Entry, block: Block, error: BaseException | None) -> None:
+    def leave_branch(self, entry: BranchStart, block: Block, error: BaseException | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, BuildError):
-            self._look()
+            self._check_frames()
             self.refuse(
                 f"{error!r} was raised while building, {EITHER_WAY}. To fail there, write w.fail(name, message)"
             )
-        frames = [] if error else [frame for frame in self._look() if frame in entry.frames]
+        frames = [] if error else [frame for frame in self._check_frames() if frame in entry.frames]
         self._graph.close(block)
         assert block.condition
-        if not frames or block.condition.fact in self._graph.block.known:
+        if not frames or block.condition.key in self._graph.block.known:
             return
         place = frames[0].place(entry.frames[frames[0]][0])
-        if any(control.left_early(frame, entry.frames[frame][0], frame.op) for frame in frames):
+        if any(control_flow.left_early(frame, entry.frames[frame][0], frame.op) for frame in frames):
             self.refuse(
                 f"A `return`, `break` or `continue` in the branch at {place} would end the build of what follows it, "
                 f"{EITHER_WAY}. Put the other steps under `with w.otherwise():`, and return w.first(a, b) at the end"
             )
-        if control.yields_a_constant(frames[0], entry.frames[frames[0]][0]) or entry.rounding != _rounding():
+        if control_flow.yields_a_constant(frames[0], entry.frames[frames[0]][0]) or entry.rounding != _rounding():
             self.refuse(
                 f"The branch at {place} would yield a value or change decimal's context, {EITHER_WAY}. "
                 "Pick a value with w.choose(condition, a, b)"
             )
-        self._mark_stale(entry, frames, block.condition.fact, place)
+        self._record_changes(entry, frames, block.condition.key, place)
 
-    def _mark_stale(self, entry: Entry, frames: list[Frame], fact: bytes, place: str) -> None:
+    def _record_changes(self, entry: BranchStart, frames: list[Frame], condition: bytes, place: str) -> None:
         changed = []
         starts = {frame: entry.frames[frame][0] for frame in frames}
         for holder, key, old, new in entry.snapshot.changes():
-            if self.results.may_replace(old, new, fact):
-                self.results.gather(holder, fact)
+            if self.results.may_replace(old, new, condition):
+                self.results.gather(holder, condition)
                 self.results.added_to.add(id(holder))
             elif not is_filled_cache(entry.snapshot, (holder, key, old, new), starts, self._seen):
                 changed.append((holder, key))
@@ -150,13 +150,13 @@ class Checker:
         for frame, names in now.items():
             verbs = {(name, *path): "change" for name, thing in names.items() for path in paths.get(id(thing), ())}
             for name, old, new in differences(entry.frames[frame][1], names):
-                if any(path[0] == name for path in frame.stale) or not self.results.may_replace(old, new, fact):
+                if any(path[0] == name for path in frame.changed) or not self.results.may_replace(old, new, condition):
                     verbs[name,] = "set"
             for (name, *rest), verb in verbs.items():
                 variable = name.partition(".")[0]
-                path = (name, *rest) if name == variable and len(frame.stale) < 4 * MAX_PATHS else (variable,)
-                earlier, _ = frame.stale.get(path, (frozenset[bytes](), ""))
-                frame.stale[path] = earlier | {fact}, f"The branch at {place} would {verb} `{name}`"
+                path = (name, *rest) if name == variable and len(frame.changed) < 4 * MAX_PATHS else (variable,)
+                earlier, _ = frame.changed.get(path, (frozenset[bytes](), ""))
+                frame.changed[path] = earlier | {condition}, f"The branch at {place} would {verb} `{name}`"
 
     def _snapshot(self, namespaces: Iterable[Parts]) -> Snapshot:
         return Snapshot(self.program, [thing for names in namespaces for thing in names.values()], self._skip)
@@ -167,11 +167,11 @@ class Checker:
             self._large[id(collection)] = Snapshot(self.program, [collection])
         return self._budget < 0
 
-    def note(self, reference: object, *, may_be_missing: bool = False) -> None:
+    def record_read(self, reference: object, *, may_be_missing: bool = False) -> None:
         """Remembers which instruction gives this reference, and through `return` which of its callers'."""
-        frames = self._look()
+        frames = self._check_frames()
         for frame in frames if may_be_missing else ():
-            if control.handles_errors(frame, frame.op, count_finally=False):
+            if control_flow.handles_errors(frame, frame.op, count_finally=False):
                 self.refuse(
                     f"The `try` around {frame.place(frame.op)} cannot catch a missing key or field, which shows only "
                     "when the workflow runs. Write w.first(value[key], fallback)"
@@ -190,32 +190,32 @@ class Checker:
             elif id(option) in self.results.added_to and self.results.may_lack_some(option):
                 self.refuse(f"This collection holds a branch's result {EITHER_WAY}: give w.first its items")
 
-    def check_class_question(self, reference: Reference, asker: FrameType) -> None:
-        while package_of(asker.f_globals) in ("abc", "typing") and asker.f_back:
-            asker = asker.f_back
-        if not self.program.owns(asker.f_globals) and package_of(asker.f_globals) not in ("functools", "json"):
+    def check_type_test(self, reference: Reference, caller: FrameType) -> None:
+        while package_of(caller.f_globals) in ("abc", "typing") and caller.f_back:
+            caller = caller.f_back
+        if not self.program.owns(caller.f_globals) and package_of(caller.f_globals) not in ("functools", "json"):
             return
-        for frame in self._look()[:1]:
+        for frame in self._check_frames()[:1]:
             op = frame.op
             is_test = op.kind == "MATCH_CLASS" or (op.kind == "call" and op.inputs[0].arg == "isinstance")
             classes = frame.values(op.inputs[1 if op.kind == "MATCH_CLASS" else 2]) if is_test else []
-            if questions.may_be_instance(reference, tuple(classes)) if classes else frame.matters(op):
-                self.refuse(questions.not_its_value(reference, f"The test of a type at {frame.place(op)}"))
+            if early_evaluation.may_be_instance(reference, tuple(classes)) if classes else frame.affects_graph(op):
+                self.refuse(early_evaluation.not_its_value(reference, f"The test of a type at {frame.place(op)}"))
 
     def check_function(self, function: Any, *arguments: object) -> None:
         """Reads a function that has run, unless its frame was looked at."""
         if self.is_on and self.program.owns(function) and id(function.__code__) not in self._seen:
             call, given = Call.of(self.program, function), [[argument] for argument in arguments]
-            for problem in questions.problems_inside(call, call.code.ops[1], function, given, (), self.results):
+            for problem in early_evaluation.problems_inside(call, call.code.ops[1], function, given, (), self.results):
                 self.refuse(problem)
 
     def call_for_items(self, function: Callable[[Any], T], item: object) -> T:
         """One result of a function that is given to a map or loop must serve for every item."""
-        steps, snapshot = len(self._graph.drafts), self._snapshot([{"function": function}])
+        steps, snapshot = len(self._graph.steps), self._snapshot([{"function": function}])
         result = function(item)
-        self._look()
+        self._check_frames()
         self.check_function(function, item)
-        if len(self._graph.drafts) > steps or self._keeps_state(function, snapshot):
+        if len(self._graph.steps) > steps or self._keeps_state(function, snapshot):
             self.refuse(
                 "A function that is given to w.map or w.loop runs while building and not for each item, so it cannot "
                 "add steps or keep state. Compute from the item and w.index, or give a child workflow as the work"
@@ -230,8 +230,8 @@ class Checker:
         call = Call.of(self.program, function)
         return any(call.uses_variable(path) for path in paths)
 
-    def _look(self, *, by_flow: bool = False) -> list[Frame]:
-        """Checks what has run since the last look, and returns the user's frames, the innermost first."""
+    def _check_frames(self, *, by_flow: bool = False) -> list[Frame]:
+        """Checks what has run since the last check, and returns the user's frames, the innermost first."""
         if not self.is_on or self._root is None:
             return []
         stack, raw = [], _outside_sdk()

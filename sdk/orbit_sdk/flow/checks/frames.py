@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
-from orbit_sdk.flow.checks import questions
+from orbit_sdk.flow.checks import early_evaluation
 from orbit_sdk.flow.checks.bytecode import Op, Path, names_in
 from orbit_sdk.flow.checks.calls import Call, Program
-from orbit_sdk.flow.checks.state import Parts, Results, variables
+from orbit_sdk.flow.checks.snapshots import Parts, Results, variables
 from orbit_sdk.flow.graph import Block
 
 EITHER_WAY = "whichever way the branch goes when the workflow runs"
@@ -14,14 +14,14 @@ _READS_ANY_VARIABLE = ("locals", "globals", "eval", "exec")
 
 
 class Frame(Call):
-    """`stale` has the paths that a branch changed: the conditions under which each is right, and what happened."""
+    """`changed` has the paths that a branch changed: the conditions under which each is right, and what happened."""
 
     def __init__(self, program: Program, frame: FrameType) -> None:
         super().__init__(program, frame.f_code, frame.f_globals)
         self.frame = frame
         self.op = self.code.ops[0]
         self.callee: Frame | None = None
-        self.stale: dict[Path, tuple[frozenset[bytes], str]] = {}
+        self.changed: dict[Path, tuple[frozenset[bytes], str]] = {}
 
     def variables(self) -> Parts:
         return variables(self.raw, self.globals, self.after)
@@ -45,8 +45,8 @@ class Frame(Call):
         self.span = self.program.span(self.code, self.op, op, self.callee is not None)
         self.op, self.callee = op, callee
         ops = self.span.ops if callee else [*self.span.ops, op]
-        for path, (facts, change) in list(self.stale.items()):
-            for use in () if facts <= block.known else ops:
+        for path, (conditions, change) in list(self.changed.items()):
+            for use in () if conditions <= block.known else ops:
                 if self._reads(use, path):
                     yield (
                         f"{change} for the code below, {EITHER_WAY}, and line {use.line} uses it. Write "
@@ -55,10 +55,10 @@ class Frame(Call):
                     )
             if (stores := self.span.stores(op, *path)) and None not in stores:
                 # Assigned anew, it is right wherever the present block has run.
-                self.stale[path] = block.facts, change
-                if not block.facts:
-                    del self.stale[path]
-        yield from questions.problems(self, ops, results)
+                self.changed[path] = block.conditions, change
+                if not block.conditions:
+                    del self.changed[path]
+        yield from early_evaluation.problems(self, ops, results)
 
     def _reads(self, op: Op, path: Path) -> bool:
         name = path[0]

@@ -1,4 +1,4 @@
-"""Values that exist only once the workflow runs, and reading their fields."""
+"""A `Value` is an expression with its type. These functions compare values, read their fields and pick one."""
 
 import difflib
 from dataclasses import dataclass, replace
@@ -8,17 +8,8 @@ from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.flow.expressions import (
-    MISSING,
-    Operator,
-    Tree,
-    alternatives,
-    encode,
-    first_present,
-    is_constant,
-    project,
-)
-from orbit_sdk.flow.graph import Draft, Need
+from orbit_sdk.flow.expressions import MISSING, Operator, Tree, alternatives, encode, first_present, is_constant, select
+from orbit_sdk.flow.graph import AddedStep, Need
 from orbit_sdk.flow.pydantic_formats import format_of
 from orbit_sdk.flow.shapes import Field, Shape
 
@@ -33,18 +24,18 @@ _ORDERED = (types.IntType, types.FloatType, types.StrType, types.DateType, types
 class Value:
     """`label` names it in errors. `step` is set on a step's whole result.
 
-    `sparse` JSON may leave out fields that have their default. An `overlapping` value has alternatives of which
-    several may be present at once. It `holds` the objects that it was made from, each with its JSON at the time. A
-    record `skips_code` if it was made without running its validators.
+    With `omits_defaults`, the JSON may leave out fields that have defaults. If it is `overlapping`, several of its
+    alternatives may be present at once. `holds` has the objects that it was made from, each with its JSON at the
+    time. A record `skips_code` if it was made without running its validators.
     """
 
     tree: Tree
     shape: Shape
     label: str
     needs: frozenset[Need] = frozenset()
-    sparse: bool = False
+    omits_defaults: bool = False
     overlapping: bool = False
-    step: Draft | None = None
+    step: AddedStep | None = None
     holds: tuple[tuple[object, bytes], ...] = ()
     skips_code: bool = False
 
@@ -55,11 +46,11 @@ class Value:
 
 def derive(tree: Tree, shape: Shape, label: str, parts: list[Value]) -> Value:
     needs = frozenset[Need]().union(*(part.needs for part in parts))
-    sparse = any(part.sparse for part in parts)
+    omits_defaults = any(part.omits_defaults for part in parts)
     # A comparison or a text is complete at once, and shares nothing with its operands.
     shares = shape is not shapes.BOOLEAN and shape is not shapes.TEXT
     holds = tuple({id(held): held for part in parts for held in part.holds}.values()) if shares else ()
-    return Value(tree, shape, label, needs, sparse, any(part.overlapping for part in parts), holds=holds)
+    return Value(tree, shape, label, needs, omits_defaults, any(part.overlapping for part in parts), holds=holds)
 
 
 def apply(operator: str, shape: Shape, label: str, operands: list[Value]) -> Value:
@@ -165,19 +156,19 @@ def _merge(value: Value, fields: list[Field]) -> Field:
 
 def read(value: Value, field: Field, default: Tree, label: str) -> Value:
     """The field of `value`, or its default if the JSON leaves it out."""
-    tree = project(value.tree, field.paths)
-    sparse = value.sparse or shapes.leaves_out_defaults(value.shape)
+    tree = select(value.tree, field.paths)
+    omits_defaults = value.omits_defaults or shapes.leaves_out_defaults(value.shape)
     if default is not MISSING:
-        if sparse:
-            _refuse_ambiguity(label, default, alternatives(project(value.tree, [[field.key]]))[1:], value.overlapping)
+        if omits_defaults:
+            _refuse_ambiguity(label, default, alternatives(select(value.tree, [[field.key]]))[1:], value.overlapping)
         tree = first_present([tree, default])
     if tree is MISSING:
         raise BuildError(f"{label} is never there: give it a value where {value.label} is made")
-    return replace(value, tree=tree, shape=field.shape, label=label, sparse=sparse, step=None)
+    return replace(value, tree=tree, shape=field.shape, label=label, omits_defaults=omits_defaults, step=None)
 
 
 def first_of(values: list[Value]) -> Value:
-    """The first that is present. A field's default must not stand in for a step that never ran."""
+    """The first that is present. A field's default must not be used for a step that never ran."""
     options = [alternatives(value.tree) for value in values]
     overlapping = _overlap(values)
     defaults = []
@@ -186,7 +177,7 @@ def first_of(values: list[Value]) -> Value:
             raise BuildError(f"{value.label} is always present, so w.first would stop there: put it last")
         if is_constant(options[position][-1]):
             default = options[position].pop()
-            if value.sparse:
+            if value.omits_defaults:
                 later = [option for rest in options[position + 1 :] for option in rest]
                 _refuse_ambiguity(value.label, default, later, overlapping)
                 defaults.append(default)
@@ -202,9 +193,11 @@ def _overlap(values: list[Value]) -> bool:
     for value in values:
         if not is_constant(value.tree):
             guards = [guard for need in value.needs if need.step for guard in need.step.guards]
-            if value.overlapping or any(facts.isdisjoint(guard.fact for guard in guards) for facts in ruled_out):
+            if value.overlapping or any(
+                conditions.isdisjoint(guard.key for guard in guards) for conditions in ruled_out
+            ):
                 return True
-            ruled_out.append({guard.opposite.fact for guard in guards})
+            ruled_out.append({guard.opposite.key for guard in guards})
     return False
 
 

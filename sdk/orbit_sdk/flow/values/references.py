@@ -1,4 +1,4 @@
-"""The stand-ins that a workflow function handles in place of real values, and turning arguments into expressions."""
+"""The references that a workflow function uses in place of real values, and turning arguments into expressions."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -42,7 +42,7 @@ _REFUSALS = {
 
 
 class Reference:
-    """Passes for the real type with type checkers. It has no public attributes, which are left to users' fields."""
+    """Type checkers take it for the real type. It has no public attributes, which are left to users' fields."""
 
     __slots__ = ("_value",)
     _value: Value
@@ -59,7 +59,7 @@ class Reference:
     def __class__(self) -> type:
         """`isinstance` and `match` ask for this once the real class has not fitted."""
         if checker := current_checker.get():
-            checker.check_class_question(self, sys._getframe(1))
+            checker.check_type_test(self, sys._getframe(1))
         return Reference
 
     def __getattr__(self, name: str) -> Any:
@@ -77,7 +77,7 @@ class Reference:
         return _read(value_of(self), field, f"{self._value.label}[{key!r}]", may_be_missing=not field.required)
 
 
-class Handle:
+class NonValue:
     """Something that the builder returns and that is no value. `misuse` says how to get at one."""
 
     misuse: str
@@ -98,11 +98,11 @@ def _read(value: Value, field: shapes.Field, label: str, *, may_be_missing: bool
             "use the value that you gave to w.make, or read the field in a task"
         )
     default = MISSING if field.default is MISSING else _field_value(field, field.default).tree
-    return stand_in(operations.read(value, field, default, label), may_be_missing=may_be_missing)
+    return reference_to(operations.read(value, field, default, label), may_be_missing=may_be_missing)
 
 
 def _comparison(operator: str) -> Callable[[Reference, object], Reference]:
-    return lambda self, other: stand_in(operations.compare(operator, value_of(self), value_of(other)))
+    return lambda self, other: reference_to(operations.compare(operator, value_of(self), value_of(other)))
 
 
 def _refusal(advice: str) -> Callable[..., NoReturn]:
@@ -123,11 +123,11 @@ for _names, _advice in _REFUSALS.items():
         setattr(Reference, f"__{_name}__", _refusal(_advice))
 
 
-def stand_in(value: Value, *, may_be_missing: bool = False) -> T:  # type: ignore[type-var]
+def reference_to(value: Value, *, may_be_missing: bool = False) -> T:  # type: ignore[type-var]
     """A reference, which type checkers take for whichever type the caller needs."""
     reference = Reference(value)
     if checker := current_checker.get():
-        checker.note(reference, may_be_missing=may_be_missing)
+        checker.record_read(reference, may_be_missing=may_be_missing)
     return cast(T, reference)
 
 
@@ -141,7 +141,7 @@ def value_of(thing: object) -> Value:
                     "it was then: finish it first, or give a copy"
                 )
         return thing._value
-    if isinstance(thing, Handle):
+    if isinstance(thing, NonValue):
         raise BuildError(thing.misuse)
     if isinstance(thing, Mapping):
         items = {_json_key(key): value_of(item) for key, item in thing.items()}
@@ -181,12 +181,12 @@ def _field_value(field: shapes.Field, thing: object) -> Value:
 
 def is_sendable(thing: object) -> bool:
     """Whether it is a constant that a client could send. A workflow also takes ranges and any mapping."""
-    if isinstance(thing, Reference | Handle | range) or (isinstance(thing, Mapping) and not isinstance(thing, dict)):
+    if isinstance(thing, Reference | NonValue | range) or (isinstance(thing, Mapping) and not isinstance(thing, dict)):
         return False
     return all(is_sendable(member) for _, member in members_of(thing))
 
 
-def holding(value: Value, things: Iterable[object]) -> Value:
+def made_from(value: Value, things: Iterable[object]) -> Value:
     """In Python the value would share these objects, and so show any later change to them."""
     shared = [(thing, value_of(thing).tree) for thing in things if not isinstance(thing, Reference)]
     held = tuple((thing, encode(tree)) for thing, tree in shared if isinstance(tree, list | dict))

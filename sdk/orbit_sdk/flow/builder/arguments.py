@@ -83,12 +83,12 @@ class Arguments:
         self.graph.require(value.needs, repeating=self.repeating)
         guards = self.graph.block.guards
         for record in partial_records(value.tree):
-            if any(use.isdisjoint(guard.opposite.fact for guard in guards) for use in record.uses):
+            if any(use.isdisjoint(guard.opposite.key for guard in guards) for use in record.uses):
                 raise BuildError(
                     f"Each use of this w.make(...) would get its own default for {record.field}: give that field a "
                     "value, such as one that a task returned"
                 )
-            record.uses.append({guard.fact for guard in guards})
+            record.uses.append({guard.key for guard in guards})
         return Raw(encode(value.tree))
 
     def input(self, thing: object) -> Raw:
@@ -130,7 +130,7 @@ class Arguments:
         inputs.check_members(compensate, "the step", input=given, output=result)
         return {
             "input": self.input(input),
-            "compensate": None if compensate is None else side_task(compensate, options),
+            "compensate": None if compensate is None else extra_task(compensate, options),
             **{key: self.text(options.get(key), key) for key in _KEYS},
             **{key: self.instant(options.get(key), key) for key in ("available_at", "start_by")},
             "delay_ms": self.duration(options.get("delay"), "delay"),
@@ -169,7 +169,7 @@ def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any
     )
 
 
-def side_task(handler: object, options: Mapping[str, Any], input: Raw = ABSENT) -> TaskCall:
+def extra_task(handler: object, options: Mapping[str, Any], input: Raw = ABSENT) -> TaskCall:
     """A compensation or a map's source. It runs on the step's queue unless its handler has one of its own."""
     own_queue = isinstance(handler, Handler) and handler.queue_id is not None
     return TaskCall(**handler_fields(handler, {} if own_queue else {"queue": options.get("queue")}), input=input)

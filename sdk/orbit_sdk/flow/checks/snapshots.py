@@ -23,7 +23,7 @@ from orbit_sdk.flow.checks.bytecode import Path, names_in
 from orbit_sdk.flow.checks.calls import DICTS, Program, closure_of
 from orbit_sdk.flow.expressions import Operator, alternatives
 from orbit_sdk.flow.graph import Graph
-from orbit_sdk.flow.values.references import Handle, Reference
+from orbit_sdk.flow.values.references import NonValue, Reference
 
 Parts = dict[Any, Any]
 UNSET: Any = object()
@@ -183,28 +183,28 @@ class Results:
         self.added_to: set[int] = set()
         self.given_to_first: set[object] = set()
 
-    def may_replace(self, old: Any, new: Any, fact: bytes) -> bool:
+    def may_replace(self, old: Any, new: Any, condition: bytes) -> bool:
         """An earlier branch's result may be replaced once `w.first` has taken it, as happens in a loop."""
         if type(old) is Reference and not self.is_present(old):
             is_free = any(need.step in self.given_to_first for need in old._value.needs)
-            return (is_free or not old._value.needs) and self._is_result(new, fact)
-        return (old is UNSET or old is None) and self._is_result(new, fact)
+            return (is_free or not old._value.needs) and self._is_result(new, condition)
+        return (old is UNSET or old is None) and self._is_result(new, condition)
 
-    def gather(self, holder: object, fact: bytes) -> None:
-        self.gathered.setdefault(id(holder), (holder, set()))[1].add(fact)
+    def gather(self, holder: object, condition: bytes) -> None:
+        self.gathered.setdefault(id(holder), (holder, set()))[1].add(condition)
 
     def may_lack_some(self, holder: object) -> bool:
         return id(holder) in self.gathered and not self.gathered[id(holder)][1] <= self._graph.block.known
 
     def is_present(self, reference: Reference) -> bool:
-        return any(facts <= self._graph.block.known for facts in self._conditions(reference))
+        return any(conditions <= self._graph.block.known for conditions in self._conditions(reference))
 
-    def _is_result(self, thing: Any, fact: bytes) -> bool:
-        if issubclass(type(thing), Handle):
+    def _is_result(self, thing: Any, condition: bytes) -> bool:
+        if issubclass(type(thing), NonValue):
             thing = vars(thing).get("payload")
         if type(thing) is Reference:
-            ended = {need.step.ended(need.ending).fact for need in thing._value.needs if need.step}
-            return fact in ended or all(fact in facts for facts in self._conditions(thing))
+            ended = {need.step.ended(need.ending).key for need in thing._value.needs if need.step}
+            return condition in ended or all(condition in conditions for conditions in self._conditions(thing))
         if type(thing) not in (list, tuple, dict):
             return False
         # A tuple may pair a result with its name.
@@ -213,18 +213,18 @@ class Results:
             for item in (thing.values() if type(thing) is dict else thing)
             if (type(thing), type(item)) != (tuple, str)
         ]
-        if is_result := bool(items) and all(self._is_result(item, fact) for item in items):
-            self.gather(thing, fact)
+        if is_result := bool(items) and all(self._is_result(item, condition) for item in items):
+            self.gather(thing, condition)
         return is_result
 
     def _conditions(self, reference: Reference) -> Iterator[frozenset[bytes]]:
         """The reference has a value if all the conditions in any one of these sets hold."""
         if steps := [need.step for need in reference._value.needs if need.step]:
-            yield frozenset().union(*(step.facts for step in steps))
+            yield frozenset().union(*(step.conditions for step in steps))
             return
         for option in alternatives(reference._value.tree):
             match option:
-                case Operator("$ref", ["steps", name, *_]) | Operator("$status", name) if name in self._graph.drafts:
-                    yield self._graph.drafts[name].facts
+                case Operator("$ref", ["steps", name, *_]) | Operator("$status", name) if name in self._graph.steps:
+                    yield self._graph.steps[name].conditions
                 case _:
                     yield frozenset()

@@ -59,7 +59,7 @@ def _exit_reacts(call: Call) -> bool:
         return False  # It hands over to another context manager, such as a block of the builder.
     details = call.raw.co_varnames[1 : call.raw.co_argcount + bool(call.raw.co_flags & inspect.CO_VARARGS)]
     returned = [(op.inputs or [op])[0] for op in call.code.ops if op.kind in ("RETURN_VALUE", "RETURN_CONST")]
-    looks = any(op.kind == "load" and op.arg in details and call.matters(op) for op in call.code.ops)
+    looks = any(op.kind == "load" and op.arg in details and call.affects_graph(op) for op in call.code.ops)
     return looks or any(op.arg not in (None, False) for op in returned)
 
 

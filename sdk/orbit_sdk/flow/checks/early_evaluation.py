@@ -1,4 +1,4 @@
-"""Questions that Python answers while building, without asking the builder, though only a run has the answer."""
+"""Finds what Python evaluates while building but should wait for a run: `is`, type tests, clocks and random values."""
 
 import dataclasses
 import inspect
@@ -20,7 +20,7 @@ from msgspec import inspect as types
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.checks.bytecode import Op
 from orbit_sdk.flow.checks.calls import SEQUENCES, Call
-from orbit_sdk.flow.checks.state import Results
+from orbit_sdk.flow.checks.snapshots import Results
 from orbit_sdk.flow.values.references import Reference
 
 VARIES = (
@@ -116,7 +116,7 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
         if callee in _CHANGING or len(arguments) < _CLOCKS.get(callee, 0):
             # A call that may have been passed over, such as a default, is left to the second build.
             has_run = all(each.span.surely_runs(at) for each, at in [*call.callers, (call, op)])
-            if has_run and call.matters(op, trust_libraries=True):
+            if has_run and call.affects_graph(op, trust_libraries=True):
                 yield f"{name}() at {call.place(op)} gives a new result each time. {VARIES}"
         elif callee in (map, filter) and len(arguments) == 2:
             items = [item for each in call.values(arguments[1]) if type(each) in SEQUENCES for item in each]
@@ -134,13 +134,13 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
                 is_known = callee is hasattr and not shapes.can_be(
                     reference._value.shape, types.AnyType, types.NoneType
                 )
-                if not is_known and call.matters(op):
+                if not is_known and call.affects_graph(op):
                     yield not_its_value(reference, f"{name}() at {call.place(op)}")
 
 
 def _of_size(call: Call, op: Op, operands: list[Op], results: Results) -> Iterator[str]:
     for operand in operands if results.gathered else ():
-        if any(map(results.may_lack_some, call.values(operand))) and (op.kind == "test" or call.matters(op)):
+        if any(map(results.may_lack_some, call.values(operand))) and (op.kind == "test" or call.affects_graph(op)):
             what = f"`{operand.arg}`" if operand.kind in ("load", "attribute") else "a collection"
             yield (
                 f"{call.place(op)} asks what is in {what}, which holds a branch's result whichever way the branch "
