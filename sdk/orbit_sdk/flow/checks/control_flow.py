@@ -7,7 +7,7 @@ from typing import Any
 from orbit_sdk.flow.checks.bytecode import Op, reach
 from orbit_sdk.flow.checks.calls import Call, package_of
 from orbit_sdk.flow.checks.frames import Frame
-from orbit_sdk.flow.references import Reference
+from orbit_sdk.flow.values.references import Reference
 
 
 def handles_errors(call: Call, op: Op, *, count_finally: bool) -> bool:
@@ -16,9 +16,16 @@ def handles_errors(call: Call, op: Op, *, count_finally: bool) -> bool:
         if handler in call.code.managers:
             if _manager_reacts(call, call.code.managers[handler], op):
                 return True
-        elif count_finally or _is_except(handler):
+        elif (count_finally or _is_except(handler)) and not _logs_and_raises(call, handler):
             return True
     return False
+
+
+def _logs_and_raises(call: Call, handler: Op) -> bool:
+    ops = reach([handler], lambda op: op.next)
+    calls = [op for op in ops if op.kind == "call" or op.kind == "CALL_FUNCTION_EX"]
+    raises_again = all(op.next or op.kind == "RERAISE" or (op.kind, op.arg) == ("RAISE_VARARGS", 0) for op in ops)
+    return raises_again and all(map(call.only_logs, calls))
 
 
 def _is_except(handler: Op) -> bool:
@@ -52,7 +59,7 @@ def _exit_reacts(call: Call) -> bool:
         return False  # It hands over to another context manager, such as a block of the builder.
     details = call.raw.co_varnames[1 : call.raw.co_argcount + bool(call.raw.co_flags & inspect.CO_VARARGS)]
     returned = [(op.inputs or [op])[0] for op in call.code.ops if op.kind in ("RETURN_VALUE", "RETURN_CONST")]
-    looks = any(op.kind == "load" and op.arg in details and call.matters(op) for op in call.code.ops)
+    looks = any(op.kind == "load" and op.arg in details and call.affects_graph(op) for op in call.code.ops)
     return looks or any(op.arg not in (None, False) for op in returned)
 
 

@@ -1,4 +1,4 @@
-"""Questions that Python answers while building, without asking the builder, though only a run has the answer."""
+"""Finds what Python evaluates while building but should wait for a run: `is`, type tests, clocks and random values."""
 
 import dataclasses
 import inspect
@@ -20,8 +20,8 @@ from msgspec import inspect as types
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.checks.bytecode import Op
 from orbit_sdk.flow.checks.calls import SEQUENCES, Call
-from orbit_sdk.flow.checks.state import Results
-from orbit_sdk.flow.references import Reference
+from orbit_sdk.flow.checks.snapshots import Results
+from orbit_sdk.flow.values.references import Reference
 
 VARIES = (
     "Every run would get the value that it had while building. Let a task make the value, pass it in the input, "
@@ -29,6 +29,8 @@ VARIES = (
 )
 _CHANGING = [datetime.now, datetime.today, date.today, time.time, time.time_ns, uuid.uuid1, uuid.uuid4, os.urandom]
 _CHANGING += [vars(module)[name] for module in (random, secrets) for name in module.__all__ if name.islower()]
+# These read the clock unless they are given this many arguments.
+_CLOCKS: dict[object, int] = {time.strftime: 2, time.localtime: 1, time.gmtime: 1, time.ctime: 1, time.asctime: 1}
 _CLASSES = {types.NoneType: type(None), types.BoolType: bool, types.IntType: int, types.FloatType: float}
 _CLASSES |= {types.StrType: str, types.ListType: list, types.DictType: dict, types.TypedDictType: dict}
 
@@ -97,8 +99,13 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
     arguments = op.inputs[1:]
     if type(callee) is CodeType or call.program.owns(callee):
         given, names = list(map(call.values, arguments)), op.arg
+        fields = _by_name(getattr(callee, "__match_args__", ()), given, names)
+        declared = shapes.fields_of(shapes.shape_of(callee)) if inspect.isclass(callee) else None
+        for name, field in (declared or {}).items():
+            is_left_out = fields.keys().isdisjoint([name, field.key, *field.other_keys])
+            if is_left_out and field.factory and not inspect.isclass(field.factory):
+                yield from _of_call(call, op, field.factory, results)
         if inspect.isclass(callee) and hasattr(callee, "__post_init__"):
-            fields = _by_name(getattr(callee, "__match_args__", ()), given, names)
             record = SimpleNamespace(**{name: values[0] for name, values in fields.items() if values})
             callee, given, names = callee.__post_init__, [[record]], ()
         elif inspect.isclass(callee):
@@ -106,10 +113,10 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
         yield from problems_inside(call, op, callee, given, names, results)
     elif inspect.isroutine(callee) or type(callee) is type:
         name = getattr(callee, "__name__", "")
-        if callee in _CHANGING:
+        if callee in _CHANGING or len(arguments) < _CLOCKS.get(callee, 0):
             # A call that may have been passed over, such as a default, is left to the second build.
             has_run = all(each.span.surely_runs(at) for each, at in [*call.callers, (call, op)])
-            if has_run and call.matters(op, trust_libraries=True):
+            if has_run and call.affects_graph(op, trust_libraries=True):
                 yield f"{name}() at {call.place(op)} gives a new result each time. {VARIES}"
         elif callee in (map, filter) and len(arguments) == 2:
             items = [item for each in call.values(arguments[1]) if type(each) in SEQUENCES for item in each]
@@ -127,13 +134,13 @@ def _of_call(call: Call, op: Op, callee: Any, results: Results) -> Iterator[str]
                 is_known = callee is hasattr and not shapes.can_be(
                     reference._value.shape, types.AnyType, types.NoneType
                 )
-                if not is_known and call.matters(op):
+                if not is_known and call.affects_graph(op):
                     yield not_its_value(reference, f"{name}() at {call.place(op)}")
 
 
 def _of_size(call: Call, op: Op, operands: list[Op], results: Results) -> Iterator[str]:
     for operand in operands if results.gathered else ():
-        if any(map(results.may_lack_some, call.values(operand))) and (op.kind == "test" or call.matters(op)):
+        if any(map(results.may_lack_some, call.values(operand))) and (op.kind == "test" or call.affects_graph(op)):
             what = f"`{operand.arg}`" if operand.kind in ("load", "attribute") else "a collection"
             yield (
                 f"{call.place(op)} asks what is in {what}, which holds a branch's result whichever way the branch "

@@ -1,21 +1,25 @@
-"""The stand-ins that a workflow function handles in place of real values, and turning arguments into expressions."""
+"""The references that a workflow function uses in place of real values, and turning arguments into expressions."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import msgspec
 from msgspec import inspect as types
 
 from orbit_sdk import codec
 from orbit_sdk.building import current_checker
-from orbit_sdk.flow import shapes, values
+from orbit_sdk.codec.writing import members_of
+from orbit_sdk.flow import shapes
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.flow.expressions import MISSING, Tree, encode
-from orbit_sdk.flow.values import Value
+from orbit_sdk.flow.expressions import MISSING, PartialRecord, Tree, encode
+from orbit_sdk.flow.values import compatibility, operations
+from orbit_sdk.flow.values.operations import Value
 
+T = TypeVar("T")
 _MAY_LACK_FIELDS = (types.AnyType, types.NoneType)
 _REFUSALS = {
     "bool": "Python cannot test it. Instead of `if`, write `with w.when(...):` and `with w.otherwise():`. "
@@ -38,7 +42,7 @@ _REFUSALS = {
 
 
 class Reference:
-    """Passes for the real type with type checkers. It has no public attributes, which are left to users' fields."""
+    """Type checkers take it for the real type. It has no public attributes, which are left to users' fields."""
 
     __slots__ = ("_value",)
     _value: Value
@@ -55,22 +59,25 @@ class Reference:
     def __class__(self) -> type:
         """`isinstance` and `match` ask for this once the real class has not fitted."""
         if checker := current_checker.get():
-            checker.check_class_question(self, sys._getframe(1))
+            checker.check_type_test(self, sys._getframe(1))
         return Reference
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        field, is_open = values.find_attribute(self._value, name), shapes.can_be(self._value.shape, *_MAY_LACK_FIELDS)
+        field, is_open = (
+            operations.find_attribute(self._value, name),
+            shapes.can_be(self._value.shape, *_MAY_LACK_FIELDS),
+        )
         return _read(value_of(self), field, f"{self._value.label}.{name}", may_be_missing=is_open)
 
     def __getitem__(self, key: object) -> Any:
         key = key.value if isinstance(key, Enum) else key
-        field = values.find_item(self._value, key)
+        field = operations.find_item(self._value, key)
         return _read(value_of(self), field, f"{self._value.label}[{key!r}]", may_be_missing=not field.required)
 
 
-class Handle:
+class NonValue:
     """Something that the builder returns and that is no value. `misuse` says how to get at one."""
 
     misuse: str
@@ -90,12 +97,12 @@ def _read(value: Value, field: shapes.Field, label: str, *, may_be_missing: bool
             f"w.make does not run the validators or __post_init__ of {value.label}, which may change {label}: "
             "use the value that you gave to w.make, or read the field in a task"
         )
-    default = MISSING if field.default is MISSING else value_of(field.default).tree
-    return stand_in(values.read(value, field, default, label), may_be_missing=may_be_missing)
+    default = MISSING if field.default is MISSING else _field_value(field, field.default).tree
+    return reference_to(operations.read(value, field, default, label), may_be_missing=may_be_missing)
 
 
 def _comparison(operator: str) -> Callable[[Reference, object], Reference]:
-    return lambda self, other: stand_in(values.compare(operator, value_of(self), value_of(other)))
+    return lambda self, other: reference_to(operations.compare(operator, value_of(self), value_of(other)))
 
 
 def _refusal(advice: str) -> Callable[..., NoReturn]:
@@ -116,11 +123,12 @@ for _names, _advice in _REFUSALS.items():
         setattr(Reference, f"__{_name}__", _refusal(_advice))
 
 
-def stand_in(value: Value, *, may_be_missing: bool = False) -> Any:
+def reference_to(value: Value, *, may_be_missing: bool = False) -> T:  # type: ignore[type-var]
+    """A reference, which type checkers take for whichever type the caller needs."""
     reference = Reference(value)
     if checker := current_checker.get():
-        checker.note(reference, may_be_missing=may_be_missing)
-    return reference
+        checker.record_read(reference, may_be_missing=may_be_missing)
+    return cast(T, reference)
 
 
 def value_of(thing: object) -> Value:
@@ -133,20 +141,23 @@ def value_of(thing: object) -> Value:
                     "it was then: finish it first, or give a copy"
                 )
         return thing._value
-    if isinstance(thing, Handle):
+    if isinstance(thing, NonValue):
         raise BuildError(thing.misuse)
     if isinstance(thing, Mapping):
         items = {_json_key(key): value_of(item) for key, item in thing.items()}
         tree = {key: item.tree for key, item in items.items()}
-        return values.derive(tree, types.DictType(shapes.TEXT, shapes.ANY), "a dict", list(items.values()))
+        members = {key: item.shape for key, item in items.items()}
+        shape_of_dict = shapes.DictType(shapes.TEXT, shapes.ANY, members=members)
+        return operations.derive(tree, shape_of_dict, "a dict", list(items.values()))
     if isinstance(thing, list | tuple | range | set | frozenset):
         parts = [value_of(item) for item in thing]
         if isinstance(thing, set | frozenset):
             # A set's order differs from one process to the next, and would change the definition's version.
             parts.sort(key=lambda part: encode(part.tree))
         alike = len({shapes.describe(part.shape) for part in parts}) == 1
-        shape = types.ListType(parts[0].shape if alike else shapes.ANY)
-        return values.derive([part.tree for part in parts], shape, "a list", parts)
+        kinds = list({_format_key(part.shape): part.shape for part in parts}.values())
+        shape = types.ListType(shapes.union(kinds) if alike else shapes.ANY)
+        return operations.derive([part.tree for part in parts], shape, "a list", parts)
     shape_of_thing = shapes.shape_of(type(thing))
     if isinstance(shape_of_thing, types.StructType | types.DataclassType):
         given = {field.name: getattr(thing, field.name) for field in shape_of_thing.fields}
@@ -154,7 +165,28 @@ def value_of(thing: object) -> Value:
     return Value(_constant(thing), shape_of_thing, repr(thing))
 
 
-def holding(value: Value, things: Iterable[object]) -> Value:
+def _format_key(shape: shapes.Shape) -> object:
+    """The items of a list that have equal keys are written in the same way."""
+    return id(shape) if isinstance(shape, shapes.DictType | types.ListType) else type(shape)
+
+
+def _field_value(field: shapes.Field, thing: object) -> Value:
+    """A constant is written as the field's own class would write it."""
+    value = value_of(thing)
+    if field.write and is_sendable(thing):
+        with suppress(Exception):  # It may be plain JSON already, which the user's serializer does not take.
+            return Value(field.write(thing), field.shape, value.label)
+    return value
+
+
+def is_sendable(thing: object) -> bool:
+    """Whether it is a constant that a client could send. A workflow also takes ranges and any mapping."""
+    if isinstance(thing, Reference | NonValue | range) or (isinstance(thing, Mapping) and not isinstance(thing, dict)):
+        return False
+    return all(is_sendable(member) for _, member in members_of(thing))
+
+
+def made_from(value: Value, things: Iterable[object]) -> Value:
     """In Python the value would share these objects, and so show any later change to them."""
     shared = [(thing, value_of(thing).tree) for thing in things if not isinstance(thing, Reference)]
     held = tuple((thing, encode(tree)) for thing, tree in shared if isinstance(tree, list | dict))
@@ -181,10 +213,11 @@ def record(kind: Any, given: dict[str, object]) -> Value:
     if fields is None:
         raise BuildError(f"w.make takes a struct, dataclass, pydantic model or TypedDict, not {kind!r}")
     title = shapes.describe(shape)
-    aliases = {field.key: name for name, field in fields.items() if isinstance(shape, types.CustomType)}
+    aliases: dict[object, str] = {key: name for name, field in fields.items() for key in field.other_keys}
+    aliases |= {field.key: name for name, field in fields.items() if isinstance(shape, types.CustomType)}
     given = {name if name in fields else aliases.get(name, name): item for name, item in given.items()}
     if unknown := given.keys() - fields.keys():
-        raise BuildError(f"{title} {values.no_such_field(min(unknown), fields)}")
+        raise BuildError(f"{title} {operations.no_such_field(min(unknown), fields)}")
     parts: dict[str | int, Value] = {}
     is_array = any(isinstance(field.key, int) for field in fields.values())
     if isinstance(shape, types.StructType) and shape.tag_field is not None:
@@ -192,8 +225,13 @@ def record(kind: Any, given: dict[str, object]) -> Value:
     for name, field in fields.items():
         item = given.get(name, field.default)
         if item is not MISSING and item is not msgspec.UNSET:
-            parts[field.key] = value_of(item)
+            part = parts[field.key] = _field_value(field, item)
+            compatibility.check(part.shape, field.shape, part.label, f"{title}.{name}")
         elif field.required or is_array:
             raise BuildError(f"{title} needs a value for {name!r}")
     tree = {key: part.tree for key, part in parts.items()}
-    return values.derive(list(tree.values()) if is_array else tree, shape, title, list(parts.values()))
+    for name, field in fields.items():
+        if field.key not in parts and field.factory and field.factory() != field.factory():
+            tree = PartialRecord(tree)
+            tree.field, tree.uses = f"{title}.{name}", []
+    return operations.derive(list(tree.values()) if is_array else tree, shape, title, list(parts.values()))
