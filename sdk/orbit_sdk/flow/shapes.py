@@ -1,4 +1,4 @@
-"""What users' Python types look like as JSON: their fields, wire names, defaults and schemas."""
+"""What users' Python types look like as JSON: their shapes, with fields, keys, defaults and schemas."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from orbit_sdk.codec import annotations, codec_for
+from orbit_sdk.flow import pydantic_formats
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import MISSING
 
@@ -17,6 +18,7 @@ ANY = types.AnyType()
 BOOLEAN = types.BoolType()
 TEXT = types.StrType()
 INTEGER = types.IntType()
+MILLISECONDS = types.IntType()  # Told from other integers by identity.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Field:
     """`key` is its name or position in JSON. `default` is MISSING unless there is one that never varies.
 
     `other_keys` are names that its type also reads it by, and that JSON which was written by hand may use.
+    `nested_keys` are such places inside other objects. `write` gives a value's JSON, if that is not the usual JSON.
     """
 
     key: str | int
@@ -31,6 +34,20 @@ class Field:
     required: bool = False
     default: Any = MISSING
     other_keys: tuple[str, ...] = ()
+    nested_keys: tuple[annotations.Path, ...] = ()
+    factory: Callable[[], Any] | None = None
+    write: Callable[[Any], Any] | None = None
+
+    @property
+    def paths(self) -> list[annotations.Path]:
+        """Where to look for it, in the order that a handler's input is read in."""
+        return [*((key,) for key in (*self.other_keys, self.key)), *self.nested_keys]
+
+
+class DictType(types.DictType):
+    """A dict that is written out in a workflow function, so that each member's type is known."""
+
+    members: dict[str, Shape] = {}  # noqa: RUF012 - msgspec copies it
 
 
 def shape_of(annotation: Any) -> Shape:
@@ -50,7 +67,7 @@ def variants(shape: Shape) -> list[Shape]:
     if isinstance(shape, types.RawType) or (isinstance(shape, types.CustomType) and shape.cls is object):
         return [ANY]
     if isinstance(shape, types.CustomType) and getattr(shape.cls, "__pydantic_root_model__", False):
-        return variants(shape_of(shape.cls.model_fields["root"].annotation))  # type: ignore[attr-defined]
+        return variants(_model_fields(shape.cls)["root"].shape)
     return [shape]
 
 
@@ -68,7 +85,7 @@ def can_be(shape: Shape, *kinds: type[Shape]) -> bool:
 
 
 def must_be(shape: Shape, *kinds: type[Shape]) -> bool:
-    """An unknown type gets the benefit of the doubt."""
+    """An unknown type counts as any of the kinds."""
     return all(isinstance(variant, (types.AnyType, *kinds)) for variant in variants(shape))
 
 
@@ -102,7 +119,8 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
     if not isinstance(shape, types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType):
         return None
     if annotations.is_pydantic_dataclass(annotations.class_of(shape.cls)):
-        return _model_fields(shape.cls)
+        fields = _model_fields(shape.cls)
+        return {each.name: dataclasses.replace(fields[each.name], shape=each.type) for each in shape.fields}
     is_array = isinstance(shape, types.NamedTupleType) or getattr(shape, "array_like", False)
     start = int(getattr(shape, "tag", None) is not None)
     return {
@@ -110,43 +128,42 @@ def fields_of(shape: Shape) -> dict[str, Field] | None:
             position if is_array else field.encode_name,
             field.type,
             field.required,
-            _steady_default(
-                field.default, None if field.default_factory is msgspec.NODEFAULT else field.default_factory
-            ),
+            _constant_default(field.default, factory),
+            factory=factory,
         )
         for position, field in enumerate(shape.fields, start)
+        for factory in [None if field.default_factory is msgspec.NODEFAULT else field.default_factory]
     }
 
 
 @lru_cache(maxsize=1024)
 def _model_fields(model: Any) -> dict[str, Field]:
     fields = {}
-    kind, hints = annotations.class_of(model), annotations.field_types(model)
+    kind = annotations.class_of(model)
     is_model = annotations.is_model(kind)  # msgspec writes a pydantic dataclass, with each field and nothing else.
     for each in annotations.fields_of(kind) or ():
         field = kind.__pydantic_fields__[each.name]
         if not (field.exclude and is_model):
             factory = None if field.default_factory_takes_validated_data else field.default_factory
-            default = _steady_default(each.default, factory)
-            shape = shape_of(field.annotation if is_model else hints[each.name])
-            fields[each.name] = Field(each.key, shape, each.required, default, each.keys[1:])
+            default = _constant_default(each.default, factory)
+            nested = tuple(path for path in each.paths if len(path) > 1)
+            shape, write = shape_of(field.annotation), None
+            if is_model:
+                shape, write = pydantic_formats.of_field(kind, each.name, shape)
+            fields[each.name] = Field(each.key, shape, each.required, default, each.keys[1:], nested, factory, write)
     for name, field in model.model_computed_fields.items() if is_model else ():
-        fields[name] = Field(field.alias or name, shape_of(field.return_type))
+        fields[name] = Field(field.alias or name, pydantic_formats.Marker(kind).mark(shape_of(field.return_type)))
     return fields
 
 
-def _steady_default(default: Any, factory: Callable[[], Any] | None) -> Any:
+def _constant_default(default: Any, factory: Callable[[], Any] | None) -> Any:
     if factory is None:
         return MISSING if default is msgspec.NODEFAULT or default is msgspec.UNSET else default
     # A fresh id or the time of day must not be frozen into a definition.
     made = factory()
-    is_container = isinstance(made, list | dict | set | frozenset | tuple)
-    return made if (is_container or is_record(made)) and made == factory() else MISSING
-
-
-def is_record(value: object) -> bool:
-    kind = type(value)
-    return issubclass(kind, msgspec.Struct) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+    is_record = dataclasses.is_dataclass(type(made)) or hasattr(type(made), "model_fields")
+    has_members = is_record or isinstance(made, list | dict | set | frozenset | tuple | msgspec.Struct)
+    return made if has_members and made == factory() else MISSING
 
 
 def leaves_out_defaults(shape: Shape) -> bool:

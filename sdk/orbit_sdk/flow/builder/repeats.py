@@ -1,4 +1,4 @@
-"""`Flow`, the object that a workflow function adds its steps to, and its steps that repeat."""
+"""The methods that add a map or a loop."""
 
 from __future__ import annotations
 
@@ -8,25 +8,24 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes
+from orbit_sdk.flow.builder import inputs
+from orbit_sdk.flow.builder.arguments import MapOptions, RepeatOptions, boolean, extra_task, fixed, handler_fields
+from orbit_sdk.flow.builder.base import Base, ChildWorkflow, result_of, wrapped_result
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
+from orbit_sdk.flow.graph import IN_REPEAT
 from orbit_sdk.flow.messages import Compensation, ItemPage, MapCounts, PageRequest
-from orbit_sdk.flow.operators import IN_REPEAT, boolean
-from orbit_sdk.flow.options import Arguments, MapOptions, RepeatOptions, fixed, handler_fields, side_task
-from orbit_sdk.flow.references import Reference, stand_in, value_of
-from orbit_sdk.flow.steps import Steps, result_of, wrapped_result
-from orbit_sdk.flow.values import Value
-from orbit_sdk.flow.workflow import Workflow
+from orbit_sdk.flow.values import compatibility
+from orbit_sdk.flow.values.operations import Value
+from orbit_sdk.flow.values.references import Reference, reference_to, value_of
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:
-    from orbit_sdk.flow.signatures import Each, Given, In, Item, Nothing, Out, Query, Work
+    from orbit_sdk.flow.builder.type_variables import Each, Given, In, Item, Nothing, Out, Query, Work
 
 
-class Flow(Steps):
-    """Steps run in the order written, unless they are inside `parallel`. Each returns a reference to its result."""
-
+class Repeats(Base):
     @overload
     def map(
         self, name: str, work: Work[In, Out], items: Each[In, Nothing], **options: Unpack[MapOptions[In, Out]]
@@ -67,8 +66,12 @@ class Flow(Steps):
         listed = value_of(items)
         shape = shapes.element_of(shapes.without_none(listed.shape))
         if shape is None:
-            raise BuildError(f"w.map takes a list, but {listed.label} is {shapes.describe(listed.shape)}")
-        item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.sparse)
+            raise BuildError(f"w.map takes a list, but {listed.typed_label}")
+        item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.omits_defaults)
+        if options.get("input") is None and isinstance(items, list | tuple):
+            items = [inputs.checked(work, each) for each in items]
+        elif options.get("input") is None:
+            inputs.check_shape(work, shape, item.label)
         step = self._map(work, item, options, items=self._once.expression(items))
         result = shapes.union([result_of(work), types.NoneType()]) if step.tolerated_failures else result_of(work)
         return self._add(name, step, types.ListType(result))
@@ -100,7 +103,10 @@ class Flow(Steps):
         """Runs a handler or child for each item that `source` lists for `query`, a page at a time."""
         shape = shapes.shape_of(wrapped_result(source, ItemPage, "A map's source returns ItemPage[...]"))
         item = Value(reference("item"), shape, "item", IN_REPEAT)
-        step = self._map(work, item, options, source=side_task(source, options, input=self._once.input(query)))
+        if options.get("input") is None:
+            inputs.check_shape(work, shape, item.label)
+        inputs.check_members(source, "the request", input=value_of(query).shape)
+        step = self._map(work, item, options, source=extra_task(source, options, input=self._once.input(query)))
         return self._add(name, step, shapes.shape_of(MapCounts))
 
     @overload
@@ -133,13 +139,19 @@ class Flow(Steps):
         if not _is_function(until):
             raise BuildError("until takes a function of the loop's state, such as until=lambda state: state.done")
         shape = result_of(work)
-        current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).sparse)
-        each = Arguments(self._graph, repeating=True)
+        current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).omits_defaults)
+        if options.get("input") is None:
+            state = inputs.checked(work, state)
+            inputs.check_shape(work, shape, current.label)
+        else:
+            compatibility.check(value_of(state).shape, shape, value_of(state).label, "The loop")
         step = wire.LoopStep(
             **self._repeat(work, current, options),
             **fixed(max_iterations=max_iterations),
             state=self._once.expression(state),
-            until=each.expression(stand_in(boolean(self._checker.call_for_items(until, stand_in(current)), "until"))),
+            until=self._each.expression(
+                reference_to(boolean(self._checker.call_for_items(until, reference_to(current)), "until"))
+            ),
         )
         return self._add(name, step, shape)
 
@@ -152,21 +164,20 @@ class Flow(Steps):
         make_input, compensate = options.pop("input", None), options.pop("compensate", None)
         if make_input is not None and not _is_function(make_input):
             raise BuildError("input takes a function of the item or state, such as input=lambda item: item.id")
-        input = self._checker.call_for_items(make_input, stand_in(current)) if make_input else None
-        argument = stand_in(value_of(input) if make_input else current)
+        input = self._checker.call_for_items(make_input, reference_to(current)) if make_input else None
+        argument: object = reference_to(value_of(input) if make_input else current)
         options = {
             option: self._checker.call_for_items(given, argument) if _is_function(given) else given
             for option, given in options.items()
         }
-        if not isinstance(work, Workflow):
+        if not isinstance(work, ChildWorkflow):
             target = handler_fields(work, options)
         elif for_tasks := options.keys() - {"business_key"}:
             raise BuildError(f"{min(for_tasks)} does not apply to a child workflow: set it on the child's own steps")
         else:
             target = self._child(work, None)
-        return target | Arguments(self._graph, repeating=True).work(
-            argument if make_input else None, compensate, options
-        )
+        given = reference_to(value_of(inputs.checked(work, input))) if make_input else None
+        return target | self._each.work(work, given, compensate, options)
 
 
 def _is_function(thing: object) -> bool:
