@@ -1,14 +1,17 @@
 """What every rule shares: records, refusals, times and ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from random import Random
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from orbit_sdk.wire.common import MAX_ERROR_BYTES, ErrorCode, Failure
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 MILLISECOND = 1000
 SECOND = 1_000_000
@@ -147,3 +150,16 @@ class IdSource:
 
     def tokens(self, number: int) -> list[str]:
         return self._entropy(16 * number).hex(" ", 16).split()
+
+
+def under(prefix: str) -> tuple[str, str]:
+    """`above` and `below` for the hex ids that extend `prefix`."""
+    return prefix, f"{int(prefix, 16) + 1:0{len(prefix)}x}"[-len(prefix) :]
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> list[tuple[K, tuple[V, ...]]]:
+    """Each key with its values, both in the order in which they came."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return [(key, tuple(values)) for key, values in groups.items()]

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from orbit.actors.node.state import Misdirected, Moved
+from orbit.actors.node.refusals import Misdirected, Moved
 from orbit.domain.base import Refused
 from orbit_sdk.wire.common import HTTP_STATUS, ApiError, ErrorReply
 

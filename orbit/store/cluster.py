@@ -1,4 +1,16 @@
-"""The rows through which nodes agree on who owns each namespace."""
+"""The rows through which nodes agree on who owns each namespace. Leases give progress, and fences give safety.
+
+Leases. Each node has a row whose expiry it moves forward with every heartbeat, by the database's clock. A namespace may
+be claimed when it has no owner, or its owner's lease has run out. The node counts its own lease from the moment that it
+asked, so it stops renewing workers' leases before any other node can believe it dead.
+
+Fences. A node can freeze, and wake up believing that it still owns a namespace. So a claim raises the namespace's epoch
+and stores a random token, and every batch commits only if the row still has that epoch and token, and the number of the
+batch before. An old owner's batch fails. A batch that is sent twice, because its reply was lost, commits once. A batch
+number that has gone backwards means that the database has lost commits, and the namespace is halted for an operator.
+
+A worker's lease is another thing, which is never stored: see `orbit.actors.workers.session`.
+"""
 
 from collections.abc import Mapping
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from orbit.domain.base import under
 from orbit.store.sql import Cell, Connection, literal, row
 from orbit.store.table import Corrupt, R, Table
 
@@ -34,11 +35,6 @@ class Slice(Struct, Generic[R], frozen=True):
     records: list[R]
     corrupt: list[Corrupt]
     resume_at: str | None
-
-
-def under(prefix: str) -> tuple[str, str]:
-    """`above` and `below` for the hex ids that extend `prefix`."""
-    return prefix, f"{int(prefix, 16) + 1:0{len(prefix)}x}"[-len(prefix) :]
 
 
 async def fetch(connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]) -> dict[str, R | Corrupt]:

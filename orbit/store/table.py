@@ -36,7 +36,7 @@ class Table(Generic[R]):
         rows_per_query: int = 1000,
     ) -> None:
         """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first."""
-        self.name, self.named, self.rows_per_query = name, named, rows_per_query
+        self.name, self.kind, self.named, self.rows_per_query = name, kind, named, rows_per_query
         self.columns, self.cells, self.indexes, self.states = columns, cells, indexes, states
         self.decode = msgspec.msgpack.Decoder(kind).decode
 

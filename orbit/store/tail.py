@@ -1,7 +1,17 @@
-"""Records that are newer than their tables.
+"""The tail: records that are newer than their tables, kept in memory.
 
-A batch commits as one journal row. Its records reach their tables with a later batch, and only if nothing has replaced
-them by then, so a task that is admitted, granted and finished within moments costs one row and no update.
+A batch commits as one journal row. Its records reach their tables with a later checkpoint, and only if nothing has
+replaced them by then, so a task that is admitted, granted and finished within moments costs one row and no update.
+A read by id therefore looks in the tail first, and asks the table only about what is not there.
+
+Pins. A query takes time. It may read a row just before a checkpoint writes a newer one, and if that record had left the
+tail by the time that the answer came, the reader would take the old row for current. So a reader pins the tail while it
+is open, and a checkpoint is retired, which removes its records from the tail, only when every earlier pin is gone. A
+pin does not hold back checkpoints that came before it, so a reader copies those records when it fetches their keys.
+
+The key ceiling. Nearly every submit has a new idempotency key, and proving that would cost a query each time. The SDK's
+generated keys rise with time, so each table of keys remembers the highest generated key that has ever left the tail. A
+key above that ceiling can only be in the tail, and the table is not asked.
 """
 
 from collections import deque
@@ -66,10 +76,11 @@ class TableTail(Generic[R]):
         self.latest[record.id] = (record, body, tail.open_number)
         tail.open_size += len(body)
 
-    def delete(self, key: str) -> None:
-        self.changed[key] = None
-        self.latest[key] = (None, None, self._tail.open_number)
-        self._tail.open_size += len(key)
+    def delete(self, *keys: str) -> None:
+        for key in keys:
+            self.changed[key] = None
+            self.latest[key] = (None, None, self._tail.open_number)
+            self._tail.open_size += len(key)
 
 
 class Tail:
@@ -81,26 +92,26 @@ class Tail:
         self.rows = 0
         self.size = 0
         self._checkpointed = 0
-        self._shelves = {name: TableTail(self, table) for name, table in tables.ALL.items()}
+        self._parts = {name: TableTail(self, table) for name, table in tables.ALL.items()}
 
-    def shelf(self, table: Table[R]) -> TableTail[R]:
-        return self._shelves[table.name]
+    def of(self, table: Table[R]) -> TableTail[R]:
+        return self._parts[table.name]
 
     def replay(self, journal: Sequence[tuple[int, bytes]]) -> None:
         for number, encoded in journal:
             changes = _decode_changes(encoded)
             for name, bodies in changes.items():
-                shelf = self._shelves[name]
+                part = self._parts[name]
                 for key, body in bodies.items():
-                    shelf.latest[key] = (None if body is None else shelf.table.decode(body), body, number)
+                    part.latest[key] = (None if body is None else part.table.decode(body), body, number)
             self._append(number, 0, changes, len(encoded))
 
     def seal(self, now: int) -> tuple[int, bytes]:
         """Closes the open batch, and gives its number and journal row."""
         changes: Changes = {}
-        for name, shelf in self._shelves.items():
-            if shelf.changed:
-                changes[name], shelf.changed = shelf.changed, {}
+        for name, part in self._parts.items():
+            if part.changed:
+                changes[name], part.changed = part.changed, {}
         number, encoded = self.open_number, encode(changes)
         if changes:
             self._append(number, now, changes, len(encoded))
@@ -122,7 +133,7 @@ class Tail:
             self.rows -= entry.rows
             self.size -= entry.size
             for name, bodies in entry.changes.items():
-                latest, kept = self._shelves[name].latest, saved.setdefault(name, [])
+                latest, kept = self._parts[name].latest, saved.setdefault(name, [])
                 for key in bodies:
                     record, body, changed_in = latest[key]
                     if changed_in == number:
@@ -142,10 +153,10 @@ class Tail:
         written = [(table, [record.id for record, _ in entries]) for table, entries in checkpoint.saved]
         through = checkpoint.through
         for table, keys in (*written, *checkpoint.deleted):
-            shelf = self._shelves[table.name]
-            latest = shelf.latest
+            part = self._parts[table.name]
+            latest = part.latest
             if table.named:
-                shelf.ceiling = max([shelf.ceiling, *(key for key in keys if key < LAST_GENERATED)])
+                part.ceiling = max([part.ceiling, *(key for key in keys if key < LAST_GENERATED)])
             for key in keys:
                 if latest[key][2] <= through:
                     del latest[key]

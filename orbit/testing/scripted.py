@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
+from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import Ref, ask, tell
 from orbit.actors.runtime.promise import spawn
 from orbit.actors.runtime.scheduler import SECOND, Timer
-from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
-from orbit.actors.workers.workers import Connect
-from orbit.net.api.dispatch import as_refusal
+from orbit.actors.workers.messages import Attach, Connect, Detach, ReceiveFrame
 from orbit.net.api.routing import decoded
 from orbit.net.http import Forward, Request, encode
 from orbit.net.transport.worker_socket import authorize, frame_decoder

@@ -1,6 +1,6 @@
 import pytest
 
-from orbit.actors.namespace.supervisor import MEMBERS
+from orbit.actors.namespace import supervisor
 from tests.support.processes import Launcher
 
 SECRET = "card-4111"
@@ -39,16 +39,16 @@ def park(monkeypatch):
     """`park(engine, name)` makes a namespace crash until it is parked. It returns a function that mends the fault."""
 
     def park(engine, name, token=None):
-        sound = MEMBERS["desk"]
+        sound = supervisor.AuditActor
 
         def faulty(context):
             if context.name == name:
                 raise LookupError(SECRET)
             return sound(context)
 
-        monkeypatch.setitem(MEMBERS, "desk", faulty)
+        monkeypatch.setattr(supervisor, "AuditActor", faulty)
         engine.request("POST", "/v1/node/actors/namespace/restart", token=token)
         engine.advance(seconds=4)
-        return lambda: monkeypatch.setitem(MEMBERS, "desk", sound)
+        return lambda: monkeypatch.setattr(supervisor, "AuditActor", sound)
 
     return park

@@ -37,7 +37,7 @@ def test_every_path_in_the_tree_leads_to_its_actor(fast_engine):
 def test_an_actor_is_said_to_hold_its_records_and_not_its_tables_description(fast_engine):
     fast_engine.put("/v1/schedules/job", {"handler": "job", "cron": "@daily"})
     holds = fast_engine.get(f"{ACTORS}/schedule")["holds"]
-    assert holds["roster.by_name"] == 1
+    assert holds["by_name"] == 1
     assert [name for name in holds if "table" in name] == []
 
 
@@ -77,11 +77,11 @@ def test_a_trace_gives_types_and_sizes_and_ends_at_its_count_or_its_time(fast_en
 
 
 def test_traces_are_bounded(fast_engine):
-    traces = [fast_engine.send("GET", f"{ACTORS}/desk/trace") for _ in range(9)]
+    traces = [fast_engine.send("GET", f"{ACTORS}/reads/trace") for _ in range(9)]
     assert [fast_engine.wait(trace).status for trace in traces] == [200] * 8 + [429]
-    assert fast_engine.get(f"{ACTORS}/desk/trace", wait_ms=1) == {"items": []}
+    assert fast_engine.get(f"{ACTORS}/reads/trace", wait_ms=1) == {"items": []}
     for query in ("count=1001", "wait_ms=30001"):
-        assert fast_engine.request("GET", f"{ACTORS}/desk/trace?{query}").status == 400
+        assert fast_engine.request("GET", f"{ACTORS}/reads/trace?{query}").status == 400
 
 
 @pytest.mark.parametrize(("kill", "action"), [(False, "actor.restart"), (True, "actor.kill")])

@@ -145,7 +145,7 @@ def test_piped_commands_print_tables_or_json(piped):
     [
         ("restart persistence", 1, "restart the node's process"),
         ("inspect 'open", 1, "quote as in a shell"),
-        ("trace desk --for 1h", 2, "at most 30s"),
+        ("trace reads --for 1h", 2, "at most 30s"),
         ("print(1)", 2, "No such command"),
     ],
 )

@@ -59,11 +59,11 @@ def test_a_journal_row_replays_into_every_table(fast_engine):
 
     tail.replay(fast_engine.machine.run_job(lambda connection: journal.read(connection, NAMESPACE)))
 
-    assert tail.shelf(tables.TASKS).latest[JOURNAL["deleted_task"]][0] is None
+    assert tail.of(tables.TASKS).latest[JOURNAL["deleted_task"]][0] is None
     for name in RECORDS.keys() - DECODERS.keys():
         last_by_id = {sample["record"]["fields"]["id"]: sample["record"] for sample in RECORDS[name].values()}
         for key, expected in last_by_id.items():
-            assert_same(tail.shelf(tables.ALL[name]).latest[key][0], expected)
+            assert_same(tail.of(tables.ALL[name]).latest[key][0], expected)
 
 
 @pytest.mark.parametrize(("name", "dialect"), [("sqlite", SqliteDialect()), ("mysql", MySqlDialect())])

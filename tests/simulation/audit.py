@@ -43,7 +43,7 @@ def _leftovers(cluster, tenant):
         "tickets": permits.waiting.ready or permits.waiting.delayed,
         "backlog": {queue: size for queue, size in context.backlog.sizes.items() if size},
         "instances": {name: count for name, count in context.unfinished.items() if count},
-        "letters": context.letters,
+        "inbox": context.refs["workflow"].actor_inbox.actor._inbox.waiting,
         "reports": [w.unacknowledged for w in tenant.witness.workers if w.process.alive and w.unacknowledged],
         "records outside the tables": not context.records.group_commit.flushed().done,
     }

@@ -2,10 +2,9 @@
 
 from functools import partial
 
+from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import ask, tell
-from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
-from orbit.actors.workers.workers import Connect
-from orbit.net.api.dispatch import as_refusal
+from orbit.actors.workers.messages import Attach, Connect, Detach, ReceiveFrame
 from orbit_sdk.wire.worker import Hello, Refusal
 
 

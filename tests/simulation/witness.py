@@ -41,7 +41,7 @@ class Witness:
         self.world.note("commit", number, crc32(body), *(f"{t.name[6:]}={len(ids)}" for t, ids in self.changed.items()))
         changes, purged = defaultdict(list), []
         for table, ids in self.changed.items():
-            records, latest = self.committed[table], self._decoder.shelf(table).latest
+            records, latest = self.committed[table], self._decoder.of(table).latest
             for key in ids:
                 before, after = records.pop(key, None), latest[key][0]
                 self.world.show(after or ("deleted", table.name, key))

@@ -3,8 +3,8 @@
 from functools import partial
 from itertools import count
 
+from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
-from orbit.net.api.dispatch import as_refusal
 from orbit.net.http import Request
 from orbit.net.transport.worker_socket import authorize
 from orbit_sdk.wire import worker as wire

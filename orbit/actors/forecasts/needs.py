@@ -1,6 +1,6 @@
 """Which handlers unfinished instances can still call. The work is bounded, since the console keeps asking."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from orbit.actors.forecasts.snapshots import READ_BYTES, Snapshots
@@ -29,7 +29,7 @@ class WorkflowNeeds:
     async def among(self, is_wanted: Callable[[str, int, str], bool]) -> list[NeededHandler]:
         """A handler is left out only once every instance that has it is known to be past it."""
         context, candidates, counts = self._context, defaultdict[str, list[Need]](list), defaultdict[str, int](int)
-        for (name, version), count in (+context.unfinished).items():
+        for (name, version), count in (+Counter(context.unfinished)).items():
             counts[name] += count
             candidates[name] += (
                 (version, *each) for each in context.library.find(name, version).handlers if is_wanted(*each)

@@ -1,17 +1,21 @@
 """Fills one page with what waiting work can still call, within a limit on its bytes and on the time that it takes."""
 
 from collections.abc import Iterable
-from heapq import nsmallest
 
 from msgspec.structs import replace
 
+from orbit.actors.forecasts.messages import GetForecasts, Mark
 from orbit.actors.forecasts.snapshots import Snapshots
 from orbit.actors.namespace.context import NamespaceContext
-from orbit.domain.access import Token, reaches
+from orbit.actors.runtime.actor import ask
+from orbit.actors.triggers.messages import ListNamed
+from orbit.domain.access import reaches
 from orbit.domain.definitions.expressions import encode
 from orbit.domain.forecasts import parts, triggered
 from orbit.domain.forecasts.forecast import Forecaster, ItemsWanted, Position
 from orbit.domain.forecasts.outlook import Outlook, Plans, Snapshot
+from orbit.domain.triggers.schedules import Schedule
+from orbit.domain.triggers.subscriptions import Subscription
 from orbit.domain.workflows.records import UNFINISHED, Instance, Published
 from orbit.store.queries import PAGE_BYTES, Selection
 from orbit.store.sql import Cell
@@ -22,23 +26,20 @@ from orbit_sdk.wire.forecasts import Forecast, FutureCall, FutureRead, Object
 INSTANCES_PER_PAGE = 100
 ENTRIES_PER_PAGE = 2000
 
-# The id or name of the work to go on with, and the position in it. With no position, that work is done.
-Mark = tuple[str, Position | None]
-
 
 class ForecastPage:
     """Each method fills `items` from `after` on, and gives the mark for the next page, if there may be one."""
 
-    def __init__(self, context: NamespaceContext, token: Token, limit: int) -> None:
+    def __init__(self, context: NamespaceContext, request: GetForecasts) -> None:
         self.items: list[Forecast] = []
-        self._context, self._token, self._limit = context, token, limit
+        self._context, self._token, self._limit, self._queues = context, request.token, request.limit, request.queues
         self._plans, self._snapshots = Plans(context.library), Snapshots(context)
         self._entries = self._size = 0
 
-    async def tasks(self, queues: tuple[str, ...] | None, after: Mark | None) -> Mark | None:
+    async def tasks(self, after: Mark | None) -> Mark | None:
         """Newest first, so that the list ends however fast tasks arrive."""
         context, where = self._context, dict[str, Cell | tuple[Cell, ...]](state=("QUEUED", "RUNNING", "RECONCILING"))
-        if queues is not None:
+        if (queues := self._queues) is not None:
             where["queue"] = queues[0] if len(queues) == 1 else queues
         found = await context.records.select(Selection(TASKS, self._limit, where, None, after and after[0], True))
         tasks = []
@@ -84,8 +85,8 @@ class ForecastPage:
 
     async def schedules(self, after: Mark | None) -> Mark | None:
         context, mark = self._context, after
-        names = _names_from(context.schedules.by_name, after, self._limit)
-        for schedule in [context.schedules.by_name[name] for name in names]:
+        found = await ask(context.refs["schedule"], ListNamed(Schedule, _first_name(after), self._limit))
+        for schedule in found:
             if mark is not after and self._is_full():
                 return mark
             settings, tick = schedule.settings, triggered.next_tick(schedule, context.dispatcher.now)
@@ -102,19 +103,19 @@ class ForecastPage:
                 self._note(item, FutureCall(settings.handler, settings.handler_version, settings.queue_id, tick))
                 self.items.append(item)
             mark = schedule.id, None
-        return mark if len(names) == self._limit else None
+        return mark if len(found) == self._limit else None
 
     async def subscriptions(self, after: Mark | None) -> Mark | None:
         context = self._context
-        names = _names_from(context.subscriptions.by_name, after, self._limit)
-        for subscription in (context.subscriptions.by_name[name] for name in names):
+        found = await ask(context.refs["subscription"], ListNamed(Subscription, _first_name(after), self._limit))
+        for subscription in found:
             calls = triggered.deliveries(subscription, context.dispatcher.now)
             if subscription.is_open_to(self._token):
                 self.items.append(Forecast(subscription.id, calls, []))
             elif self._token.allows(subscription.queue):
                 # Its filter is not for this token to see, but the fields of an event are no secret.
                 self.items.append(Forecast(None, [replace(calls[0], input=Object(triggered.ANY_EVENT))], []))
-        return (names[-1], None) if len(names) == self._limit else None
+        return (found[-1].id, None) if len(found) == self._limit else None
 
     async def _add_instance(self, snapshot: Snapshot, start: Position) -> Position | None:
         instance = snapshot.instance
@@ -168,11 +169,8 @@ class ForecastPage:
         return is_large or self._entries >= ENTRIES_PER_PAGE
 
 
-def _names_from(names: Iterable[str], after: Mark | None, limit: int) -> list[str]:
-    def is_ahead(name: str) -> bool:
-        return after is None or name > after[0] or (name == after[0] and after[1] is not None)
-
-    return nsmallest(limit, filter(is_ahead, names))
+def _first_name(after: Mark | None) -> str:
+    return "" if after is None else after[0] + ("\0" if after[1] is None else "")
 
 
 def _position_in(key: str, after: Mark | None) -> Position:

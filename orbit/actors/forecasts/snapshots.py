@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from orbit.actors.namespace.context import NamespaceContext
+from orbit.domain.base import under
 from orbit.domain.forecasts.forecast import ItemsWanted
 from orbit.domain.forecasts.outlook import Snapshot
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance, item_id
@@ -42,8 +43,8 @@ class Snapshots:
                 key = row.key if isinstance(row, Corrupt) else row.id
                 rows[key[:ID_LENGTH]][key] = row
             # An instance's record is always its newest, so only those in the tail can have activations there.
-            if moving := set(ids).difference(records.shelf(INSTANCES).unknown(ids)):
-                for key, (recent, _, _) in records.shelf(ACTIVATIONS).latest.items():
+            if moving := set(ids).difference(records.tail(INSTANCES).unknown(ids)):
+                for key, (recent, _, _) in records.tail(ACTIVATIONS).latest.items():
                     if recent is not None and key[:ID_LENGTH] in moving:
                         rows[key[:ID_LENGTH]][key] = recent
 
@@ -80,7 +81,7 @@ class Snapshots:
                     await self.add_work_in_flight(child, limit)
 
     async def fill(self, wanted: ItemsWanted) -> None:
-        above, below = item_id(wanted.prefix, wanted.start - 1), queries.under(wanted.prefix)[1]
+        above, below = item_id(wanted.prefix, wanted.start - 1), under(wanted.prefix)[1]
         found = await self._records.select(Selection(ITEMS, ITEMS_PER_READ, {"state": wanted.states}, above, below))
         if found.corrupt:
             raise found.corrupt[0]

@@ -1,1 +1,1 @@
-"""One namespace's supervisor, what its actors share, and the actors that serve it as a whole."""
+"""One namespace's supervisor, and what its actors have in common."""

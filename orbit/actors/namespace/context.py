@@ -1,108 +1,132 @@
-"""What the actors of one owned namespace share: the open batch, the clock, and each other's addresses."""
+"""Everything that the actors of one namespace have in common, apart from messages.
+
+Each view here shows the state of one actor, named beside it, and only that actor has the object that can be changed.
+Any actor may read any table through `records`. Only the actor that lists a table in its `writes` changes it.
+
+Three things are really shared, because a message for each task or record would cost more than the work itself:
+
+- `backlog`, the count of each queue's unfinished tasks. Whoever makes a task takes a place in the same step that checks
+  for room, and its queue gives the place back.
+- `ids`, so that ids and fencing numbers rise across all actors.
+- The open batch, to which each owner adds its own records, so that a whole turn commits together.
+"""
 
 import logging
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Literal
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
-from orbit.actors.namespace.messages import Begin, Restore, WorkEnded
-from orbit.actors.namespace.waiters import Waiters
-from orbit.actors.runtime.actor import Link, LoopActor, Ref, tell
+from orbit.actors.namespace.messages import Begin, Purge, Restore, WorkEnded
+from orbit.actors.operations.messages import Audit, SetAside
+from orbit.actors.runtime.actor import Link, LoopActor, Ref, ask, tell
 from orbit.actors.runtime.dispatcher import Dispatcher
+from orbit.actors.runtime.promise import Promise
+from orbit.actors.storage.group_commit import Effect
 from orbit.actors.storage.records import Records
-from orbit.actors.triggers.named_records import NamedRecords
+from orbit.actors.tasks.messages import Enqueue
 from orbit.domain.access import AuditEntry, Operator, Quarantined
-from orbit.domain.base import Ended, IdSource, cut
+from orbit.domain.base import Ended, IdSource, cut, grouped
 from orbit.domain.definitions.library import Library
 from orbit.domain.receipts import Receipts
-from orbit.domain.settings import Backlog, NamespaceSettings
+from orbit.domain.settings import Backlog
+from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.policies import Declarations
-from orbit.domain.workflows.records import InboxEntry
+from orbit.domain.workflows.run import Environment
 from orbit.store.queries import Slice
-from orbit.store.table import R
-from orbit.store.tables import AUDIT, QUARANTINE, SCHEDULES, SUBSCRIPTIONS
+from orbit.store.table import R, Table
+from orbit.store.tail import TableTail
 
 log = logging.getLogger(__name__)
 
 
-class NamespaceContext:
+@dataclass(frozen=True, slots=True, eq=False)
+class NamespaceHandle:
+    """The part that routes and connections get: addresses and views, and no way to the store."""
+
+    name: str
+    opened_at: int
+    lease: int  # The workers'
+    clock: Callable[[], int]
+    owned: Callable[[], bool]
+    refs: Mapping[str, Ref]  # The supervisor's. One that is named like a kind of `Origin` gets `WorkEnded`.
+    queues: Mapping[str, Ref]  # `queues`
+    declarations: Declarations  # `workers`
+    library: Library  # `definitions`
+    unfinished: Mapping[tuple[str, int], int]  # `workflow`: how many instances, by definition and version
+    quarantined: Mapping[str, Quarantined]  # `quarantine`
+    revoked: Container[str]  # `tokens`
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NamespaceContext(NamespaceHandle):
     """It lasts for one claim. A failed batch or a crash discards it whole, and a new one is built from the database."""
 
-    def __init__(
-        self,
-        name: str,
-        dispatcher: Dispatcher,
-        records: Records,
-        ids: IdSource,
-        lease: int,
-        owned: Callable[[], bool],
-        halt: Callable[[str], Awaitable[None]],
-        link: Link,
-    ) -> None:
-        self.name, self.dispatcher, self.records, self.ids = name, dispatcher, records, ids
-        self.owned, self.halt, self.link = owned, halt, link
-        self.lease = lease  # The workers'
-        self.overlap = 0  # How much longer the last owner may go on renewing workers' leases
-        self.opened_at = dispatcher.scheduler.now()
-        self.after_commit = records.group_commit.hold
-        self.settings = NamespaceSettings()
-        self.backlog = Backlog()
-        self.library = Library()
-        self.declarations = Declarations()
-        self.receipts = Receipts((), 0)  # Replaced before any actor starts
-        self.schedules = NamedRecords("schedule", records, SCHEDULES, limit=100_000)
-        self.subscriptions = NamedRecords("subscription", records, SUBSCRIPTIONS, limit=100)
-        self.unfinished: Counter[tuple[str, int]] = Counter()  # Instances, by definition and version
-        self.letters: dict[str, list[InboxEntry]] = {}  # The whole inbox, by instance
-        self.waiters = Waiters(dispatcher.scheduler)
-        self.progress: dict[str, bytes] = {}  # By task, progress that is not in its record yet
-        self.quarantined: dict[str, Quarantined] = {}
-        self.revoked: set[str] = set()
-        # The fixed actors by name. One named like a kind of `Origin` hears when what it made ends.
-        self.refs: dict[str, Ref] = {}
-        self.queues: dict[str, Ref] = {}
-        self.sessions: dict[str, Ref] = {}
-        # Set only while there are subscriptions. It hears of every change of state.
-        self.subscriber: Ref | None = None
+    sessions: Mapping[str, Ref]  # `workers`
+    watched: Container[str]  # `reads`: the ids that callers are waiting for
+    listeners: Sized  # `subscription`: while there are any, it is told of every change of state
+    dispatcher: Dispatcher
+    records: Records
+    ids: IdSource
+    backlog: Backlog
+    receipts: Receipts
+    after_commit: Callable[[Effect], None]
+    halt: Callable[[str], Awaitable[None]]
+    link: Link
 
     def new_id(self) -> str:
         return self.ids.id(self.dispatcher.now)
 
+    def environment(self) -> Environment:
+        return Environment(self.library, self.declarations, self.unfinished, self.backlog.room, self.ids.id)
+
     def audit(self, by: Operator, action: str, target: str, detail: str | None = None) -> None:
-        self.records.shelf(AUDIT).put(AuditEntry(self.new_id(), self.dispatcher.now, by, action, target, detail))
+        self.refs["audit"].tell(Audit(AuditEntry(self.new_id(), self.dispatcher.now, by, action, target, detail)))
 
     def set_aside(
         self, kind: Literal["task", "workflow"], item_id: str, error: Exception, mutex_key: str | None = None
-    ) -> None:
+    ) -> Promise[None]:
+        """It shows in `quarantined` later in this turn, when the promise settles."""
         log.error("%s is quarantined", kind, exc_info=error, extra={f"{kind}_id": item_id})
         reason = cut(f"{type(error).__name__}: {error}", 1024)
-        entry = self.quarantined[item_id] = Quarantined(item_id, kind, reason, self.dispatcher.now, mutex_key)
-        self.records.shelf(QUARANTINE).put(entry)
+        return ask(
+            self.refs["quarantine"], SetAside(Quarantined(item_id, kind, reason, self.dispatcher.now, mutex_key))
+        )
 
-    def sound(self, kind: Literal["task", "workflow"], found: Slice[R]) -> list[R]:
+    def usable(self, kind: Literal["task", "workflow"], found: Slice[R]) -> list[R]:
         """Quarantines the corrupt rows, and gives the records that are not in quarantine."""
         for corrupt in found.corrupt:
             if corrupt.key not in self.quarantined:
                 self.set_aside(kind, corrupt.key, corrupt)
         return [record for record in found.records if record.id not in self.quarantined]
 
-    def announce(self, news: Iterable[Ended]) -> None:
-        by_maker: dict[str, list[Ended]] = {}
-        for ended in news:
-            by_maker.setdefault(ended.origin.kind, []).append(ended)
-        for kind, endings in by_maker.items():
-            tell(self.refs[kind], WorkEnded(tuple(endings)))
+    def enqueue(self, tasks: Iterable[Admitted]) -> None:
+        """Hands new tasks to their queues. Each must have a place in the backlog already."""
+        for queue, batch in grouped((admitted[0].spec.queue, admitted) for admitted in tasks):
+            self.queues[queue].tell(Enqueue(batch))
+
+    def announce(self, endings: Iterable[Ended]) -> None:
+        for maker, batch in grouped((ended.origin.kind, ended) for ended in endings):
+            tell(self.refs[maker], WorkEnded(batch))
 
 
 class NamespaceMember(LoopActor):
     """A crash leaves a turn half done, so it restarts every actor of the namespace."""
 
+    writes: ClassVar[tuple[Table[Any], ...]] = ()
+
     def __init__(self, context: NamespaceContext) -> None:
         super().__init__(context.dispatcher, context.link)
         self.context = context
 
+    def writer(self, table: Table[R]) -> TableTail[R]:
+        assert table in self.writes, f"{type(self).__name__} does not own {table.name}"
+        return self.context.records.tail(table)
+
     async def on_restore(self, message: Restore) -> None:
-        """Loads state. Fixed actors restore one at a time, in order, and set no alarm until `Begin`."""
+        """An actor with no stored state has nothing to load."""
 
     def on_begin(self, message: Begin) -> None:
-        """The whole namespace is restored."""
+        """An actor with no alarms has nothing to set."""
+
+    async def on_purge(self, message: Purge) -> None:
+        self.writer(message.table).delete(*message.ids)

@@ -1,16 +1,22 @@
 """The supervisor of one namespace's actors. Start-up, failover and crash recovery are this one path."""
 
 import logging
-from collections.abc import Callable
+from collections import Counter
 from contextlib import suppress
 from functools import partial
+from types import MappingProxyType
 
+from orbit.actors.forecasts.forecasts import ForecastsActor
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import Begin, Restore
-from orbit.actors.namespace.reads import DeskActor
-from orbit.actors.namespace.retention import RetentionActor
 from orbit.actors.node.state import NodeState, Ownership
-from orbit.actors.runtime.actor import Child, Link, LoopActor, ask, tell
+from orbit.actors.operations.audit import AuditActor
+from orbit.actors.operations.quarantine import QuarantineActor
+from orbit.actors.operations.retention import RetentionActor
+from orbit.actors.operations.tokens import TokensActor
+from orbit.actors.reads.reads import ReadsActor
+from orbit.actors.reads.waiters import Watched
+from orbit.actors.runtime.actor import Child, Link, LoopActor, Ref, ask, tell
 from orbit.actors.runtime.clock import Clock
 from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.runtime.messages import Ask, Blameless, Message, Overloaded, Stopped
@@ -26,8 +32,13 @@ from orbit.actors.triggers.subscriptions import SubscriptionsActor
 from orbit.actors.workers.workers import WorkersActor
 from orbit.actors.workflows.definitions import DefinitionsActor
 from orbit.actors.workflows.workflows import WorkflowsActor
+from orbit.domain.access import Quarantined
 from orbit.domain.base import IdSource, Refused
+from orbit.domain.definitions.library import EditableLibrary
 from orbit.domain.receipts import TAKEOVERS_KEPT, Receipts, Takeover
+from orbit.domain.settings import Backlog
+from orbit.domain.tasks.policies import EditableDeclarations
+from orbit.domain.triggers.subscriptions import Listener
 from orbit.store import cluster, journal
 from orbit.store.cluster import Claim, Fenced
 from orbit.store.sql import StoreError, Transient
@@ -35,33 +46,55 @@ from orbit.store.tables import TAKEOVERS
 
 log = logging.getLogger(__name__)
 
-# Started and restored in this order, and stopped in reverse.
-MEMBERS: dict[str, Callable[[NamespaceContext], NamespaceMember]] = {
-    "subscription": SubscriptionsActor,  # First, so that it hears of whatever changes as the others restore.
-    "schedule": SchedulesActor,
-    "permits": PermitsActor,
-    "workers": WorkersActor,
-    "queues": QueuesActor,
-    "admission": AdmissionActor,
-    "definitions": DefinitionsActor,
-    "workflow": WorkflowsActor,
-    "retention": RetentionActor,
-    "desk": DeskActor,
-}
+
+class OwnedState:
+    """The state that the context shows. Each part goes to the one actor that may change it."""
+
+    def __init__(self) -> None:
+        self.queues: dict[str, Ref] = {}
+        self.sessions: dict[str, Ref] = {}
+        self.declarations = EditableDeclarations()
+        self.library = EditableLibrary()
+        self.unfinished: Counter[tuple[str, int]] = Counter()
+        self.quarantined: dict[str, Quarantined] = {}
+        self.revoked: set[str] = set()
+        self.watched: Watched = {}
+        self.listeners: dict[str, Listener] = {}
+
+
+def start_members(context: NamespaceContext, state: OwnedState) -> dict[str, NamespaceMember]:
+    """They are restored in this order, and stopped in reverse."""
+    return {
+        "subscription": SubscriptionsActor(context, state.listeners),  # First, to miss no change as others restore.
+        "schedule": SchedulesActor(context),
+        "permits": PermitsActor(context),
+        "quarantine": QuarantineActor(context, state.quarantined),
+        "workers": WorkersActor(context, state.sessions, state.declarations),
+        "queues": QueuesActor(context, state.queues),
+        "admission": AdmissionActor(context),
+        "definitions": DefinitionsActor(context, state.library),
+        "workflow": WorkflowsActor(context, state.unfinished),
+        "retention": RetentionActor(context),
+        "tokens": TokensActor(context, state.revoked),
+        "audit": AuditActor(context),
+        "reads": ReadsActor(context, state.watched),
+        "forecasts": ForecastsActor(context),
+    }
 
 
 class Rebuild(Message, frozen=True):
-    pass
+    """From the actor itself, as it starts: claim the namespace, and load it."""
 
 
 class HandOver(Ask[None], frozen=True):
-    pass
+    """From its supervisor, which is stopping it: commit what is open, and release the claim."""
 
 
 class NamespaceActor(LoopActor):
     def __init__(self, dispatcher: Dispatcher, link: Link, node_state: NodeState, ownership: Ownership) -> None:
         super().__init__(dispatcher, lambda error: link(_classified(error)))
         self._node_state, self._ownership = node_state, ownership
+        self._open: tuple[GroupCommit, Dispatcher] | None = None
         self._context: NamespaceContext | None = None
         self._members: dict[str, NamespaceMember] = {}
         self._leaving = False
@@ -79,17 +112,14 @@ class NamespaceActor(LoopActor):
         ownership.fence = claim.fence
         ownership.overlap_until = max(ownership.overlap_until, node_state.scheduler.now() + claim.overlap)
         batches = await node_state.storage.write(partial(journal.read, namespace=ownership.id))
-        context = self._context = self._open(claim)
-        context.records.group_commit.tail.replay(batches)
-        await self._record_takeover(context, claim)
-        for name, start in MEMBERS.items():
-            self._members[name] = start(context)
-            context.refs[name] = self._members[name].actor_ref
-        for ref in context.refs.values():
+        refs, state = dict[str, Ref](), OwnedState()
+        context = self._context = await self._make_context(claim, batches, refs, state)
+        self._members = start_members(context, state)
+        refs.update((name, member.actor_ref) for name, member in self._members.items())
+        for ref in refs.values():
             await ask(ref, Restore())
-        context.overlap = max(0, ownership.overlap_until - node_state.scheduler.now())
-        for ref in context.refs.values():
-            tell(ref, Begin())
+        for ref in refs.values():
+            tell(ref, Begin(max(0, ownership.overlap_until - node_state.scheduler.now())))
         if not self._leaving:
             log.info("serving namespace %r at epoch %d", ownership.name, claim.fence.epoch)
             node_state.set_context(ownership, context)
@@ -114,16 +144,16 @@ class NamespaceActor(LoopActor):
     def on_stop(self) -> None:
         self._close()
 
-    async def _record_takeover(self, context: NamespaceContext, claim: Claim) -> None:
+    async def _record_takeover(self, records: Records, takeover: Takeover) -> list[Takeover]:
         """It goes into this owner's first commit, since any commit replaces the time of the last owner's last."""
-        shelf = context.records.shelf(TAKEOVERS)
-        shelf.put(Takeover(context.new_id(), claim.clock, self._node_state.entropy(16)))
-        takeovers = (await context.records.everything(TAKEOVERS)).records
-        for old in takeovers[1:-TAKEOVERS_KEPT]:
-            shelf.delete(old.id)
-        context.receipts = Receipts(takeovers, claim.batch)  # A resume sets the batch number to its own time.
+        records.tail(TAKEOVERS).put(takeover)
+        takeovers = (await records.everything(TAKEOVERS)).records
+        records.tail(TAKEOVERS).delete(*(old.id for old in takeovers[1:-TAKEOVERS_KEPT]))
+        return takeovers
 
-    def _open(self, claim: Claim) -> NamespaceContext:
+    async def _make_context(
+        self, claim: Claim, batches: list[tuple[int, bytes]], refs: dict[str, Ref], state: OwnedState
+    ) -> NamespaceContext:
         node_state, ownership = self._node_state, self._ownership
         clock = Clock(node_state.clock.now, max(node_state.clock.now(), claim.clock + 1))
         ids = IdSource(node_state.entropy)
@@ -139,7 +169,14 @@ class NamespaceActor(LoopActor):
             node_state.scheduler, clock.now, group_commit, refusals=(Refused, StoreError, Overloaded)
         )
         group_commit.wake = dispatcher.wake
+        self._open = group_commit, dispatcher
+        group_commit.tail.replay(batches)
         records = Records(node_state.scheduler, group_commit, node_state.storage, ownership.id)
+        opened_at, takeover = (
+            node_state.scheduler.now(),
+            Takeover(ids.id(dispatcher.now), claim.clock, node_state.entropy(16)),
+        )
+        takeovers = await self._record_takeover(records, takeover)
 
         def owned() -> bool:
             return ownership.fence is claim.fence and node_state.holds_lease()
@@ -149,15 +186,36 @@ class NamespaceActor(LoopActor):
             node_state.request_heartbeat()
 
         return NamespaceContext(
-            ownership.name, dispatcher, records, ids, node_state.worker_lease, owned, halt, self.crash
+            name=ownership.name,
+            opened_at=opened_at,
+            lease=node_state.worker_lease,
+            clock=clock.now,
+            owned=owned,
+            refs=MappingProxyType(refs),
+            queues=MappingProxyType(state.queues),
+            declarations=state.declarations,
+            library=state.library,
+            unfinished=MappingProxyType(state.unfinished),
+            quarantined=MappingProxyType(state.quarantined),
+            revoked=state.revoked,
+            sessions=MappingProxyType(state.sessions),
+            watched=state.watched.keys(),
+            listeners=state.listeners.keys(),
+            dispatcher=dispatcher,
+            records=records,
+            ids=ids,
+            backlog=Backlog(),
+            receipts=Receipts(takeovers, claim.batch),  # A resume sets the batch number to its own time.
+            after_commit=group_commit.hold,
+            halt=halt,
+            link=self.crash,
         )
 
     def _close(self) -> None:
-        if self._context is not None:
-            if self._ownership.context is self._context:
-                self._node_state.set_context(self._ownership, None)
-            self._context.records.group_commit.close()
-            self._context.dispatcher.close()
+        if self._context is not None and self._ownership.context is self._context:
+            self._node_state.set_context(self._ownership, None)
+        for part in self._open or ():
+            part.close()
         for actor in reversed(self._members.values()):
             actor.kill()
 

@@ -31,7 +31,7 @@ ANCHOR_WITHIN = 150 * MILLISECOND
 
 
 class Leave(Ask[None], frozen=True):
-    pass
+    """From its supervisor, as the node stops: hand over every namespace, and remove the node's row."""
 
 
 class OwnershipActor(LoopActor):

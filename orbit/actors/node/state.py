@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.node.refusals import Misdirected
 from orbit.actors.runtime.clock import Clock
 from orbit.actors.runtime.promise import Promise, within
 from orbit.actors.runtime.scheduler import SECOND, Scheduler
@@ -18,19 +19,6 @@ NOT_SERVING = (
     "the namespace is moving, loading or cut off from its database: try again. "
     "If this lasts, it may be parked: see `status` in `orbit repl`"
 )
-
-
-class Moved(Refused):
-    """The namespace changed hands or restarted under a request. A repeat waits at the door, so it may come at once."""
-
-    retry_after = 0
-
-    def __init__(self, message: str) -> None:
-        super().__init__("UNAVAILABLE", message)
-
-
-class Misdirected(Moved):
-    """A forwarded request came to a node that does not own its namespace, and nothing was done."""
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from orbit.domain.base import Refused
 MOST_AT_ONCE = 8
 
 
-class Heard(Struct, frozen=True):
+class Traced(Struct, frozen=True):
     at: int
     to: str
     type: str
@@ -21,7 +21,7 @@ class Heard(Struct, frozen=True):
 class Listening:
     def __init__(self, actor: LoopActor | None, count: int) -> None:
         self.actor, self.count = actor, count
-        self.heard: list[Heard] = []
+        self.traced: list[Traced] = []
         self.full: Promise[None] = Promise()
 
 
@@ -35,12 +35,12 @@ class Tap:
         for each in self.listeners:
             if each.actor in (None, actor) and not each.full.done:
                 kind = type(actor).__name__
-                each.heard.append(Heard(actor.dispatcher.now, kind, type(message).__name__, _size(message)))
-                if len(each.heard) == each.count:
+                each.traced.append(Traced(actor.dispatcher.now, kind, type(message).__name__, _size(message)))
+                if len(each.traced) == each.count:
                     each.full.set()
 
 
-async def listen(dispatcher: Dispatcher, actor: LoopActor | None, count: int, duration: int) -> list[Heard]:
+async def listen(dispatcher: Dispatcher, actor: LoopActor | None, count: int, duration: int) -> list[Traced]:
     """With no `actor`, hears all of the dispatcher's."""
     tap = dispatcher.tap if isinstance(dispatcher.tap, Tap) else Tap()
     if len(tap.listeners) >= MOST_AT_ONCE:
@@ -52,7 +52,7 @@ async def listen(dispatcher: Dispatcher, actor: LoopActor | None, count: int, du
     tap.listeners.remove(listening)
     if not tap.listeners:
         dispatcher.tap = None
-    return listening.heard
+    return listening.traced
 
 
 def _size(value: object) -> int:

@@ -15,7 +15,7 @@ from orbit_sdk.wire.node import NAMESPACE_ACTOR, ActorView
 ROOT = "node"
 MOST_CHILDREN = 50
 # Every actor refers to these, which are not its own state.
-SHARED = frozenset({"realm", "dispatcher", "site", "tenure", "shelf", "table"})
+SHARED = frozenset({"context", "dispatcher", "node_state", "ownership", "records", "stored", "table"})
 
 
 class Branch(NamedTuple):

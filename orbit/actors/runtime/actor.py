@@ -79,6 +79,7 @@ class LoopActor(pykka.Actor):
     _handlers: ClassVar[dict[type, Callable[[Any, Any], Any]]]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._handlers = {}
 
     def __init__(self, dispatcher: Dispatcher, link: Link) -> None:

@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import NoReturn
 
 import trio
+
+from orbit.timers import TimerHeap
 
 Callback = Callable[[], object]
 
@@ -31,12 +32,16 @@ class Timer:
             self.scheduler.note_cancelled()
 
 
+def _is_live(entry: tuple[int, int, Timer]) -> bool:
+    return entry[2].callback is not None
+
+
 class Scheduler(ABC):
     def __init__(self) -> None:
         self._ready: deque[Callback] = deque()
-        self._timers: list[tuple[int, int, Timer]] = []
+        self._timers: TimerHeap[tuple[int, int, Timer]] = TimerHeap()
         self._order = count()
-        self._cancelled = 0
+        self._live = 0
 
     @abstractmethod
     def now(self) -> int:
@@ -50,26 +55,22 @@ class Scheduler(ABC):
 
     def call_later(self, delay: int, callback: Callback) -> Timer:
         timer = Timer(self, callback)
-        heappush(self._timers, (self.now() + delay, next(self._order), timer))
+        self._timers.add((self.now() + delay, next(self._order), timer))
+        self._live += 1
         return timer
 
     def note_cancelled(self) -> None:
-        self._cancelled += 1
-        if self._cancelled > 1000 and self._cancelled * 2 > len(self._timers):
-            self._timers = [entry for entry in self._timers if entry[2].callback is not None]
-            heapify(self._timers)
-            self._cancelled = 0
+        self._live -= 1
+        self._timers.drop_dead(self._live, _is_live)
 
     def _run_once(self) -> None:
         """Runs what is due. What that schedules waits for the next pass, so nothing can starve the sockets."""
         now = self.now()
-        while self._timers and self._timers[0][0] <= now:
-            timer = heappop(self._timers)[2]
-            callback, timer.callback = timer.callback, None
-            if callback is None:
-                self._cancelled -= 1
-            else:
-                callback()
+        while due := self._timers.pop_due(now, _is_live):
+            callback, due[2].callback = due[2].callback, None
+            assert callback is not None
+            self._live -= 1
+            callback()
         for _ in range(len(self._ready)):
             self._ready.popleft()()
 

@@ -1,4 +1,17 @@
-"""Group commit for one namespace: one batch is in flight while the next fills, and effects wait for theirs."""
+"""Group commit for one namespace: many decisions share one transaction, and nobody hears of one before it commits.
+
+1. Actors put records into the open batch, and `hold` what must wait for them: replies, grants and acknowledgements.
+2. When the dispatcher has run the turns that were waiting, it calls `at_rest`. If no batch is in flight, the open one
+   is sealed and goes to the persistence actor as one journal row. Meanwhile the next one fills, so the busier the
+   namespace is, the larger its batches are. A batch always has whole turns.
+3. When it has committed, its held effects run. A turn that changed nothing may still have seen the batch in flight, so
+   its effects wait for that one.
+4. Once the oldest batch in the tail is `TAIL_AGE` old, or someone waits for `flushed`, a checkpoint follows in its own
+   transaction. It writes records to their tables and deletes their journal rows. `orbit.store.tail` has that part.
+
+After an error that may pass, the same batch is sent again, which the fence in `orbit.store.cluster` makes safe. If it
+cannot commit within `RETRY_FOR`, the namespace discards its memory and its held effects, and is rebuilt.
+"""
 
 from collections import deque
 from collections.abc import Callable

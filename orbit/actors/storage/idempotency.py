@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Generic
 
-from orbit.actors.storage.records import Reading, Records
+from orbit.actors.storage.records import Reading
 from orbit.domain.tasks.records import Key
-from orbit.store.table import Corrupt, R, Table
+from orbit.store.table import R, Table
 from orbit.store.tables import BLOBS
+from orbit.store.tail import TableTail
 
 
 class Originals(Generic[R]):
     """What the keys of one request have made: in the tables, in batches not yet there, or earlier in the request."""
 
     def __init__(
-        self, records: Records, reading: Reading, keys: Table[Key], made: Table[R], input_of: Callable[[R], bytes | int]
+        self, reading: Reading, keys: TableTail[Key], made: Table[R], input_of: Callable[[R], bytes | int]
     ) -> None:
-        self._reading, self._keys, self._made, self._input_of = reading, keys, made, input_of
-        self._shelf = records.shelf(keys)
+        self._reading, self._keys, self._made, self._input_of = reading, keys.table, made, input_of
+        self._writer = keys
         self.new: dict[str, tuple[R, bytes]] = {}
 
     async def fetch(self, keys: list[str]) -> bool:
@@ -25,8 +26,7 @@ class Originals(Generic[R]):
         await reading.fetch(self._keys, keys)
         if found := reading.present(self._keys, keys):
             targets = [key.target for key in found if isinstance(key, Key)]
-            await reading.fetch(self._made, targets)
-            made = (record for record in reading.present(self._made, targets) if not isinstance(record, Corrupt))
+            made = await reading.load(self._made, targets)
             await reading.fetch(BLOBS, [record.id for record in made if isinstance(self._input_of(record), int)])
         return bool(found) or len(set(keys)) < len(keys)
 
@@ -42,5 +42,5 @@ class Originals(Generic[R]):
     def add(self, key: str | None, made: tuple[R, bytes]) -> tuple[R, bytes, bool]:
         record, value = self.new[made[0].id] = made
         if key is not None:
-            self._shelf.put(Key(key, record.id))
+            self._writer.put(Key(key, record.id))
         return record, value, True

@@ -5,6 +5,8 @@ import queue
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
+from operator import attrgetter
 from typing import Any, Literal, Protocol, TypeVar
 
 import pykka
@@ -34,7 +36,7 @@ class DatabaseWorker(Child, Protocol):
 
 
 class Storage:
-    """The node's current clerks. The supervisor replaces one when it restarts it."""
+    """The node's current database workers. The supervisor replaces one when it restarts it."""
 
     def __init__(self) -> None:
         self.database_workers: dict[Role, DatabaseWorker] = {}
@@ -46,19 +48,17 @@ class Storage:
         return self.database_workers["lookups"].run(job)
 
     def query(self, job: Job[T]) -> Promise[T]:
-        database_worker = min(
-            self.database_workers["queries-1"],
-            self.database_workers["queries-2"],
-            key=lambda database_worker: database_worker.waiting,
-        )
-        if database_worker.waiting >= MOST_WAITING_QUERIES:
+        worker = min(self.database_workers["queries-1"], self.database_workers["queries-2"], key=attrgetter("waiting"))
+        if worker.waiting >= MOST_WAITING_QUERIES:
             raise Overloaded
-        return database_worker.run(job)
+        return worker.run(job)
 
 
 class RunJob(Message, frozen=True):
+    """From the scheduler's thread. A job is one transaction or query, and touches no actor's state."""
+
+    number: int
     job: Job[Any]
-    done: Callable[[Any, Exception | None], None]
 
 
 class Urgent(partial[T]):
@@ -76,9 +76,9 @@ class PersistenceActor(pykka.ThreadingActor):
 
     use_daemon_thread = True
 
-    def __init__(self, session: Session, crashed: Link) -> None:
+    def __init__(self, session: Session, done: Callable[[int, Any, Exception | None], None], crashed: Link) -> None:
         super().__init__()
-        self._session, self._crashed = session, crashed
+        self._session, self._done, self._crashed = session, done, crashed
         self._loop = asyncio.new_event_loop()
 
     @staticmethod
@@ -91,9 +91,9 @@ class PersistenceActor(pykka.ThreadingActor):
         except Exception as error:
             if not isinstance(error, StoreError):
                 self._session.close()  # The job may have left a transaction open.
-            message.done(None, error)
+            self._done(message.number, None, error)
         else:
-            message.done(value, None)
+            self._done(message.number, value, None)
 
     def on_failure(self, exception_type: Any, exception_value: Any, traceback: Any) -> None:
         self.on_stop()
@@ -109,9 +109,13 @@ class ThreadedDatabaseWorker:
     """The scheduler's side of a `PersistenceActor`."""
 
     def __init__(self, scheduler: Scheduler, session: Session, link: Link) -> None:
-        self._scheduler = scheduler
-        self._ref = PersistenceActor.start(session, lambda error: scheduler.call_from_thread(lambda: link(error)))
-        self._waiting: dict[Promise[Any], None] = {}
+        self._ref = PersistenceActor.start(
+            session,
+            lambda *outcome: scheduler.call_from_thread(partial(self._settle, *outcome)),
+            lambda error: scheduler.call_from_thread(partial(link, error)),
+        )
+        self._waiting: dict[int, Promise[Any]] = {}
+        self._numbers = count()
         self._handled = 0
         self._started = time.monotonic()
 
@@ -120,39 +124,35 @@ class ThreadedDatabaseWorker:
         return len(self._waiting)
 
     def run(self, job: Job[T]) -> Promise[T]:
-        promise: Promise[T] = Promise()
-
-        def done(value: T, error: Exception | None) -> None:
-            self._scheduler.call_from_thread(lambda: self._settle(promise, value, error))
-
-        self._waiting[promise] = None
+        number = next(self._numbers)
+        promise = self._waiting[number] = Promise[Any]()
         try:
-            self._ref.tell(RunJob(job, done))
+            self._ref.tell(RunJob(number, job))
         except pykka.ActorDeadError:
-            self._abandon(promise)
+            self._abandon(number)
         return promise
 
     def shut_down(self) -> Promise[None]:
         finished: Promise[None] = Promise()
         if self._waiting:
-            next(reversed(self._waiting)).when_done(finished.set)
+            next(reversed(self._waiting.values())).when_done(finished.set)
         else:
             finished.set()
         return finished
 
     def kill(self) -> None:
         self._ref.stop(block=False)
-        for promise in list(self._waiting):
-            self._abandon(promise)
+        for number in list(self._waiting):
+            self._abandon(number)
 
     def describe(self, name: str) -> ActorInfo:
         uptime_ms = int((time.monotonic() - self._started) * 1000)
         return ActorInfo(name, "PersistenceActor", mailbox=self.waiting, handled=self._handled, uptime_ms=uptime_ms)
 
-    def _abandon(self, promise: Promise[Any]) -> None:
-        self._settle(promise, None, Transient("the database session is restarting"))
+    def _abandon(self, number: int) -> None:
+        self._settle(number, None, Transient("the database session is restarting"))
 
-    def _settle(self, promise: Promise[Any], value: object, error: Exception | None) -> None:
-        self._waiting.pop(promise, None)
+    def _settle(self, number: int, value: object, error: Exception | None) -> None:
         self._handled += 1
-        promise.settle(value, error)
+        if promise := self._waiting.pop(number, None):
+            promise.settle(value, error)

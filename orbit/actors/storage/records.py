@@ -10,6 +10,7 @@ from orbit.actors.runtime.scheduler import Scheduler
 from orbit.actors.storage.group_commit import GroupCommit
 from orbit.actors.storage.lookups import Lookups
 from orbit.actors.storage.persistence import Storage
+from orbit.domain.base import under
 from orbit.domain.values import Blob
 from orbit.store import queries
 from orbit.store.queries import Selection, Slice
@@ -28,7 +29,7 @@ class Records:
             scheduler, lambda table, keys: self.look_up(partial(queries.fetch, table=table, keys=keys))
         )
         self.group_commit = group_commit
-        self.shelf = group_commit.tail.shelf
+        self.tail = group_commit.tail.of
         self._storage, self._namespace = storage, namespace
 
     def reading(self) -> "Reading":
@@ -39,14 +40,10 @@ class Records:
             await reading.fetch(table, (key,))
             return reading.sound(table, key)
 
-    async def input_of(self, owner_id: str, stored: bytes | int) -> bytes:
+    async def inputs_of(self, owners: Sequence[tuple[str, bytes | int]]) -> list[bytes]:
         with Reading(self) as reading:
-            await reading.fetch(BLOBS, [owner_id] if isinstance(stored, int) else [])
-            return reading.input_of(owner_id, stored)
-
-    def keep_input(self, owner_id: str, stored: bytes | int, value: bytes) -> None:
-        if isinstance(stored, int):
-            self.shelf(BLOBS).put(Blob(owner_id, value))
+            await reading.fetch(BLOBS, [owner_id for owner_id, stored in owners if isinstance(stored, int)])
+            return [reading.input_of(*owner) for owner in owners]
 
     async def select(self, selection: Selection[R]) -> Slice[R]:
         """Sees everything that was recorded before the call."""
@@ -84,7 +81,7 @@ class Records:
                 return
             reading = self.query(partial(read, above=last))  # The database works while this turn does.
             if headers is None or not plausible(headers):
-                headers = derive(await self.everything(table, above, queries.under(last)[1], state=state))
+                headers = derive(await self.everything(table, above, under(last)[1], state=state))
             take(headers)
             above = last
 
@@ -98,7 +95,7 @@ class Records:
         """Call it while rebuilding, before any key is written."""
         newest = Selection(table, 1, above=FIRST_GENERATED, below=LAST_GENERATED, newest_first=True)
         found = await self.query(lambda connection, namespace: queries.ids(connection, namespace, newest))
-        self.shelf(table).ceiling = found[0] if found else FIRST_GENERATED
+        self.tail(table).ceiling = found[0] if found else FIRST_GENERATED
 
     def look_up(self, read: Read[T]) -> Promise[T]:
         return self._storage.look_up(lambda connection: read(connection, self._namespace))
@@ -124,19 +121,24 @@ class Reading:
         self._records.group_commit.unpin(self)
 
     async def fetch(self, table: Table[R], keys: Sequence[str]) -> None:
-        found, shelf = self._found[table], self._records.shelf(table)
+        found, tail = self._found[table], self._records.tail(table)
         if self._records.group_commit.is_overdue():
-            found.update((key, entry[0]) for key in keys if (entry := shelf.latest.get(key)))
-        if missing := shelf.unknown(keys):
+            found.update((key, entry[0]) for key in keys if (entry := tail.latest.get(key)))
+        if missing := tail.unknown(keys):
             rows = await self._records.lookups.find(table, missing)
             found.update({key: rows[key] for key in missing if key in rows})
 
     def get(self, table: Table[R], key: str) -> R | Corrupt | None:
-        entry = self._records.shelf(table).latest.get(key)
+        entry = self._records.tail(table).latest.get(key)
         return self._found[table].get(key) if entry is None else entry[0]
 
+    async def load(self, table: Table[R], keys: Sequence[str]) -> list[R]:
+        """Leaves out those that are missing or corrupt."""
+        await self.fetch(table, keys)
+        return [record for record in self.present(table, keys) if not isinstance(record, Corrupt)]
+
     def present(self, table: Table[R], keys: Iterable[str]) -> list[R | Corrupt]:
-        latest, found = self._records.shelf(table).latest, self._found[table]
+        latest, found = self._records.tail(table).latest, self._found[table]
         known = (self.get(table, key) for key in keys if key in latest or key in found)
         return [record for record in known if record is not None]
 

@@ -1,59 +1,21 @@
 """The actor that admits tasks, and owns their idempotency keys."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
-from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.namespace.messages import Enqueue, Restore
-from orbit.actors.runtime.messages import Ask
+from orbit.actors.namespace.context import NamespaceMember
+from orbit.actors.namespace.messages import Restore
 from orbit.actors.storage.idempotency import Originals
 from orbit.actors.storage.records import Reading
-from orbit.domain.access import Operator
-from orbit.domain.base import Origin, Refused
+from orbit.actors.tasks.messages import Admission, LinkRetry, Retry, Submit
+from orbit.domain.base import Refused
 from orbit.domain.tasks import admission, controls
-from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.records import Task
 from orbit.store.tables import BLOBS, TASK_KEYS, TASKS
-from orbit_sdk.wire.tasks import SubmitTask
-
-# A task, its input, and whether it is new.
-Admission = tuple[Task, bytes, bool] | Refused
-
-
-class Submit(Ask[list[Admission]], frozen=True):
-    requests: tuple[SubmitTask, ...]
-    origin: Origin
-
-    def weight(self) -> int:
-        return len(self.requests)
-
-
-class Retry(Ask[list[tuple[Task, Admission]]], frozen=True):
-    """Makes a linked copy of each finished task, given by its id and the copy's key. A repeat gives the same copy.
-
-    The reply has each original that still exists, as it is now. With `bulk`, the stricter rules of a filter apply.
-    """
-
-    originals: tuple[tuple[str, str | None], ...]
-    by: Operator
-    bulk: bool = False
-    as_of: str | None = None
-
-    def weight(self) -> int:
-        return len(self.originals)
-
-
-def enqueue(context: NamespaceContext, tasks: Iterable[Admitted]) -> None:
-    """Hands new tasks to their queues. Each must have a place in the backlog already."""
-    by_queue: dict[str, list[Admitted]] = {}
-    for admitted in tasks:
-        by_queue.setdefault(admitted[0].spec.queue, []).append(admitted)
-    for queue, batch in by_queue.items():
-        context.queues[queue].tell(Enqueue(tuple(batch)))
 
 
 class AdmissionActor(NamespaceMember):
+    writes = (TASK_KEYS,)
+
     async def on_restore(self, message: Restore) -> None:
         await self.context.records.learn_ceiling(TASK_KEYS)
 
@@ -75,15 +37,14 @@ class AdmissionActor(NamespaceMember):
                         results.append(originals.add(request.idempotency_key, admitted))
                 except Refused as refusal:
                     results.append(refusal.bare())
-        enqueue(context, originals.new.values())
+        context.enqueue(originals.new.values())
         return results
 
     async def on_retry(self, message: Retry) -> list[tuple[Task, Admission]]:
         results, ids = list[tuple[Task, Admission]](), [task_id for task_id, _ in message.originals]
         with self.context.records.reading() as reading:
             originals = self._originals(reading)
-            await reading.fetch(TASKS, ids)
-            tasks = [task for task in reading.present(TASKS, ids) if isinstance(task, Task)]
+            tasks = await reading.load(TASKS, ids)
             await reading.fetch(BLOBS, [task.id for task in tasks if isinstance(task.spec.input, int)])
             await originals.fetch([key for _, key in message.originals if key])
             for task_id, key in message.originals:
@@ -92,7 +53,7 @@ class AdmissionActor(NamespaceMember):
                         results.append(self._retry(task, key, message, reading, originals))
                     except Refused as refusal:
                         results.append((task, refusal.bare()))
-        enqueue(self.context, originals.new.values())
+        self.context.enqueue(originals.new.values())
         return results
 
     def _retry(
@@ -109,9 +70,9 @@ class AdmissionActor(NamespaceMember):
         copy = controls.retry_of(task, value, declared, context.new_id(), key, self.dispatcher.now)
         context.backlog.take(task.spec.queue)
         task = replace(task, retried_as=copy[0].id)
-        context.records.shelf(TASKS).put(task)
+        context.queues[task.spec.queue].tell(LinkRetry(task))
         context.audit(message.by, "task.retry", task.id, copy[0].id)
         return task, originals.add(key, copy)
 
     def _originals(self, reading: Reading) -> Originals[Task]:
-        return Originals(self.context.records, reading, TASK_KEYS, TASKS, lambda task: task.spec.input)
+        return Originals(reading, self.writer(TASK_KEYS), TASKS, lambda task: task.spec.input)

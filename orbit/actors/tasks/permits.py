@@ -3,24 +3,23 @@
 from collections import Counter
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.namespace.messages import (
-    AlarmFired,
-    Begin,
+from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, ListNeeds
+from orbit.actors.runtime.actor import Alarm
+from orbit.actors.runtime.messages import Message
+from orbit.actors.tasks.messages import (
     Changed,
-    Configure,
+    ConfigureQueue,
+    CountUnserved,
     CountWaiting,
     Decided,
     Diagnose,
     Expire,
     Launch,
-    ListNeeds,
     Retake,
     StopWork,
     WantWork,
 )
-from orbit.actors.runtime.actor import Alarm
-from orbit.actors.runtime.messages import Ask, Message
-from orbit.domain.base import MILLISECOND, earliest
+from orbit.domain.base import MILLISECOND, earliest, grouped
 from orbit.domain.permits.matching import Permits
 from orbit.domain.tasks.explain import Explainer
 from orbit.domain.tasks.records import RECONCILE, handler_of
@@ -30,11 +29,7 @@ from orbit_sdk.wire.tasks import LEVELS, Level
 
 
 class Match(Message, frozen=True):
-    pass
-
-
-class CountUnserved(Ask[Counter[str]], frozen=True):
-    """Gives, by queue, how many handler versions have ready tasks and no worker."""
+    """From the actor itself, after the turns that are waiting, so that one round serves all their changes."""
 
 
 class PermitsActor(NamespaceMember):
@@ -75,10 +70,12 @@ class PermitsActor(NamespaceMember):
         for hold in message.holds:
             self._permits.restore(hold.ticket, hold.holder.id)
 
-    def on_configure(self, message: Configure) -> None:
-        self._permits.max_concurrency = self.context.settings.max_concurrency
-        if message.settings is not None:
-            self._permits.configure(message.settings, None if self._begun else self.dispatcher.now)
+    def on_configure_namespace(self, message: ConfigureNamespace) -> None:
+        self._permits.max_concurrency = message.settings.max_concurrency
+        self._match_soon()
+
+    def on_configure_queue(self, message: ConfigureQueue) -> None:
+        self._permits.configure(message.settings, None if self._begun else self.dispatcher.now)
         self._match_soon()
 
     def on_want_work(self, message: WantWork) -> None:
@@ -94,11 +91,8 @@ class PermitsActor(NamespaceMember):
     def on_match(self, message: Match) -> None:
         self._matching = False
         queues, now = self.context.queues, self.dispatcher.now
-        expired: dict[str, list[str]] = {}
-        for ticket in self._permits.waiting.advance(now):
-            expired.setdefault(ticket.queue, []).append(ticket.id)
-        for queue, task_ids in expired.items():
-            queues[queue].tell(Expire(tuple(task_ids)))
+        for queue, task_ids in grouped((ticket.queue, ticket.id) for ticket in self._permits.waiting.advance(now)):
+            queues[queue].tell(Expire(task_ids))
         for (queue, worker), tickets in self._permits.match(now).items():
             assert worker.holder is not None
             queues[queue].tell(Launch(tuple(tickets), worker.holder))

@@ -6,44 +6,45 @@ from itertools import islice
 from msgspec.structs import replace
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.namespace.messages import (
+from orbit.actors.namespace.messages import AlarmFired, ListNeeds
+from orbit.actors.runtime.actor import Alarm, ask
+from orbit.actors.runtime.messages import Message
+from orbit.actors.storage.records import Reading
+from orbit.actors.tasks.messages import (
     Adopt,
-    AlarmFired,
-    Configure,
+    CancelTasks,
+    ConfigureQueue,
+    Controlled,
     CountWaiting,
     Decided,
-    Deliver,
+    Describe,
     Diagnose,
     Enqueue,
     Expire,
-    Inherit,
+    Explain,
+    GetProgress,
     KeepNote,
     Launch,
-    ListNeeds,
+    LinkRetry,
     Lost,
-    MakeOffer,
     Progressed,
     Reported,
     ReportedLate,
+    ResolveTasks,
     Retake,
     Withdraw,
 )
-from orbit.actors.runtime.actor import Alarm, ask
-from orbit.actors.runtime.messages import Ask, Message
-from orbit.actors.runtime.promise import Promise
-from orbit.actors.storage.records import Reading
 from orbit.actors.tasks.queue_state import QueueState
+from orbit.actors.workers.messages import Deliver, Inherit, MakeOffer
 from orbit.domain import values
-from orbit.domain.access import Operator
 from orbit.domain.base import MILLISECOND, SECOND, Refused
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import controls, evidence, policies, transitions
-from orbit.domain.tasks.controls import Verdict
 from orbit.domain.tasks.records import FINISHED, Hold, Holder, Task, Ticket, is_probe, ticket_of
 from orbit.store.table import Corrupt
-from orbit.store.tables import BLOBS, INBOX, TASKS
+from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, TASKS
 from orbit_sdk.wire.common import NULL as NO_PROGRESS
-from orbit_sdk.wire.common import Explanation
+from orbit_sdk.wire.common import Explanation, Failure
 from orbit_sdk.wire.queues import NeededHandler, QueueCounts, QueueView
 from orbit_sdk.wire.worker import MAX_NOTE_BYTES, Grant
 
@@ -54,46 +55,21 @@ PROGRESS_EVERY = SECOND
 PROGRESS_PER_TURN = 200
 
 
-# A task as it is afterwards, and why it was left as it was, if it was.
-Controlled = tuple[Task, str | None]
-
-
-class CancelTasks(Ask[list[Controlled]], frozen=True):
-    """From a route. Tasks that are gone or in quarantine are left out of the reply."""
-
-    task_ids: tuple[str, ...]
-    by: Operator
-    as_of: str | None = None
-
-
-class ResolveTasks(Ask[list[Controlled]], frozen=True):
-    """From a route. Tasks that are gone or in quarantine are left out of the reply."""
-
-    task_ids: tuple[str, ...]
-    verdict: Verdict
-
-
 class StoreProgress(Message, frozen=True):
-    """From the actor's own alarm."""
-
-
-class Describe(Ask[QueueView], frozen=True):
-    pass
-
-
-class Explain(Ask[Explanation], frozen=True):
-    task: Task | None = None
+    """From the actor's own alarm: store some of the progress that is only in memory."""
 
 
 class PassOn(Message, frozen=True):
-    pass
+    """From the actor itself, so that one message to `permits` has all the tasks that a turn has added."""
 
 
 class QueueActor(NamespaceMember):
+    writes = (TASKS, ATTEMPTS, HOLDS, BLOBS)
+
     def __init__(self, context: NamespaceContext, settings: QueueSettings) -> None:
         super().__init__(context)
         self._settings = settings
-        self._tasks = QueueState(context, settings.id)
+        self._tasks = QueueState(self, settings.id)
         self._alarm = Alarm(self, AlarmFired())
         self._permits = context.refs["permits"]
         self._passing_on = False
@@ -103,8 +79,8 @@ class QueueActor(NamespaceMember):
         self._progress_alarm.cancel()
         self._alarm.cancel()
 
-    def on_configure(self, message: Configure) -> None:
-        self._settings = message.settings or self._settings
+    def on_configure_queue(self, message: ConfigureQueue) -> None:
+        self._settings = message.settings
 
     def on_enqueue(self, message: Enqueue) -> None:
         for task, value in message.tasks:
@@ -125,9 +101,7 @@ class QueueActor(NamespaceMember):
             tasks.enter(task, announce=False)
             if task.state == "RUNNING" and (hold := transitions.hold_of(task)).id not in tasks.holds:
                 if message.from_quarantine:  # Its worker has let go of it, and must not seem never to have had it.
-                    tasks.apply(
-                        transitions.lose, task, transitions.SET_ASIDE, self.dispatcher.now, self.context.ids.random
-                    )
+                    self._lose(task, transitions.SET_ASIDE)
                     continue
                 holds.append(hold)
                 if task.interrupt:
@@ -157,7 +131,8 @@ class QueueActor(NamespaceMember):
             if at_once:
                 self._authorize(at_once, reading, holder, claimed_at, True)
             if on_acceptance:
-                accepted = await self._offer(holder, len(on_acceptance))
+                session = self.context.sessions.get(holder.id)
+                accepted = session is not None and await ask(session, MakeOffer(holder, len(on_acceptance)))
                 self._authorize(on_acceptance, reading, holder, claimed_at, accepted)
 
     def on_reported(self, message: Reported) -> None:
@@ -215,9 +190,7 @@ class QueueActor(NamespaceMember):
         for token in message.tokens:
             if (hold := tasks.release(token)) and (task := tasks.started.get(hold.ticket.id)):
                 if transitions.runs_under(task, token):
-                    tasks.apply(
-                        transitions.lose, task, transitions.WORKER_LOST, self.dispatcher.now, self.context.ids.random
-                    )
+                    self._lose(task, transitions.WORKER_LOST)
                 elif is_probe(hold.ticket) and transitions.is_current(hold.ticket, task):
                     tasks.probe(task)
         tasks.send()
@@ -228,7 +201,7 @@ class QueueActor(NamespaceMember):
             tasks.interrupt(hold.id)
             if (task := tasks.started.get(hold.ticket.id)) and transitions.runs_under(task, hold.id):
                 tasks.keep_overdue(hold)
-                tasks.apply(transitions.lose, task, transitions.ATTEMPT_TIMEOUT, now, self.context.ids.random)
+                self._lose(task, transitions.ATTEMPT_TIMEOUT)
         if later := [hold.deadline for hold in tasks.holds.values() if hold.deadline > now]:
             self._alarm.fire_by(max(min(later), now + DEADLINE_GRAIN))
         tasks.send()
@@ -239,11 +212,16 @@ class QueueActor(NamespaceMember):
         self._tasks.send()
 
     async def on_withdraw(self, message: Withdraw) -> None:
-        force = message.withdrawal.force
-        for task in await self._load(message.withdrawal.task_ids):
-            self._interrupt_if_asked(self._tasks.apply(transitions.withdraw, task, force, self.dispatcher.now))
-        self.context.records.shelf(INBOX).delete(message.letter_id)
+        for task in await self._load(message.task_ids):
+            self._interrupt_if_asked(self._tasks.apply(transitions.withdraw, task, message.force, self.dispatcher.now))
         self._tasks.send()
+
+    def on_link_retry(self, message: LinkRetry) -> None:
+        self.writer(TASKS).put(message.task)
+
+    def on_get_progress(self, message: GetProgress) -> dict[str, bytes]:
+        started, unstored = self._tasks.started, self._tasks.progressed
+        return {each: unstored.get(each) or started[each].progress for each in message.task_ids if each in started}
 
     async def on_cancel_tasks(self, message: CancelTasks) -> list[Controlled]:
         results = list[Controlled]()
@@ -305,9 +283,9 @@ class QueueActor(NamespaceMember):
             await reading.fetch(TASKS, task_ids)
             found = reading.present(TASKS, task_ids)
             for corrupt in found if waiting else ():
-                if isinstance(corrupt, Corrupt) and corrupt.key not in self.context.quarantined:
+                if isinstance(corrupt, Corrupt) and not self._tasks.is_set_aside(corrupt.key):
                     self._tasks.set_aside(corrupt.key, corrupt, None)
-            return [task for task in found if isinstance(task, Task) and task.id not in self.context.quarantined]
+            return [task for task in found if isinstance(task, Task) and not self._tasks.is_set_aside(task.id)]
 
     def _store_progress(self, most: int | None) -> None:
         for task_id in list(islice(self._tasks.progressed, most)):
@@ -315,7 +293,7 @@ class QueueActor(NamespaceMember):
 
     def _under_declared_policy(self, task: Task, holder: Holder) -> Task:
         declarations = self.context.declarations
-        if task.id in self.context.quarantined:
+        if self._tasks.is_set_aside(task.id):
             return task
         newest, workers_own = declarations.of_task(task.spec), declarations.of_worker(holder.id, task.spec)
         return self._tasks.apply(policies.enforce, task, newest, workers_own)
@@ -325,13 +303,8 @@ class QueueActor(NamespaceMember):
             self._tasks.interrupt(task.attempt.token)
         return task
 
-    async def _offer(self, holder: Holder, count: int) -> bool:
-        session = self.context.sessions.get(holder.id)
-        if session is None:
-            return False
-        accepted: Promise[bool] = Promise()
-        session.tell(MakeOffer(holder, count, accepted))
-        return await accepted
+    def _lose(self, task: Task, error: Failure) -> None:
+        self._tasks.apply(transitions.lose, task, error, self.dispatcher.now, self.context.ids.random)
 
     def _authorize(self, tickets: list[Ticket], reading: Reading, holder: Holder, claimed_at: int, go: bool) -> None:
         context, tasks, now = self.context, self._tasks, self.dispatcher.now
@@ -365,7 +338,7 @@ class QueueActor(NamespaceMember):
     def _startable(self, ticket: Ticket, reading: Reading) -> tuple[Task, bytes] | None:
         """The task and its input, unless it has changed since its ticket was picked."""
         task = reading.get(TASKS, ticket.id)
-        if ticket.id in self.context.quarantined:
+        if self._tasks.is_set_aside(ticket.id):
             return None
         if not isinstance(task, Task):
             if task is not None:

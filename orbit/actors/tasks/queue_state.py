@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Concatenate, ParamSpec
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from orbit.actors.namespace.context import NamespaceContext
-from orbit.actors.namespace.messages import Changed, Interrupt, TasksChanged
+from orbit.actors.namespace.context import NamespaceMember
+from orbit.actors.reads.messages import CameToRest
 from orbit.actors.runtime.actor import tell
+from orbit.actors.tasks.messages import Changed
+from orbit.actors.triggers.messages import TasksChanged
+from orbit.actors.workers.messages import Interrupt
 from orbit.domain import values
 from orbit.domain.base import Ended, Refused
-from orbit.domain.tasks import evidence, policies
+from orbit.domain.tasks import evidence, policies, transitions
 from orbit.domain.tasks.records import (
     FINISHED,
     Hold,
@@ -26,7 +30,8 @@ from orbit.domain.tasks.records import (
     probe_of,
     ticket_of,
 )
-from orbit.store.tables import ATTEMPTS, HOLDS, TASKS
+from orbit.domain.values import Blob
+from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, TASKS
 from orbit_sdk.wire.worker import MAX_PROGRESS_BYTES
 
 P = ParamSpec("P")
@@ -35,31 +40,33 @@ P = ParamSpec("P")
 class QueueState:
     """Call `send` before a handler returns or awaits."""
 
-    def __init__(self, context: NamespaceContext, queue: str) -> None:
-        self._context, self._queue = context, queue
-        self._shelf = context.records.shelf(TASKS)
+    def __init__(self, actor: NamespaceMember, queue: str) -> None:
+        self._context, self._queue, self._writer = actor.context, queue, actor.writer
+        self._stored = actor.writer(TASKS)
         self.started: dict[str, Task] = {}  # RUNNING or RECONCILING
         self.uncertain: set[str] = set()
         self.holds: dict[str, Hold] = {}
         self.overdue: set[str] = set()  # Tokens of attempts that timed out, whose handlers have not stopped
-        self.progressed: dict[str, None] = {}  # Tasks whose progress is not stored yet, longest waiting first
+        self.progressed: dict[str, bytes] = {}  # By task, progress that is not stored yet, longest waiting first
         self.finished: Counter[str] = Counter()
         self.waiting: list[Ticket] = []
         self.released: list[tuple[Ticket, str]] = []
         self.unlocked: list[tuple[str, str]] = []
         self._locked: list[tuple[str, str]] = []
         self._withdrawn: list[str] = []
-        self._news: list[Ended] = []
+        self._endings: list[Ended] = []
         self._changed: list[Task] = []
+        self._at_rest: list[str] = []
+        self._setting_aside: set[str] = set()  # `quarantine` has yet to get the message
 
     def add(self, task: Task, value: bytes) -> None:
         if task.spec.provisional:
             task = policies.adopt(task, self._context.declarations.of_task(task.spec))
-        self._shelf.put(task)
+        self._stored.put(task)
         if type(task.spec.input) is int:
-            self._context.records.keep_input(task.id, task.spec.input, value)
+            self._writer(BLOBS).put(Blob(task.id, value))
         self.waiting.append(ticket_of(task))
-        if self._context.subscriber is not None:
+        if self._context.listeners:
             self._changed.append(task)
 
     def apply(self, rule: Callable[Concatenate[Task, P], Task], task: Task, *args: P.args, **kwargs: P.kwargs) -> Task:
@@ -70,7 +77,8 @@ class QueueState:
             after = rule(task, *args, **kwargs)
             if after is task:
                 return task
-            self._shelf.put(after)
+            transitions.check(task, after)
+            self._stored.put(after)
         except Refused:
             raise
         except Exception as error:
@@ -79,26 +87,22 @@ class QueueState:
         if after.state == task.state:
             if task.id in self.started:
                 self.started[task.id] = after
-        elif task.state in FINISHED:  # A person found that it had its effect. Whatever made it has long gone on.
-            if self._context.subscriber is not None:
-                self._changed.append(after)
-        else:
+            return after
+        if task.state not in FINISHED:  # Otherwise a person found that it had its effect, and its maker has gone on.
             self._leave(task, after)
             self.enter(after)
-            if self._context.subscriber is not None:
-                self._changed.append(after)
+        if self._context.listeners:
+            self._changed.append(after)
         return after
 
     def take_progress(self, task_id: str, token: str, value: Raw) -> None:
         task = self.started.get(task_id)
         if task and evidence.is_latest(task, token) and len(value) <= MAX_PROGRESS_BYTES and values.is_valid(value):
-            self._context.progress[task_id] = bytes(value)
-            self.progressed[task_id] = None
+            self.progressed[task_id] = bytes(value)
 
     def store_progress(self, task: Task) -> Task:
-        del self.progressed[task.id]
-        task = self.started[task.id] = evidence.with_progress(task, self._context.progress.pop(task.id))
-        self._shelf.put(task)
+        task = self.started[task.id] = evidence.with_progress(task, self.progressed.pop(task.id))
+        self._stored.put(task)
         return task
 
     def enter(self, task: Task, announce: bool = True) -> None:
@@ -120,10 +124,10 @@ class QueueState:
             self.started.pop(task.id, None)
             self.finished[state] += 1
             self._context.backlog.sizes[self._queue] -= 1
-        if task.id in self._context.waiters.watched:
-            self._context.waiters.wake(task.id)
+        if task.id in self._context.watched:
+            self._at_rest.append(task.id)
         if announce and task.spec.origin.kind in self._context.refs:
-            self._news.append(news_of(task, self._context.dispatcher.now))
+            self._endings.append(news_of(task, self._context.dispatcher.now))
 
     def probe(self, task: Task) -> None:
         """Schedules the reconcile handler, but not while the handler that it would judge may still be running."""
@@ -136,7 +140,7 @@ class QueueState:
 
     def keep(self, hold: Hold) -> None:
         """Stores permits that no RUNNING task accounts for, so that the next owner counts them too."""
-        self._context.records.shelf(HOLDS).put(hold)
+        self._writer(HOLDS).put(hold)
 
     def release(self, token: str) -> Hold | None:
         """Gives a grant's permits back. Only the first call for a token finds them."""
@@ -145,12 +149,12 @@ class QueueState:
             self.released.append((hold.ticket, hold.holder.id))
             if token in self.overdue:
                 self.overdue.remove(token)
-                self._context.records.shelf(HOLDS).delete(token)
+                self._writer(HOLDS).delete(token)
                 task = self.started.get(hold.ticket.id)
                 if task is not None and task.state == "RECONCILING":
                     self.probe(task)
             elif is_probe(hold.ticket):
-                self._context.records.shelf(HOLDS).delete(token)
+                self._writer(HOLDS).delete(token)
         return hold
 
     def interrupt(self, token: str) -> None:
@@ -165,10 +169,15 @@ class QueueState:
         self.started.pop(task_id, None)
         self.uncertain.discard(task_id)
         self.progressed.pop(task_id, None)
-        self._context.progress.pop(task_id, None)
         self._withdrawn.append(task_id)
         self._context.backlog.adjust(self._queue, -1)
-        self._context.set_aside("task", task_id, error, mutex_key)
+        self._setting_aside.add(task_id)
+        self._context.set_aside("task", task_id, error, mutex_key).when_done(
+            partial(self._setting_aside.discard, task_id)
+        )
+
+    def is_set_aside(self, task_id: str) -> bool:
+        return task_id in self._context.quarantined or task_id in self._setting_aside
 
     def send(self) -> None:
         context = self._context
@@ -177,29 +186,31 @@ class QueueState:
             context.refs["permits"].tell(Changed(*map(tuple, parts)))  # type: ignore[arg-type]
             for part in parts:
                 part.clear()
-        if self._news:
-            context.announce(self._news)
-            self._news.clear()
+        if self._endings:
+            context.announce(self._endings)
+            self._endings.clear()
         if self._changed:
-            if context.subscriber is not None:
-                context.subscriber.tell(TasksChanged(tuple(self._changed)))
+            context.refs["subscription"].tell(TasksChanged(tuple(self._changed)))
             self._changed.clear()
+        if self._at_rest:
+            context.refs["reads"].tell(CameToRest(tuple(self._at_rest)))
+            self._at_rest.clear()
 
     def _leave(self, before: Task, after: Task) -> None:
         if before.state == "RUNNING":
             if after.state == "QUEUED" and is_unfit(after) != is_unfit(replace(before, state="QUEUED")):
-                self._news.append(news_of(after, self._context.dispatcher.now))
+                self._endings.append(news_of(after, self._context.dispatcher.now))
             return
         if before.state == "RECONCILING":
             self.uncertain.remove(before.id)
             if before.spec.mutex_key is not None:
                 self.unlocked.append((before.spec.mutex_key, before.id))
             if after.state == "QUEUED" and before.spec.origin.kind in ("workflow", "schedule"):
-                self._news.append(news_of(after, self._context.dispatcher.now))
+                self._endings.append(news_of(after, self._context.dispatcher.now))
         elif after.state == "RUNNING":
             if before.attempt is not None:
                 past = PastAttempt(attempt_id(before.id, before.attempt.generation), before.attempt)
-                self._context.records.shelf(ATTEMPTS).put(past)
+                self._writer(ATTEMPTS).put(past)
             return
         if self.waiting and self.waiting[-1].id == before.id:  # Its probe, scheduled a moment ago by `release`.
             self.waiting.pop()

@@ -1,9 +1,13 @@
-"""A namespace's schedules, or its subscriptions: records that have a name and are all kept in memory."""
+"""What the actors for schedules and subscriptions have in common: records that have a name, all kept in memory."""
 
 import logging
+from heapq import nsmallest
+from operator import attrgetter
 from typing import Generic, TypeVar
 
-from orbit.actors.storage.records import Records
+from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
+from orbit.actors.namespace.messages import Restore
+from orbit.actors.triggers.messages import DeleteNamed, FindNamed, ListNamed
 from orbit.domain import values
 from orbit.domain.access import Token
 from orbit.domain.base import Refused
@@ -16,21 +20,35 @@ log = logging.getLogger(__name__)
 N = TypeVar("N", Schedule, Subscription)
 
 
-class NamedRecords(Generic[N]):
-    """Only the actor named like `noun` changes it."""
-
-    def __init__(self, noun: str, records: Records, table: Table[N], limit: int) -> None:
+class NamedRecordsActor(NamespaceMember, Generic[N]):
+    def __init__(self, context: NamespaceContext, noun: str, table: Table[N], limit: int) -> None:
+        super().__init__(context)
         self.by_name: dict[str, N] = {}
-        self._noun, self._records, self._limit = noun, records, limit
+        self._noun, self._limit = noun, limit
         self._table: Table[N] = table
         self._damaged: set[str] = set()
 
-    async def load(self) -> None:
-        found = await self._records.everything(self._table)
+    async def on_restore(self, message: Restore) -> None:
+        found = await self.context.records.everything(self._table)
         self.by_name.update((record.id, record) for record in found.records)
         for corrupt in found.corrupt:
             log.error("%s, so that %s does nothing: save it again with PUT", corrupt, self._noun)
             self._damaged.add(corrupt.key)
+
+    def on_find_named(self, message: FindNamed[N]) -> N:
+        return self.find(message.name, message.token)
+
+    def on_list_named(self, message: ListNamed[N]) -> list[N]:
+        ahead = (each for name, each in self.by_name.items() if name >= message.first)
+        visible = (each for each in ahead if message.token is None or each.is_open_to(message.token))
+        return nsmallest(message.limit, visible, key=attrgetter("id"))
+
+    def on_delete_named(self, message: DeleteNamed[N]) -> N:
+        record = self.find(message.name, message.token)
+        del self.by_name[record.id]
+        self.writer(self._table).delete(record.id)
+        self.context.audit(message.by, f"{self._noun}.delete", record.id)
+        return record
 
     def find(self, name: str, token: Token) -> N:
         record = self.by_name.get(name)
@@ -57,10 +75,4 @@ class NamedRecords(Generic[N]):
     def put(self, record: N) -> None:
         self.by_name[record.id] = record
         self._damaged.discard(record.id)
-        self._records.shelf(self._table).put(record)
-
-    def delete(self, name: str, token: Token) -> N:
-        record = self.find(name, token)
-        del self.by_name[name]
-        self._records.shelf(self._table).delete(name)
-        return record
+        self.writer(self._table).put(record)

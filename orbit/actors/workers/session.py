@@ -1,37 +1,42 @@
-"""The actor for one worker process: its lease, its grants, and its connection while it has one."""
+"""The actor for one worker process: its lease, its grants, and its connection while it has one.
 
-from collections.abc import Callable, Iterable, Sequence
+The lease covers all of the worker's grants, and outlasts a connection. The worker counts it from when it asked for a
+renewal, and this actor from when that arrived, so the worker's side ends first, and it interrupts its handlers before
+the node takes their attempts for lost. Renewals are not stored. They are confirmed only while this node's own lease
+holds, and a new owner gives each worker a whole lease from the last moment at which the old owner could have confirmed.
+"""
+
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import count
-from typing import Protocol
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.namespace.messages import (
-    AlarmFired,
+from orbit.actors.namespace.messages import AlarmFired
+from orbit.actors.runtime.actor import Alarm, ask
+from orbit.actors.runtime.messages import Message
+from orbit.actors.runtime.promise import Promise
+from orbit.actors.tasks.messages import KeepNote, Lost, Progressed, Reported, ReportedLate, StopWork, WantWork
+from orbit.actors.workers.messages import (
+    Attach,
     Declare,
     Deliver,
+    DescribeWorker,
+    Detach,
     Inherit,
     Interrupt,
-    KeepNote,
-    Lost,
     MakeOffer,
-    Progressed,
-    Reported,
-    ReportedLate,
+    ReceiveFrame,
     Revoked,
-    StopWork,
-    WantWork,
+    SessionEnded,
+    WorkerStatus,
 )
-from orbit.actors.runtime.actor import Alarm, ask
-from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain import values
-from orbit.domain.access import Token
-from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest
+from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest, grouped
 from orbit.domain.tasks import transitions
 from orbit.domain.tasks.records import Hold, Holder, Task, handler_key
 from orbit.store.tables import TASKS
 from orbit_sdk.wire import worker as wire
-from orbit_sdk.wire.worker import Hello, NodeFrame, Refusal, Report, WorkerFrame
+from orbit_sdk.wire.worker import Hello, NodeFrame, Refusal, Report
 
 LONGEST_RENEWAL_GAP = 2 * SECOND
 LONGEST_OFFER = 3 * SECOND
@@ -40,92 +45,70 @@ EXPIRED = Refusal("UNAVAILABLE", "the lease ran out: reconnect")
 UNAUTHENTICATED = Refusal("UNAUTHENTICATED", "the token was revoked or has expired: use another")
 
 
-class Socket(Protocol):
-    def send(self, frame: NodeFrame) -> None:
-        """Never blocks, and does nothing once the socket is closed."""
-
-    def close(self, refusal: Refusal) -> None: ...
-
-
-class Attach(Ask[None], frozen=True):
-    hello: Hello
-    socket: Socket
-    token: Token
-
-
-class ReceiveFrame(Ask[None], frozen=True):
-    socket: Socket
-    frame: WorkerFrame
-
-
-class Detach(Message, frozen=True):
-    socket: Socket
-
-
 class SendOffer(Message, frozen=True):
-    pass
+    """From the actor itself, so that one offer stands for what every queue has in this turn."""
 
 
 class SessionActor(NamespaceMember):
-    def __init__(self, context: NamespaceContext, worker_id: str, ended: Callable[[str], None]) -> None:
+    def __init__(self, context: NamespaceContext, worker_id: str) -> None:
         super().__init__(context)
-        self.holds: dict[str, Hold] = {}
-        self.attached: Attach | None = None
-        self.attached_at = 0
-        self.draining = False
-        self._id, self._ended = worker_id, ended
+        self._holds: dict[str, Hold] = {}
+        self._attached: Attach | None = None
+        self._attached_at = 0
+        self._draining = False
+        self._id, self._parent = worker_id, context.refs["workers"]
         self._token_id: str | None = None  # The API token that this worker first connected with
         self._connection = 0
         self._is_taking_work = False
         self._expires_at = 0
         self._stopping: set[str] = set()
-        self._offers: dict[int, tuple[int, list[MakeOffer]]] = {}  # By number, with a deadline
-        self._unoffered: list[MakeOffer] = []
+        self._offers: dict[int, tuple[int, Promise[bool]]] = {}  # By number, a deadline and the worker's answer
+        self._next_answer, self._unoffered = Promise[bool](), 0
         self._offer_numbers = count(1)
         self._alarm = Alarm(self, AlarmFired(), routine=True)
 
     def on_stop(self) -> None:
         self._alarm.cancel()
-        if self.attached is not None:
-            self.attached.socket.close(RESTARTING)
+        if self._attached is not None:
+            self._attached.socket.close(RESTARTING)
 
     def on_inherit(self, message: Inherit) -> None:
         """The worker gets a whole lease to come back, counted from the last moment that it could have been renewed."""
-        self.holds.update((hold.id, hold) for hold in message.holds)
+        self._holds.update((hold.id, hold) for hold in message.holds)
         self._token_id = self._token_id or message.holds[0].holder.token_id
         self._stopping.update(hold.id for hold in message.holds if hold.id in message.stopping)
-        self._extend(max(hold.holder.lease_ms for hold in message.holds) * MILLISECOND + self.context.overlap)
+        self._extend(max(hold.holder.lease_ms for hold in message.holds) * MILLISECOND + message.overlap)
 
     def on_attach(self, message: Attach) -> None:
         hello, lease = message.hello, self.context.lease
         # Otherwise another worker could take this one's id, and have its running tasks granted again.
         if self._token_id not in (None, message.token.id):
             raise Refused("PERMISSION_DENIED", "`worker_id` belongs to a worker with another token: make a new one")
-        message.token.require_queues(*{hold.ticket.queue for hold in self.holds.values()})
+        message.token.require_queues(*{hold.ticket.queue for hold in self._holds.values()})
         if hello.connection <= self._connection:
             raise Refused("UNAVAILABLE", "a later connection of this worker has replaced this one")
         self._drop(Refusal("UNAVAILABLE", "a later connection of this worker has replaced this one"))
-        self.attached, self.attached_at, self._connection = message, self.dispatcher.now, hello.connection
-        self.draining, self._token_id = hello.draining, message.token.id
+        self._attached, self._attached_at, self._connection = message, self.dispatcher.now, hello.connection
+        self._draining, self._token_id = hello.draining, message.token.id
         self._extend(lease)
         held = set(hello.held)
         self._give_back(
-            [hold for hold in self.holds.values() if hold.id not in held and hold.holder.connection < hello.connection]
+            [hold for hold in self._holds.values() if hold.id not in held and hold.holder.connection < hello.connection]
         )
         # An offer must not overtake the welcome, so this does not wait for a commit. It promises only the lease.
         if not self.context.owned():
             self._drop(RESTARTING)
             return
         message.socket.send(wire.Welcome(lease // MILLISECOND, min(lease // 6, LONGEST_RENEWAL_GAP) // MILLISECOND))
-        if unwanted := [token for token in hello.held if token in self._stopping or token not in self.holds]:
+        if unwanted := [token for token in hello.held if token in self._stopping or token not in self._holds]:
             self._send(wire.Cancel(unwanted))
-        if self.draining:
+        if self._draining:
             self._send(wire.Drained())
-        self.context.refs["workers"].tell(Declare(hello))
+        self._parent.tell(Declare(hello))
         self._ask_for_work()
 
     async def on_receive_frame(self, message: ReceiveFrame) -> None:
-        if self.attached is None or message.socket is not self.attached.socket:
+        if self._attached is None or message.socket is not self._attached.socket:
             return
         match message.frame:
             case wire.Reports(reports):
@@ -138,47 +121,52 @@ class SessionActor(NamespaceMember):
                 kept = await self._keep(note)
                 self.context.after_commit(partial(message.socket.send, wire.Noted(note.token, note.sequence, kept)))
             case wire.Accept(offer):
-                for made in self._offers.pop(offer, (0, []))[1]:
-                    made.accepted.set(True)
+                if offer in self._offers:
+                    self._offers.pop(offer)[1].set(True)
             case wire.Renew() as renew:
-                self._renew(renew, self.attached)
+                self._renew(renew, self._attached)
             case wire.Drain():
-                self.draining = True
+                self._draining = True
                 self._stop_work()
                 self._send(wire.Drained())
             case Hello():
                 raise Refused("INVALID_ARGUMENT", "`hello` is sent once, as the first frame")
 
     def on_detach(self, message: Detach) -> None:
-        if self.attached is not None and message.socket is self.attached.socket:
+        if self._attached is not None and message.socket is self._attached.socket:
             self._drop(RESTARTING)
-            for queue in sorted({hold.ticket.queue for hold in self.holds.values()}):
+            for queue in sorted({hold.ticket.queue for hold in self._holds.values()}):
                 self.context.queues[queue].tell(Progressed((), store=True))
-            if not self.holds:
-                self._ended(self._id)
+            if not self._holds:
+                self._parent.tell(SessionEnded(self._id))
+
+    def on_describe_worker(self, message: DescribeWorker) -> WorkerStatus | None:
+        if self._attached is None:
+            return None
+        return WorkerStatus(self._attached.hello, len(self._holds), self._draining, self._attached_at)
 
     def on_revoked(self, message: Revoked) -> None:
-        if self.attached is not None and self.attached.token.id == message.token_id:
+        if self._attached is not None and self._attached.token.id == message.token_id:
             self._drop(UNAUTHENTICATED)
 
-    def on_make_offer(self, message: MakeOffer) -> None:
+    async def on_make_offer(self, message: MakeOffer) -> bool:
         if not self._wants_work(message.holder):
-            message.accepted.set(False)
-            return
+            return False
         if not self._unoffered:
-            self.actor_ref.tell(SendOffer())  # One offer stands for what every queue has in this turn.
-        self._unoffered.append(message)
+            self.actor_ref.tell(SendOffer())
+        self._unoffered += message.count
+        return await self._next_answer
 
     def on_send_offer(self, message: SendOffer) -> None:
-        offers, self._unoffered = self._unoffered, []
-        if offers and self.attached is not None:
+        if self._unoffered and self._attached is not None:
             number, patience = next(self._offer_numbers), min(self.context.lease // 3, LONGEST_OFFER)
-            self._offers[number] = (self.dispatcher.now + patience, offers)
+            self._offers[number] = (self.dispatcher.now + patience, self._next_answer)
             self._alarm.fire_by(self.dispatcher.now + patience)
-            self.attached.socket.send(wire.Offer(number, sum(offer.count for offer in offers)))
+            self._attached.socket.send(wire.Offer(number, self._unoffered))
+            self._next_answer, self._unoffered = Promise(), 0
 
     def on_deliver(self, message: Deliver) -> None:
-        self.holds.update({hold.id: hold for hold in message.holds})
+        self._holds.update({hold.id: hold for hold in message.holds})
         if self._wants_work(message.holds[0].holder):
             self._send(
                 wire.Grants(list(message.grants), self.context.receipts.issue(message.grants[-1].fencing_number))
@@ -187,7 +175,7 @@ class SessionActor(NamespaceMember):
             self._give_back(message.holds)
 
     def on_interrupt(self, message: Interrupt) -> None:
-        if message.token in self.holds and message.token not in self._stopping:
+        if message.token in self._holds and message.token not in self._stopping:
             self._stopping.add(message.token)
             self._send(wire.Cancel([message.token]))
 
@@ -195,15 +183,12 @@ class SessionActor(NamespaceMember):
         now = self.dispatcher.now
         if self._expires_at <= now:
             self._drop(EXPIRED)
-            by_queue: dict[str, list[str]] = {}
-            for hold in self.holds.values():
-                by_queue.setdefault(hold.ticket.queue, []).append(hold.id)
-            for queue, tokens in by_queue.items():
-                self.context.queues[queue].tell(Lost(tuple(tokens)))
-            self._ended(self._id)
+            for queue, tokens in grouped((hold.ticket.queue, hold.id) for hold in self._holds.values()):
+                self.context.queues[queue].tell(Lost(tokens))
+            self._parent.tell(SessionEnded(self._id))
             return
         if any(deadline <= now for deadline, _ in self._offers.values()):
-            self._stop_work()  # It is frozen or cut off. Its next renewal seats it again.
+            self._stop_work()  # It is frozen or cut off. Its next renewal asks for work again.
         self._alarm.fire_by(earliest(self._expires_at, *(deadline for deadline, _ in self._offers.values())))
 
     def _renew(self, renew: wire.Renew, attached: Attach) -> None:
@@ -214,15 +199,12 @@ class SessionActor(NamespaceMember):
         self._ask_for_work()
         if self.context.owned():
             attached.socket.send(wire.Renewed(renew.sequence))
-        by_queue: dict[str, list[wire.Progress]] = {}
-        for progress in renew.progress:
-            if hold := self.holds.get(progress.token):
-                by_queue.setdefault(hold.ticket.queue, []).append(progress)
-        for queue, batch in by_queue.items():
-            self.context.queues[queue].tell(Progressed(tuple(batch)))
+        held = (each for each in renew.progress if each.token in self._holds)
+        for queue, batch in grouped((self._holds[each.token].ticket.queue, each) for each in held):
+            self.context.queues[queue].tell(Progressed(batch))
 
     async def _keep(self, note: wire.Note) -> bool:
-        if hold := self.holds.get(note.token):
+        if hold := self._holds.get(note.token):
             return await ask(self.context.queues[hold.ticket.queue], KeepNote(note))
         task = await self.context.records.get(TASKS, note.task_id) if values.is_id(note.task_id) else None
         kept = task is not None and await ask(self.context.queues[task.spec.queue], KeepNote(note))
@@ -237,9 +219,9 @@ class SessionActor(NamespaceMember):
         return self._is_taking_work and holder.connection == self._connection
 
     def _ask_for_work(self) -> None:
-        if self.attached is not None and not self._is_taking_work and not self.draining:
+        if self._attached is not None and not self._is_taking_work and not self._draining:
             self._is_taking_work = True
-            hello = self.attached.hello
+            hello = self._attached.hello
             holder = Holder(self._id, hello.name, hello.connection, self.context.lease // MILLISECOND, self._token_id)
             handler_keys = {handler_key(offer.name, offer.version) for offer in hello.handlers}
             handler_keys |= {
@@ -253,19 +235,19 @@ class SessionActor(NamespaceMember):
         if self._is_taking_work:
             self._is_taking_work = False
             self.context.refs["permits"].tell(StopWork(self._id))
-        for made in [*self._unoffered, *(made for _, offers in self._offers.values() for made in offers)]:
-            made.accepted.set(False)
-        self._unoffered, self._offers = [], {}
+        for answer in (self._next_answer, *(answer for _, answer in self._offers.values())):
+            answer.set(False)
+        self._next_answer, self._unoffered, self._offers = Promise(), 0, {}
 
     def _drop(self, refusal: Refusal) -> None:
         self._stop_work()
-        if self.attached is not None:
-            self.attached.socket.close(refusal)
-            self.attached = None
+        if self._attached is not None:
+            self._attached.socket.close(refusal)
+            self._attached = None
 
     def _send(self, frame: NodeFrame) -> None:
-        if self.attached is not None:
-            self.context.after_commit(partial(self.attached.socket.send, frame))
+        if self._attached is not None:
+            self.context.after_commit(partial(self._attached.socket.send, frame))
 
     def _give_back(self, holds: Iterable[Hold]) -> None:
         self._forward([Report(hold.ticket.id, hold.id, "NOT_STARTED") for hold in holds])
@@ -274,9 +256,9 @@ class SessionActor(NamespaceMember):
         """Passes on reports about what this worker holds, and gives back the others."""
         by_queue, late = dict[str, list[Report]](), list[Report]()
         for report in reports:
-            hold = self.holds.pop(report.token, None)
+            hold = self._holds.pop(report.token, None)
             (late if hold is None else by_queue.setdefault(hold.ticket.queue, [])).append(report)
-        self._stopping.intersection_update(self.holds if self._stopping else ())
+        self._stopping.intersection_update(self._holds if self._stopping else ())
         for queue, batch in by_queue.items():
             self.context.queues[queue].tell(Reported(tuple(batch)))
         return late

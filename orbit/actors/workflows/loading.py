@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from orbit.actors.namespace.context import NamespaceContext
+from orbit.domain.base import under
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance
 from orbit.domain.workflows.run import Run
 from orbit.store import queries
@@ -17,9 +18,9 @@ PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, SIGNALS, ITEMS)
 
 async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, Run | Exception]:
     """Leaves out instances that do not exist. Nothing else may change these instances meanwhile."""
-    records = context.records
+    records, environment = context.records, context.environment()
     # An instance's record is always its newest, so if that is in the tables then all of them are.
-    if len(records.shelf(INSTANCES).unknown(ids)) < len(ids):
+    if len(records.tail(INSTANCES).unknown(ids)) < len(ids):
         await records.group_commit.flushed()
     parts: defaultdict[tuple[Table[Any], str], list[Any]] = defaultdict(list)
 
@@ -37,7 +38,7 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
         for instance in instances:
             for step in parts[ACTIVATIONS, instance.id]:
                 if isinstance(step, Activation) and step.state == "ACTIVE" and step.fan is not None:
-                    flying = await records.everything(ITEMS, *queries.under(instance.id + step.fan.id), state="ACTIVE")
+                    flying = await records.everything(ITEMS, *under(instance.id + step.fan.id), state="ACTIVE")
                     parts[ITEMS, instance.id] += [*flying.records, *flying.corrupt]
 
         def build(instance: Instance | Corrupt) -> Run | Exception:
@@ -48,7 +49,7 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
                 _check_whole(instance, *stored)
                 plan = context.library.plan(context.library.find(instance.definition, instance.version))
                 run = Run(
-                    context, plan, instance, reading.input_of(instance.id, instance.input), context.dispatcher.now
+                    environment, plan, instance, reading.input_of(instance.id, instance.input), context.dispatcher.now
                 )
                 run.restore(*stored)
             except Exception as error:

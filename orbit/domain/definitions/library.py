@@ -25,15 +25,12 @@ Started = tuple[Instance, bytes]
 
 
 class Library:
+    """For those who only read it."""
+
     def __init__(self) -> None:
         self.versions: dict[str, dict[int, Published]] = {}
         self._current: dict[str, Published] = {}  # By name, the version that was published last
         self._plans: dict[str, Plan] = {}
-
-    def add(self, published: Published) -> None:
-        self.versions.setdefault(published.name, {})[published.version] = published
-        current = self._current.get(published.name, published)
-        self._current[published.name] = max(published, current, key=attrgetter("rank", "version"))
 
     def find(self, name: str, version: int | None) -> Published:
         published = self.versions.get(name, {}).get(version) if version else self._current.get(name)
@@ -49,6 +46,34 @@ class Library:
                 del self._plans[next(iter(self._plans))]
             plan = self._plans[published.id] = Plan(msgspec.json.decode(published.text, type=Definition))
         return plan
+
+    def start(self, request: StartWorkflow, origin: Origin, instance_id: str, now: int) -> Started:
+        value = values.checked(request.input, "input")
+        values.check_key(request.idempotency_key, "idempotency_key")
+        values.check_key(request.business_key, "business_key")
+        values.check_key(request.traceparent, "traceparent")
+        published = self.find(request.definition, request.version)
+        timeout_ms = self.plan(published).definition.timeout_ms
+        instance = Instance(
+            instance_id,
+            published.name,
+            published.version,
+            values.inline(value),
+            origin,
+            now,
+            idempotency_key=request.idempotency_key,
+            business_key=request.business_key,
+            traceparent=request.traceparent,
+            deadline=None if timeout_ms is None else now + timeout_ms * MILLISECOND,
+        )
+        return instance, value
+
+
+class EditableLibrary(Library):
+    def add(self, published: Published) -> None:
+        self.versions.setdefault(published.name, {})[published.version] = published
+        current = self._current.get(published.name, published)
+        self._current[published.name] = max(published, current, key=attrgetter("rank", "version"))
 
     def draft(self, definition: Definition, token: Token, backlog: Backlog, now: int) -> tuple[Published, bool]:
         """Checks a definition, and gives the version that it is or would be, and whether that is new."""
@@ -94,27 +119,6 @@ class Library:
         if self._current[published.name] is published or not self._may_replace(published.name, token):
             return None
         return structs.replace(published, rank=self._next_rank(published.name))
-
-    def start(self, request: StartWorkflow, origin: Origin, instance_id: str, now: int) -> Started:
-        value = values.checked(request.input, "input")
-        values.check_key(request.idempotency_key, "idempotency_key")
-        values.check_key(request.business_key, "business_key")
-        values.check_key(request.traceparent, "traceparent")
-        published = self.find(request.definition, request.version)
-        timeout_ms = self.plan(published).definition.timeout_ms
-        instance = Instance(
-            instance_id,
-            published.name,
-            published.version,
-            values.inline(value),
-            origin,
-            now,
-            idempotency_key=request.idempotency_key,
-            business_key=request.business_key,
-            traceparent=request.traceparent,
-            deadline=None if timeout_ms is None else now + timeout_ms * MILLISECOND,
-        )
-        return instance, value
 
     def _may_replace(self, name: str, token: Token) -> bool:
         """Whoever sets the current version gets the input of each later start."""

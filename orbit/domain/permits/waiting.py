@@ -1,6 +1,5 @@
 """Every waiting ticket of a namespace: delayed until its time, then ready in a lane or parked on a mutex key."""
 
-from heapq import heapify, heappop, heappush
 from itertools import count
 from operator import attrgetter
 
@@ -8,6 +7,7 @@ from orbit.domain.base import earliest
 from orbit.domain.permits.lanes import Lane, QueuePermits
 from orbit.domain.permits.mutexes import Mutexes
 from orbit.domain.tasks.records import RECONCILE, Ticket
+from orbit.timers import TimerHeap
 
 PER_TURN = 2000
 
@@ -20,19 +20,19 @@ class Waiting:
         self.delayed: dict[str, Ticket] = {}
         self.mutexes = Mutexes(self.ready)
         self.turns = count()
-        self._calendar: list[Ticket] = []
-        self._expiries: list[tuple[int, Ticket]] = []
+        self._due_times: TimerHeap[Ticket] = TimerHeap(attrgetter("due_at"))
+        self._expiries: TimerHeap[tuple[int, Ticket]] = TimerHeap()
 
     def add(self, ticket: Ticket, now: int) -> None:
         if ticket.id in self.ready or ticket.id in self.delayed:
             self.withdraw(ticket.id)
         if ticket.expires_at is not None:
-            heappush(self._expiries, (ticket.expires_at, ticket))
+            self._expiries.add((ticket.expires_at, ticket))
         if ticket.due_at <= now:
             self._make_ready(ticket)
         else:
             self.delayed[ticket.id] = ticket
-            heappush(self._calendar, ticket)
+            self._due_times.add(ticket)
             self.lines[ticket.queue].delayed += ticket.handler_key[0] != RECONCILE
 
     def withdraw(self, task_id: str) -> None:
@@ -57,36 +57,34 @@ class Waiting:
 
     def advance(self, now: int) -> list[Ticket]:
         """Makes due tickets ready, and takes out those that have expired."""
-        self._compact()
-        calendar, expiries, expired = self._calendar, self._expiries, list[Ticket]()
+        expired = list[Ticket]()
+        self._due_times.drop_dead(len(self.delayed), self._is_delayed)
+        self._expiries.drop_dead(len(self.ready) + len(self.delayed), self._is_waiting)
         for _ in range(PER_TURN):
-            if not calendar or calendar[0].due_at > now:
+            if (ticket := self._due_times.pop_due(now, self._is_delayed)) is None:
                 break
-            ticket = heappop(calendar)
-            if self.delayed.get(ticket.id) is ticket:
-                self.withdraw(ticket.id)
-                self._make_ready(ticket)
-        while expiries and expiries[0][0] <= now and len(expired) < PER_TURN:
-            ticket = heappop(expiries)[1]
-            if self._has(ticket):
-                self.withdraw(ticket.id)
-                expired.append(ticket)
+            self.withdraw(ticket.id)
+            self._make_ready(ticket)
+        while len(expired) < PER_TURN and (due := self._expiries.pop_due(now, self._is_waiting)):
+            self.withdraw(due[1].id)
+            expired.append(due[1])
         return expired
 
     def next_change(self) -> int | None:
-        if not self._calendar and not self._expiries:
+        if not self._due_times and not self._expiries:
             return None
-        return earliest(
-            self._calendar[0].due_at if self._calendar else None, self._expiries[0][0] if self._expiries else None
-        )
+        return earliest(self._due_times.next_time(self._is_delayed), self._expiries.next_time(self._is_waiting))
 
     def needs(self) -> list[tuple[str, str]]:
-        """The queue and skill of every ticket."""
+        """The queue and handler key of every ticket."""
         ready = {(lane.line.settings.id, lane.handler_key) for lane in self.lanes}
-        return sorted(ready | set(map(attrgetter("queue", "skill"), self.delayed.values())))
+        return sorted(ready | set(map(attrgetter("queue", "handler_key"), self.delayed.values())))
 
-    def _has(self, ticket: Ticket) -> bool:
-        return self.ready.get(ticket.id) is ticket or self.delayed.get(ticket.id) is ticket
+    def _is_delayed(self, ticket: Ticket) -> bool:
+        return self.delayed.get(ticket.id) is ticket
+
+    def _is_waiting(self, expiry: tuple[int, Ticket]) -> bool:
+        return self.ready.get(expiry[1].id) is expiry[1] or self._is_delayed(expiry[1])
 
     def _make_ready(self, ticket: Ticket) -> None:
         line = self.lines[ticket.queue]
@@ -101,11 +99,3 @@ class Waiting:
             self.mutexes.park(ticket.mutex_key, ticket)
         else:
             lane.push(ticket)
-
-    def _compact(self) -> None:
-        """Sheds the entries of tickets that left before their time, once they outnumber the rest."""
-        if len(self._calendar) > 2 * len(self.delayed) + PER_TURN:
-            self._calendar = sorted(self.delayed.values())
-        if len(self._expiries) > 2 * (len(self.ready) + len(self.delayed)) + PER_TURN:
-            self._expiries = [entry for entry in self._expiries if self._has(entry[1])]
-            heapify(self._expiries)

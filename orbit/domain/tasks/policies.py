@@ -64,6 +64,8 @@ class Declarations:
         declaration = self.connected.get(worker_id)
         return None if declaration is None else declaration.policies.get(handler_key(spec.handler, spec.version))
 
+
+class EditableDeclarations(Declarations):
     def is_newest(self, declaration: Declaration) -> bool:
         return declaration.id in self._all and all(
             self._by_queue[queue][0].id == declaration.id for queue in declaration.queues

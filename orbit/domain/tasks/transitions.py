@@ -1,7 +1,11 @@
-"""Every transition of a task. Each takes a task and gives the next; giving the same one back means no change."""
+"""Every transition of a task. Each takes a task and gives the next; giving the same one back means no change.
+
+Two tables sum them up: `TRANSITIONS` has every change of state, and `ENDINGS` has what each report of a worker does.
+"""
 
 from collections.abc import Callable
 from math import log
+from typing import Literal
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -26,7 +30,7 @@ from orbit.domain.workflows.records import Force
 from orbit_sdk.wire.common import NULL as NO_PROGRESS
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import AttemptState, TaskState
-from orbit_sdk.wire.worker import INVALID_INPUT, Grant, Report
+from orbit_sdk.wire.worker import INVALID_INPUT, Ending, Grant, Report
 
 Jitter = Callable[[], float]
 
@@ -39,6 +43,48 @@ DEADLINE_EXCEEDED = Failure("DEADLINE_EXCEEDED", "`total_timeout_ms` passed befo
 START_BY_PASSED = Failure("START_BY_PASSED", "the task had not started by `start_by`")
 CANCELLED = Failure("CANCELLED", "the task was cancelled")
 NOT_APPLIED = Failure("NOT_APPLIED", "the reconcile handler found that the effect was not applied")
+
+
+TRANSITIONS: dict[tuple[TaskState, TaskState], str] = {
+    ("QUEUED", "RUNNING"): "authorized",
+    ("QUEUED", "CANCELLED"): "cancel",
+    ("QUEUED", "FAILED"): "start_by or deadline",
+    ("QUEUED", "RECONCILING"): "would be repeated, and its handler is no longer IDEMPOTENT",
+    ("QUEUED", "SUCCEEDED"): "the last attempt reports success late",
+    ("RUNNING", "SUCCEEDED"): "result",
+    ("RUNNING", "FAILED"): "Permanent, or no attempt left",
+    ("RUNNING", "QUEUED"): "Retry, never started, or IDEMPOTENT and not succeeded",
+    ("RUNNING", "CANCELLED"): "cancelled, and would be retried",
+    ("RUNNING", "RECONCILING"): "outcome unknown, RECONCILE_ONLY",
+    ("RECONCILING", "SUCCEEDED"): "evidence",
+    ("RECONCILING", "FAILED"): "evidence",
+    ("RECONCILING", "QUEUED"): "evidence that nothing happened",
+    ("RECONCILING", "CANCELLED"): "the same, after a cancel",
+    ("FAILED", "SUCCEEDED"): "was uncertain, and resolved",
+    ("CANCELLED", "SUCCEEDED"): "was uncertain, and resolved",
+}
+
+Action = Literal["succeed", "give back", "fail", "retry", "fail uncertain", "cancel if asked", "unknown", "ignore"]
+
+# By the ending that a worker reports, what happens to a task that is:
+#                   RUNNING, IDEMPOTENT | RUNNING, RECONCILE_ONLY | RECONCILING
+# fmt: off
+ENDINGS: dict[Ending, tuple[Action, Action, Action]] = {
+    "SUCCEEDED":    ("succeed",           "succeed",                "succeed"),
+    "NOT_STARTED":  ("give back",         "give back",              "give back"),
+    "PERMANENT":    ("fail",              "fail",                   "fail"),
+    "RETRY":        ("retry",             "retry",                  "retry"),
+    "RAISED":       ("retry",             "unknown",                "ignore"),
+    "UNSTORABLE":   ("fail uncertain",    "unknown",                "ignore"),
+    "INTERRUPTED":  ("cancel if asked",   "unknown",                "ignore"),
+    "UNCERTAIN":    ("unknown",           "unknown",                "ignore"),
+}
+# fmt: on
+
+
+def check(before: Task, after: Task) -> None:
+    if before.state != after.state and (before.state, after.state) not in TRANSITIONS:
+        raise AssertionError(f"a task cannot go from {before.state} to {after.state}")
 
 
 def authorize(task: Task, token: str, holder: Holder, fencing_number: int, claimed_at: int, now: int) -> Task:
@@ -99,38 +145,37 @@ def report(task: Task, told: Report, now: int, jitter: Jitter) -> Task:
     attempt = task.attempt
     if attempt is None or attempt.token != told.token or task.state not in ("RUNNING", "RECONCILING"):
         return task
-    ending, error = told.ending, told.error
+    ending, error, result = told.ending, told.error, values.NULL
     if ending == "SUCCEEDED":
         try:
             result = values.checked(told.result, "result")
         except Refused as refusal:
             ending, error = "UNSTORABLE", Failure("UNSTORABLE", refusal.message)
-        else:
-            attempt = replace(attempt, state="SUCCEEDED", ended_at=now, error=None)
-            return replace(
-                task, state="SUCCEEDED", attempt=attempt, completed_at=now, result=result, error=None, uncertain=False
-            )
-    error = bounded(error) if error else Failure(ending, f"the worker reported {ending}")
-    late = task.state == "RECONCILING"
-    if ending in ("NOT_STARTED", "PERMANENT", "RETRY"):
-        if late:
-            task = replace(task, uncertain=False, error=None)
-        if ending == "NOT_STARTED":
-            return _uncharge(task, now)
-        if ending == "PERMANENT" and error.code == INVALID_INPUT and task.spec.origin.kind == "workflow":
-            return _await_mended_code(task, error, now)
-        task = _end_attempt(task, "FAILED", error, now)
-        if ending == "PERMANENT":
-            return _finish(task, "FAILED", error, now)
-        return _retry(task, error, now, _delay(task, jitter) if told.retry_after_ms is None else told.retry_after_ms)
-    if late:
+    action = ENDINGS[ending][2 if task.state == "RECONCILING" else 0 if task.spec.policy.idempotent else 1]
+    if action == "succeed":
+        attempt = replace(attempt, state="SUCCEEDED", ended_at=now, error=None)
+        return replace(
+            task, state="SUCCEEDED", attempt=attempt, completed_at=now, result=result, error=None, uncertain=False
+        )
+    if action == "ignore":
         return task
-    if task.spec.policy.idempotent:
-        if ending == "RAISED":
-            return _retry(_end_attempt(task, "FAILED", error, now), error, now, _delay(task, jitter))
-        if ending == "UNSTORABLE":
+    if task.state == "RECONCILING":  # The report is the evidence that it waited for.
+        task = replace(task, uncertain=False, error=None)
+    error = bounded(error) if error else Failure(ending, f"the worker reported {ending}")
+    match action:
+        case "give back":
+            return _uncharge(task, now)
+        case "fail" if error.code == INVALID_INPUT and task.spec.origin.kind == "workflow":
+            return _await_mended_code(task, error, now)
+        case "fail":
+            return _finish(_end_attempt(task, "FAILED", error, now), "FAILED", error, now)
+        case "retry":
+            asked = told.retry_after_ms if ending == "RETRY" else None
+            delay = _delay(task, jitter) if asked is None else asked
+            return _retry(_end_attempt(task, "FAILED", error, now), error, now, delay)
+        case "fail uncertain":
             return _finish(replace(_end_attempt(task, "UNKNOWN", error, now), uncertain=True), "FAILED", error, now)
-        if ending == "INTERRUPTED" and task.cancel_requested:
+        case "cancel if asked" if task.cancel_requested:
             task = replace(_end_attempt(task, "CANCELLED", error, now), uncertain=True)
             return _finish(task, "CANCELLED", CANCELLED, now)
     return lose(task, error, now, jitter)

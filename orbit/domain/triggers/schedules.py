@@ -1,6 +1,6 @@
 """What a schedule does when its ticks come due: which start, which wait and which are skipped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from itertools import islice
 
@@ -121,7 +121,7 @@ def trigger_key_id(schedule: Schedule, key: str) -> str:
     return schedule.uid + sha256(key.encode()).hexdigest()
 
 
-def with_purged(schedule: Schedule, ticks: list[int]) -> Schedule:
+def with_purged(schedule: Schedule, ticks: Sequence[int]) -> Schedule:
     known = (*ticks, *(schedule.purged or ()))
     return replace(schedule, purged=(min(known), max(known)))
 

@@ -1,7 +1,7 @@
 """Moves an instance on: applies results, fires timers, activates steps, settles, compensates and ends."""
 
 from collections.abc import Callable
-from heapq import heappop
+from functools import partial
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -104,10 +104,8 @@ def next_wake(run: Run) -> int | None:
         return None
     if run.turn_is_full():
         return 0
-    while run.timers and not _is_live(run, *run.timers[0]):
-        heappop(run.timers)
     deadline = instance.deadline if instance.ending is None and (instance.deadline or 0) > run.now else None
-    return earliest(run.timers[0][0], deadline) if run.timers else deadline
+    return earliest(run.timers.next_time(partial(_is_live, run)), deadline) if run.timers else deadline
 
 
 def stuck_compensation(run: Run) -> Activation | None:
@@ -139,7 +137,8 @@ def _guarded(run: Run, activation: Activation, act: Callable[..., None], *argume
         steps.stop(run, run.active[activation.id], "FAILED", Failure(error.code, str(error)))
 
 
-def _is_live(run: Run, at: int, record_id: str) -> bool:
+def _is_live(run: Run, timer: tuple[int, str]) -> bool:
+    at, record_id = timer
     if activation := run.active.get(record_id):
         return activation.closing is None and at in (activation.wake_at, activation.deadline)
     return record_id in run.signals and run.signals[record_id].state == "PENDING"
@@ -148,21 +147,21 @@ def _is_live(run: Run, at: int, record_id: str) -> bool:
 def _fire_timer(run: Run) -> bool:
     """Fires the earliest that is due, be it a step's or the instance's own deadline."""
     deadline = run.instance.deadline if run.instance.ending is None else None
-    if not run.timers or run.timers[0][0] > (run.now if deadline is None else min(run.now, deadline)):
+    due = run.timers.pop_due(run.now if deadline is None else min(run.now, deadline), partial(_is_live, run))
+    if due is None:
         if deadline is None or run.now < deadline or all(map(has_every_result, run.active.values())):
             return False
         settle(run, "FAILED", DEADLINE_EXCEEDED)
         return True
-    at, record_id = heappop(run.timers)
-    if _is_live(run, at, record_id):
-        run.effects.work += 1
-        activation = run.active.get(record_id)
-        if activation is None:
-            signals.expire(run, run.signals[record_id])
-        elif at == activation.deadline:
-            steps.stop(run, activation, "TIMED_OUT", TIMED_OUT)
-        else:
-            _kind(activation).wake(run, activation)
+    at, record_id = due
+    run.effects.work += 1
+    activation = run.active.get(record_id)
+    if activation is None:
+        signals.expire(run, run.signals[record_id])
+    elif at == activation.deadline:
+        steps.stop(run, activation, "TIMED_OUT", TIMED_OUT)
+    else:
+        _kind(activation).wake(run, activation)
     return True
 
 

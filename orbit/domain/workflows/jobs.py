@@ -37,7 +37,7 @@ def may_launch(run: Run, activation: Activation, job: Job) -> bool:
     if job.request is None:
         return True
     queue = job.request.queue_id
-    if run.world.backlog.room(queue) > run.effects.places.get(queue, 0):
+    if run.environment.room_in(queue) > run.effects.places.get(queue, 0):
         return True
     run.blocked.setdefault(queue, {})[activation.id] = None
     return False
@@ -54,9 +54,9 @@ def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: byte
         )
         effects.places[request.queue_id] = effects.places.get(request.queue_id, 0) + 1
     elif job.child is not None:
-        check_room(run.world.unfinished.total() + len(effects.children))
+        check_room(sum(run.environment.unfinished.values()) + len(effects.children))
         start = StartWorkflow(job.child[0], Raw(value), version=job.child[1], traceparent=traceparent, **options)
-        effects.children.append(run.world.library.start(start, origin, job_id, run.now))
+        effects.children.append(run.environment.library.start(start, origin, job_id, run.now))
         effects.work += 4  # A child costs several times what a task does.
     effects.work += 1
     effects.size += len(value)
@@ -83,7 +83,7 @@ def is_safe_to_repeat(run: Run, job: Job) -> bool:
 
 
 def _declared(run: Run, request: SubmitTask) -> Policy | None:
-    return run.world.declarations.find(request.queue_id, request.handler, request.handler_version)
+    return run.environment.declarations.find(request.queue_id, request.handler, request.handler_version)
 
 
 def in_flight(run: Run, activation: Activation) -> list[tuple[Job, str]]:

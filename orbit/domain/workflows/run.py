@@ -1,19 +1,17 @@
 """One instance in memory, and the primitive changes to it. Each change is recorded with its event."""
 
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from heapq import heappush
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from orbit.domain.base import IdSource, Record, bounded, cut
+from orbit.domain.base import Record, bounded, cut
 from orbit.domain.definitions.expressions import Missing, encode
 from orbit.domain.definitions.library import Library, Started
 from orbit.domain.definitions.plan import Node, Plan
-from orbit.domain.settings import Backlog
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.policies import Declarations
 from orbit.domain.workflows.records import (
@@ -28,6 +26,7 @@ from orbit.domain.workflows.records import (
     Signal,
     own_id,
 )
+from orbit.timers import TimerHeap
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.workflows import Aggregate, StepState
 
@@ -37,20 +36,14 @@ WORK_PER_TURN = 1000
 BYTES_PER_TURN = 4 << 20
 
 
-class World(Protocol):
-    @property
-    def library(self) -> Library: ...
+class Environment(Struct, frozen=True):
+    """All that the interpreter may ask about its namespace. It can change none of it."""
 
-    @property
-    def backlog(self) -> Backlog: ...
-
-    @property
-    def declarations(self) -> Declarations: ...
-    @property
-    def unfinished(self) -> Counter[tuple[str, int]]: ...
-
-    @property
-    def ids(self) -> IdSource: ...
+    library: Library
+    declarations: Declarations
+    unfinished: Mapping[tuple[str, int], int]
+    room_in: Callable[[str], int]  # For how many more tasks a queue has room
+    new_id: Callable[[int], str]
 
 
 class ItemRead(Struct, frozen=True):
@@ -95,9 +88,9 @@ class MapMemory(Struct):
 
 
 class Run:
-    def __init__(self, world: World, plan: Plan, instance: Instance, value: bytes, now: int) -> None:
-        self.world, self.plan, self.instance, self.input, self.now = world, plan, instance, value, now
-        self.id, self.new_id = instance.id, world.ids.id
+    def __init__(self, environment: Environment, plan: Plan, instance: Instance, value: bytes, now: int) -> None:
+        self.environment, self.plan, self.instance, self.input, self.now = environment, plan, instance, value, now
+        self.id, self.new_id = instance.id, environment.new_id
         self.effects = Effects()
         self.activations = instance.activations
         self.steps: dict[str, Activation] = {}  # The latest activation of each step
@@ -108,7 +101,7 @@ class Run:
         self.blocked: dict[str, dict[str, None]] = {}  # Activations that wait for room, by queue
         self.held: set[str] = set()  # Jobs that are RECONCILING
         self.unfit: set[str] = set()  # Jobs whose handlers cannot read their inputs
-        self.timers: list[tuple[int, str]] = []
+        self.timers: TimerHeap[tuple[int, str]] = TimerHeap()
         self.map_memory: dict[str, MapMemory] = {}
         self.signals: dict[str, Signal] = {}
         self.waits: dict[str, dict[str, None]] = {}  # Open waits by signal name
@@ -243,14 +236,14 @@ class Run:
     def wake_blocked(self) -> None:
         """Only as many as there is room for. A paused instance stops asking for room until it is resumed."""
         for queue, waiting in list(self.blocked.items()):
-            room = None if self.instance.paused else max(0, self.world.backlog.room(queue))
+            room = None if self.instance.paused else max(0, self.environment.room_in(queue))
             for activation_id in list(islice(waiting, room)):
                 self.unblock(activation_id)
                 self.runnable[activation_id] = None
 
     def set_timer(self, at: int | None, record_id: str) -> None:
         if at is not None:
-            heappush(self.timers, (at, record_id))
+            self.timers.add((at, record_id))
 
     def note_job(self, job: str | None, held: bool = False, unfit: bool = False) -> None:
         if job is not None:

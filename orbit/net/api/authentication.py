@@ -1,32 +1,28 @@
 """Finds the token behind a request, and the namespace that it belongs to."""
 
-from functools import partial
-
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.node.state import LOCATE_WITHIN, NodeState, Ownership
+from orbit.actors.node.token_cache import TokenCache
 from orbit.actors.runtime.scheduler import SECOND
-from orbit.domain.access import Token, digest_of
+from orbit.domain.access import Token
 from orbit.domain.base import Refused
 from orbit.net.http import FORWARDED, Forward, Request
-from orbit.store import tokens
 
 # Revoking does not wait for this: the owner remembers what it revoked, and a new owner looks every token up again.
 CACHE_FOR = 60 * SECOND
-MOST_CACHED = 10_000
 
 
 class Authenticator:
     def __init__(self, node_state: NodeState) -> None:
-        self._node_state = node_state
-        self._known: dict[bytes, tuple[Token, int]] = {}
+        self._node_state, self._tokens = node_state, TokenCache(node_state)
 
-    async def admit(self, request: Request, avoid: str | None = None) -> tuple[Token, NamespaceContext] | Forward:
-        header = request.headers.get(b"authorization", b"")
-        token = await self._token(header, self._node_state.scheduler.now() - CACHE_FOR)
+    async def admit(self, request: Request, avoid: str | None = None) -> tuple[Token, NamespaceHandle] | Forward:
+        secret = _secret_of(request)
+        token = await self._tokens.find(secret, self._node_state.scheduler.now() - CACHE_FOR)
         place = await self._node_state.locate(token.namespace, FORWARDED not in request.headers, avoid)
         if isinstance(place, str):
             return Forward(token.namespace, place)
-        token = await self._token(header, place.opened_at)
+        token = await self._tokens.find(secret, place.opened_at)
         if token.id in place.revoked or not token.is_valid(self._node_state.clock.now()):
             raise _no_longer_valid()
         return token, place
@@ -35,8 +31,8 @@ class Authenticator:
         self, request: Request, avoid: str | None, follow: bool
     ) -> tuple[Token, Ownership] | Forward:
         """Needs no serving namespace. With `follow`, one that another node holds is looked at there."""
-        node_state, header = self._node_state, request.headers.get(b"authorization", b"")
-        token = await self._token(header, node_state.scheduler.now() - CACHE_FOR)
+        node_state, secret = self._node_state, _secret_of(request)
+        token = await self._tokens.find(secret, node_state.scheduler.now() - CACHE_FOR)
         deadline = node_state.scheduler.now() + LOCATE_WITHIN
         while token.namespace not in node_state.ownerships and node_state.scheduler.now() < deadline:
             node_state.request_heartbeat()
@@ -50,29 +46,17 @@ class Authenticator:
                 return Forward(token.namespace, place)
         context = ownership.context if ownership.context is not None and ownership.context.owned() else None
         # Only a serving namespace remembers what it revoked. Without one, the database is asked each time.
-        token = await self._token(header, context.opened_at if context else node_state.scheduler.now() + 1)
+        token = await self._tokens.find(secret, context.opened_at if context else node_state.scheduler.now() + 1)
         if (context and token.id in context.revoked) or not token.is_valid(node_state.clock.now()):
             raise _no_longer_valid()
         return token, ownership
 
-    async def _token(self, header: bytes, fresh_since: int) -> Token:
-        known = self._known.get(header)
-        if known is not None and known[1] >= fresh_since:
-            return known[0]
-        scheme, _, secret = header.decode("latin-1").partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip():
-            raise Refused("UNAUTHENTICATED", "send the header `Authorization: Bearer TOKEN`")
-        asked_at = self._node_state.scheduler.now()
-        # A slow list must not hold up callers whom the node knows, nor strangers hold up the starts of tasks.
-        read = self._node_state.storage.query if known is None else self._node_state.storage.look_up
-        token = await read(partial(tokens.by_digest, digest=digest_of(secret.strip())))
-        if token is None:
-            self._known.pop(header, None)
-            raise Refused("UNAUTHENTICATED", "the token is not known: check the credentials file, or ORBIT_TOKEN")
-        if len(self._known) >= MOST_CACHED:
-            self._known.clear()
-        self._known[header] = (token, asked_at)
-        return token
+
+def _secret_of(request: Request) -> str:
+    scheme, _, secret = request.headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Refused("UNAUTHENTICATED", "send the header `Authorization: Bearer TOKEN`")
+    return secret.strip()
 
 
 def _no_longer_valid() -> Refused:

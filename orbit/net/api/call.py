@@ -1,12 +1,10 @@
 """What a route's handler works with."""
 
-from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from orbit.actors.namespace.context import NamespaceContext
-from orbit.actors.namespace.reads import Read
+from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.node.state import NodeState, Ownership
 from orbit.actors.runtime.actor import Ref, ask
 from orbit.actors.runtime.messages import Ask
@@ -60,7 +58,7 @@ class Call(TokenCall):
 
     __slots__ = ("context",)
 
-    context: NamespaceContext
+    context: NamespaceHandle
 
     @property
     def origin(self) -> Origin:
@@ -77,8 +75,8 @@ class Call(TokenCall):
     def ask(self, actor: str, message: Ask[T]) -> Promise[T]:
         return ask(self.context.refs[actor], message)
 
-    def read(self, look: Callable[[NamespaceContext], Awaitable[T]]) -> Promise[T]:
-        return self.ask("desk", Read(look))
+    def read(self, message: Ask[T]) -> Promise[T]:
+        return ask(self.context.refs["reads"], message)
 
     def queue(self, name: str) -> Ref:
         self.token.require_queues(name)

@@ -1,24 +1,17 @@
 """Turns a request into a response. It touches no socket, so tests and simulations drive it directly."""
 
-import logging
 from random import Random
 
 import orbit.net.api.routes  # noqa: F401 (fills the route table)
 from orbit.actors.node.inspector import InspectorActor
-from orbit.actors.node.state import Moved, NodeState
-from orbit.actors.runtime.messages import Overloaded, Stopped
+from orbit.actors.node.refusals import as_refusal
+from orbit.actors.node.state import NodeState
 from orbit.actors.runtime.supervisor import Supervisor
-from orbit.domain.base import Refused
 from orbit.net.api import routing
 from orbit.net.api.authentication import Authenticator
 from orbit.net.api.call import Call, NodeCall, OpenCall
 from orbit.net.api.metrics.scrape import Metrics
 from orbit.net.http import Forward, Request, Response, error_response, json_response
-from orbit.store.sql import StoreError
-
-log = logging.getLogger(__name__)
-
-UNKNOWN = "the outcome may be unknown: repeat the request, with the same idempotency key if it has one"
 
 
 class Api:
@@ -59,16 +52,3 @@ class Api:
             return reply if isinstance(reply, Response) else json_response(reply, call.status)
         except Exception as error:
             return error_response(as_refusal(error, request_id), request_id)
-
-
-def as_refusal(error: Exception, request_id: str) -> Refused:
-    if isinstance(error, Refused):
-        return error
-    if isinstance(error, Overloaded):
-        return Refused("RESOURCE_EXHAUSTED", "the node is overloaded, and did nothing: retry after a pause")
-    if isinstance(error, Stopped):
-        return Moved(f"the namespace restarted, so {UNKNOWN}")
-    if isinstance(error, StoreError):
-        return Refused("UNAVAILABLE", f"the database failed ({error}), so {UNKNOWN}")
-    log.error("a request failed", exc_info=error, extra={"request_id": request_id})
-    return Refused("UNAVAILABLE", f"the node failed and logged why, so {UNKNOWN}")

@@ -1,29 +1,17 @@
-"""What the schedule and subscription routes share: reading and saving by name."""
+"""What the schedule and subscription routes share: listing and saving by name."""
 
-from orbit.actors.namespace.context import NamespaceContext
-from orbit.actors.triggers.named_records import N, NamedRecords
+from orbit.actors.triggers.messages import ListNamed, R
 from orbit.domain.base import Refused
 from orbit.net.api.call import Call
 from orbit.net.api.paging import Pager
 from orbit_sdk.wire.common import PageQuery
 
 
-async def find(call: Call, named: NamedRecords[N], name: str) -> N:
-    async def look(context: NamespaceContext) -> N:
-        return named.find(name, call.token)
-
-    return await call.read(look)
-
-
-async def page(call: Call, named: NamedRecords[N], query: PageQuery) -> tuple[list[N], str | None]:
+async def page(call: Call, actor: str, kind: type[R], query: PageQuery) -> tuple[list[R], str | None]:
     pager = Pager.of(call, query)
-
-    async def look(context: NamespaceContext) -> tuple[list[N], str | None]:
-        visible = (name for name, record in named.by_name.items() if record.is_open_to(call.token))
-        names, cursor = pager.names(visible, query.limit)
-        return [named.by_name[name] for name in names], cursor
-
-    return await call.read(look)
+    first = "" if pager.position is None else pager.position + "\0"
+    found = await call.ask(actor, ListNamed(kind, first, query.limit + 1, call.token))
+    return found[: query.limit], pager.cursor(found[query.limit - 1].id if len(found) > query.limit else None)
 
 
 def name_of(in_path: str | None, in_body: str | None) -> str:

@@ -7,11 +7,9 @@ from hashlib import blake2b
 
 from msgspec import Struct, structs
 
+from orbit.actors.reads.messages import R, Select
 from orbit.domain.base import Refused, first_id_at, to_micros
 from orbit.net.api.call import Call
-from orbit.store.queries import Selection
-from orbit.store.sql import Cell
-from orbit.store.table import R
 from orbit_sdk.wire.common import PageQuery
 
 SEAL_BYTES = 8
@@ -40,17 +38,13 @@ class Pager:
         rest = sorted(name for name in names if self.position is None or name > self.position)
         return rest[:limit], self.cursor(rest[limit - 1] if len(rest) > limit else None)
 
-    async def rows(self, selection: Selection[R]) -> tuple[list[R], str | None]:
+    async def rows(self, select: Select[R]) -> tuple[list[R], str | None]:
         if self.position is not None:
-            if not selection.table.named and self.position.strip("0123456789abcdef"):
+            if self.position.strip("0123456789abcdef"):
                 raise foreign_cursor()
-            selection = structs.replace(selection, **{"below" if selection.newest_first else "above": self.position})
-        found = await self._call.read(lambda context: context.records.select(selection))
-        # One that is in quarantine is known and listed there. Any other must not pass for a complete page.
-        for corrupt in found.corrupt:
-            if corrupt.key not in self._call.context.quarantined:
-                raise corrupt
-        return found.records, self.cursor(found.resume_at)
+            select = structs.replace(select, **{"below" if select.newest_first else "above": self.position})
+        records, resume_at = await self._call.read(select)
+        return records, self.cursor(resume_at)
 
     def _seal(self, position: bytes) -> bytes:
         return blake2b(self._list + position, digest_size=SEAL_BYTES).digest()
@@ -63,10 +57,6 @@ class Pager:
         except ValueError:
             pass
         raise foreign_cursor()
-
-
-def given(**filters: Cell | tuple[Cell, ...]) -> dict[str, Cell | tuple[Cell, ...]]:
-    return {name: value for name, value in filters.items() if value is not None}
 
 
 def created_between(after: datetime | None, before: datetime | None) -> tuple[str | None, str | None]:

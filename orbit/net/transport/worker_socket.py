@@ -8,15 +8,15 @@ import trio
 import wsproto
 from trio_websocket import ConnectionClosed, WebSocketConnection, wrap_server_stream
 
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.namespace.context import NamespaceHandle
+from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import Ref, ask, tell
 from orbit.actors.runtime.promise import Promise, spawn
 from orbit.actors.runtime.scheduler import SECOND
-from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
-from orbit.actors.workers.workers import Connect
+from orbit.actors.workers.messages import Attach, Connect, Detach, ReceiveFrame
 from orbit.domain.access import Token
 from orbit.domain.base import Refused
-from orbit.net.api.dispatch import Api, as_refusal
+from orbit.net.api.dispatch import Api
 from orbit.net.api.routing import decoded
 from orbit.net.http import Forward, Request, encode
 from orbit.net.transport.bridge import settled
@@ -34,7 +34,7 @@ MOST_UNSENT = 100_000
 frame_decoder: "msgspec.json.Decoder[WorkerFrame]" = msgspec.json.Decoder(WorkerFrame)
 
 
-async def authorize(api: Api, request: Request, avoid: str | None = None) -> tuple[Token, NamespaceContext] | Forward:
+async def authorize(api: Api, request: Request, avoid: str | None = None) -> tuple[Token, NamespaceHandle] | Forward:
     admitted = await api.authenticator.admit(request, avoid)
     if not isinstance(admitted, Forward):
         admitted[0].require("workers:connect")
@@ -92,7 +92,7 @@ class Replayed(trio.abc.Stream):
 
 
 class WorkerSocket:
-    def __init__(self, token: Token, context: NamespaceContext, request_id: str) -> None:
+    def __init__(self, token: Token, context: NamespaceHandle, request_id: str) -> None:
         self._token, self._context, self._request_id = token, context, request_id
         self._unsent = Outgoing()
         self._writer = trio.lowlevel.ParkingLot()

@@ -8,7 +8,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
-from orbit.actors.node.inspector import Standing
+from orbit.actors.node.messages import GetStates
 from orbit.actors.node.state import NodeState, Ownership
 from orbit.actors.runtime.actor import Ref, ask
 from orbit.actors.runtime.messages import Stopped
@@ -62,13 +62,13 @@ class Metrics:
         if ownership.context is not None:
             with suppress(Stopped):  # It restarted meanwhile, which the other metrics show.
                 work = await measure_work(ownership.context, history.labels)
-        states, restarts = await ask(self._inspector, Standing(ownership))
+        states, restarts = await ask(self._inspector, GetStates(ownership.id))
         node, counts = Families(), Counter(states.values())
         node.add("orbit_node_ready", node_state.is_ready())
         node.add("orbit_node_clock_alarm", node_state.clock_alarm)
         for state in get_args(NamespaceState):
             node.add("orbit_node_namespaces", counts[state], state=state)
-            node.add("orbit_namespace_state", states.get(ownership) == state, namespace=ownership.name, state=state)
+            node.add("orbit_namespace_state", states.get(ownership.id) == state, namespace=ownership.name, state=state)
         for actor, count in restarts.items():
             node.add("orbit_actor_restarts_total", count, actor=actor)
         parts: list[Collector] = [self._registry, node, history, work]

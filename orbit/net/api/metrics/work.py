@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.runtime.actor import ask
-from orbit.actors.tasks.permits import CountUnserved
-from orbit.actors.tasks.queue import Describe
-from orbit.actors.workers.workers import Connected
+from orbit.actors.tasks.messages import CountUnserved, Describe
+from orbit.actors.workers.messages import ListWorkers
 from orbit.net.api.metrics.families import Families
 from orbit_sdk.wire.queues import QueueView
 from orbit_sdk.wire.tasks import LEVELS
@@ -32,19 +31,19 @@ class QueueLabels:
         return groups
 
 
-async def measure_work(context: NamespaceContext, labels: QueueLabels) -> Families:
+async def measure_work(context: NamespaceHandle, labels: QueueLabels) -> Families:
     refs, queues = list(context.queues.values()), list[QueueView]()
     for start in range(0, len(refs), ASKED_AT_ONCE):
         queues += [await reply for reply in [ask(ref, Describe()) for ref in refs[start : start + ASKED_AT_ONCE]]]
-    asked = ask(context.refs["permits"], CountUnserved()), ask(context.refs["workers"], Connected())
+    asked = ask(context.refs["permits"], CountUnserved()), ask(context.refs["workers"], ListWorkers())
     unserved, workers = await asked[0], await asked[1]
     families = Families(namespace=context.name)
     for label, group in labels.group(queues).items():
         _add_queues(families, label, group)
         families.add("orbit_handlers_unserved", sum(unserved[queue.queue_id] for queue in group), queue=label)
     families.add("orbit_workers", len(workers))
-    families.add("orbit_worker_capacity", sum(hello.capacity for hello, *_ in workers))
-    families.add("orbit_workflows_unfinished", context.unfinished.total())
+    families.add("orbit_worker_capacity", sum(worker.hello.capacity for worker in workers))
+    families.add("orbit_workflows_unfinished", sum(context.unfinished.values()))
     families.add("orbit_quarantined", len(context.quarantined))
     return families
 

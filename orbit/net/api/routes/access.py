@@ -1,19 +1,12 @@
 """Tokens, the operation audit and quarantine."""
 
-from functools import partial
-
-from msgspec.structs import replace
-
-from orbit.actors.namespace.reads import ReleaseFromQuarantine, SaveToken
+from orbit.actors.operations.messages import ListTokens, Release, RevokeToken, SaveToken
+from orbit.actors.reads.messages import Select
 from orbit.domain.access import AuditEntry, Quarantined, delegate, new_identity
-from orbit.domain.base import Refused
 from orbit.net.api import views
 from orbit.net.api.call import Call
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
-from orbit.store import tokens
-from orbit.store.queries import Selection
-from orbit.store.tables import AUDIT, QUARANTINE
 from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, TokenView
 from orbit_sdk.wire.common import Control, Page, PageQuery
 
@@ -23,7 +16,7 @@ async def list_tokens(call: Call, query: PageQuery) -> Page[TokenView]:
     """Lists tokens, newest first, without their secrets."""
     call.token.require_all_queues()
     pager = Pager.of(call, query)
-    found = await call.context.records.query(partial(tokens.newest, before=pager.position, limit=query.limit + 1))
+    found = await call.ask("tokens", ListTokens(pager.position, query.limit + 1))
     shown = [views.token(token) for token in found[: query.limit]]
     return Page(shown, pager.cursor(shown[-1].id if len(found) > len(shown) else None))
 
@@ -34,30 +27,21 @@ async def create_token(call: Call, body: CreateToken) -> TokenView:
     now = call.node_state.clock.now()
     token_id, secret = new_identity(now, call.node_state.entropy)
     token = delegate(call.token, body, token_id, secret, now)
-    await call.ask("desk", SaveToken(token, call.operator()))
+    await call.ask("tokens", SaveToken(token, call.operator()))
     return views.token(token, secret)
 
 
 @route("POST", "/v1/tokens/{token_id}/revoke", "tokens:write")
 async def revoke_token(call: Call, token_id: str, body: Control) -> TokenView:
     """Revokes a token at once, and ends the worker connections that use it."""
-    token = await call.context.records.query(partial(tokens.by_id, token_id=token_id))
-    if token is None:
-        raise Refused("NOT_FOUND", f"there is no token {token_id} in this namespace")
-    if token.queues is None:
-        call.token.require_all_queues()
-    call.token.require_queues(*token.queues or ())
-    if token.revoked_at is None:
-        token = replace(token, revoked_at=call.node_state.clock.now())
-        await call.ask("desk", SaveToken(token, call.operator(body.reason)))
-    return views.token(token)
+    return views.token(await call.ask("tokens", RevokeToken(token_id, call.token, call.operator(body.reason))))
 
 
 @route("GET", "/v1/audit", "audit:read")
 async def list_audit(call: Call, query: PageQuery) -> Page[AuditView]:
     """Lists who did what, newest first."""
     call.token.require_all_queues()
-    entries, cursor = await Pager.of(call, query).rows(Selection(AUDIT, query.limit, newest_first=True))
+    entries, cursor = await Pager.of(call, query).rows(Select(AuditEntry, query.limit, newest_first=True))
     return Page([_audit_view(entry) for entry in entries], cursor)
 
 
@@ -65,7 +49,7 @@ async def list_audit(call: Call, query: PageQuery) -> Page[AuditView]:
 async def list_quarantine(call: Call, query: PageQuery) -> Page[QuarantineView]:
     """Lists the tasks and workflows that were set aside."""
     call.token.require_all_queues()
-    entries, cursor = await Pager.of(call, query).rows(Selection(QUARANTINE, query.limit, newest_first=True))
+    entries, cursor = await Pager.of(call, query).rows(Select(Quarantined, query.limit, newest_first=True))
     return Page([_quarantine_view(entry) for entry in entries], cursor)
 
 
@@ -73,7 +57,7 @@ async def list_quarantine(call: Call, query: PageQuery) -> Page[QuarantineView]:
 async def release_from_quarantine(call: Call, item_id: str, body: Control) -> QuarantineView:
     """Lets a task or workflow go on, once its row or the fault is mended."""
     call.token.require_all_queues()
-    return _quarantine_view(await call.ask("desk", ReleaseFromQuarantine(item_id, call.operator(body.reason))))
+    return _quarantine_view(await call.ask("quarantine", Release(item_id, call.operator(body.reason))))
 
 
 def _audit_view(entry: AuditEntry) -> AuditView:

@@ -2,9 +2,7 @@
 
 from msgspec import Raw
 
-from orbit.actors.namespace.context import NamespaceContext
-from orbit.actors.workflows.definitions import Publish
-from orbit.domain.access import reaches
+from orbit.actors.workflows.messages import FindDefinition, ListDefinitions, Publish
 from orbit.domain.workflows.records import Published
 from orbit.net.api import views
 from orbit.net.api.call import Call
@@ -26,12 +24,7 @@ async def publish_definition(call: Call, query: PublishQuery, body: Definition) 
 @route("GET", "/v1/workflow-definitions", "workflows:read")
 async def list_definitions(call: Call, query: PageQuery) -> Page[DefinitionSummary]:
     """Lists every version, by name and then version."""
-
-    async def look(context: NamespaceContext) -> dict[str, Published]:
-        every = (published for versions in context.library.versions.values() for published in versions.values())
-        return {published.id: published for published in every if reaches(call.token.queues, published.guard)}
-
-    visible = await call.read(look)
+    visible = {published.id: published for published in await call.ask("definitions", ListDefinitions(call.token))}
     ids, cursor = Pager.of(call, query).names(visible, query.limit)
     shown = map(visible.__getitem__, ids)
     return Page(
@@ -42,11 +35,7 @@ async def list_definitions(call: Call, query: PageQuery) -> Page[DefinitionSumma
 @route("GET", "/v1/workflow-definitions/{name}", "workflows:read")
 async def get_definition(call: Call, name: str, query: DefinitionQuery) -> DefinitionView:
     """Gives one version, by default the one published last."""
-
-    async def look(context: NamespaceContext) -> Published:
-        return context.library.find(name, query.version)
-
-    published = await call.read(look)
+    published = await call.ask("definitions", FindDefinition(name, query.version))
     call.token.require_reach(published.guard)
     return _view(call, published)
 

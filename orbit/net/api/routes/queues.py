@@ -2,13 +2,11 @@
 
 from msgspec.structs import replace
 
-from orbit.actors.forecasts.needs import WorkflowNeeds
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.forecasts.messages import ListWorkflowNeeds, WantedHandlers
 from orbit.actors.namespace.messages import ListNeeds
 from orbit.actors.runtime.actor import ask
-from orbit.actors.tasks.queue import Describe, Explain
-from orbit.actors.tasks.queues import SetNamespace, SetQueue
-from orbit.actors.workers.workers import Connected
+from orbit.actors.tasks.messages import Describe, Explain, GetNamespace, SetNamespace, SetQueue
+from orbit.actors.workers.messages import ListWorkers
 from orbit.domain.settings import NamespaceSettings
 from orbit.net.api import views
 from orbit.net.api.call import Call
@@ -52,11 +50,7 @@ async def explain_queue(call: Call, queue_id: str) -> Explanation:
 @route("GET", "/v1/namespace", "queues:read")
 async def get_namespace(call: Call) -> NamespaceView:
     """Gives the namespace's quota and retention."""
-
-    async def look(context: NamespaceContext) -> NamespaceSettings:
-        return context.settings
-
-    return _namespace_view(call, await call.read(look))
+    return _namespace_view(call, await call.ask("queues", GetNamespace()))
 
 
 @route("PUT", "/v1/namespace", "queues:write")
@@ -69,20 +63,14 @@ async def update_namespace(call: Call, body: UpdateNamespace) -> NamespaceView:
 @route("GET", "/v1/workers", "queues:read")
 async def list_workers(call: Call, query: PageQuery) -> Page[WorkerView]:
     """Lists the connected workers."""
-    workers = {
-        hello.worker_id: WorkerView(
-            hello.worker_id,
-            hello.name,
-            hello.capacity,
-            running,
-            draining,
-            queues,
-            _without_policies(hello.handlers),
-            views.time(since),
-        )
-        for hello, running, draining, since in await call.ask("workers", Connected())
-        if (queues := tuple(filter(call.token.allows, hello.queues)))
-    }
+    workers = dict[str, WorkerView]()
+    for each in await call.ask("workers", ListWorkers()):
+        hello, since = each.hello, views.time(each.connected_at)
+        if queues := tuple(filter(call.token.allows, hello.queues)):
+            handlers = _without_policies(hello.handlers)
+            workers[hello.worker_id] = WorkerView(
+                hello.worker_id, hello.name, hello.capacity, each.running, each.draining, queues, handlers, since
+            )
     ids, cursor = Pager.of(call, query).names(workers, query.limit)
     return Page([workers[worker_id] for worker_id in ids], cursor)
 
@@ -90,19 +78,16 @@ async def list_workers(call: Call, query: PageQuery) -> Page[WorkerView]:
 @route("GET", "/v1/handlers/needed", "queues:read")
 async def list_needed_handlers(call: Call, query: NeedsQuery) -> NeededHandlers:
     """Lists every handler that unfinished or scheduled work can still call, and whether a connected worker has it."""
-    offers = {(hello.queues, hello.handlers) for hello, *_ in await call.ask("workers", Connected())}
+    offers = {(each.hello.queues, each.hello.handlers) for each in await call.ask("workers", ListWorkers())}
     served = {(each.name, each.version, queue) for queues, handlers in offers for queue in queues for each in handlers}
-
-    def is_wanted(handler: str, version: int, queue: str) -> bool:
-        return call.token.allows(queue) and query.served in (None, (handler, version, queue) in served)
-
+    wanted = WantedHandlers(call.token, frozenset(served), query.served)
     needs = [need for actor in KEEPERS_OF_WORK for need in await call.ask(actor, ListNeeds())]
-    needs += await call.read(lambda context: WorkflowNeeds(context).among(is_wanted))
+    needs += await call.ask("forecasts", ListWorkflowNeeds(wanted))
     return NeededHandlers(
         [
             replace(need, served=(need.handler, need.handler_version, need.queue_id) in served)
             for need in dict.fromkeys(needs)
-            if is_wanted(need.handler, need.handler_version, need.queue_id)
+            if wanted.has(need.handler, need.handler_version, need.queue_id)
         ]
     )
 

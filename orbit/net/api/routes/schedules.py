@@ -4,7 +4,8 @@ from itertools import islice
 
 from msgspec.structs import asdict, replace
 
-from orbit.actors.triggers.schedules import BackfillSchedule, DeleteSchedule, SaveSchedule, SetPaused, Trigger
+from orbit.actors.reads.messages import Select
+from orbit.actors.triggers.messages import BackfillSchedule, DeleteNamed, FindNamed, SaveSchedule, SetPaused, Trigger
 from orbit.domain.base import SECOND, to_micros
 from orbit.domain.triggers.calendars import calendar_of
 from orbit.domain.triggers.schedules import Firing, Schedule
@@ -12,8 +13,6 @@ from orbit.net.api import named, views
 from orbit.net.api.call import Call
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
-from orbit.store.queries import Selection
-from orbit.store.tables import FIRINGS
 from orbit_sdk.wire.common import Control, Page, PageQuery
 from orbit_sdk.wire.schedules import (
     Backfill,
@@ -49,14 +48,14 @@ async def preview_schedule(call: Call, body: PreviewSchedule) -> Times:
 @route("GET", "/v1/schedules", "schedules:read")
 async def list_schedules(call: Call, query: PageQuery) -> Page[ScheduleView]:
     """Lists schedules by name."""
-    schedules, cursor = await named.page(call, call.context.schedules, query)
+    schedules, cursor = await named.page(call, "schedule", Schedule, query)
     return Page([_view(schedule) for schedule in schedules], cursor)
 
 
 @route("GET", "/v1/schedules/{name}", "schedules:read")
 async def get_schedule(call: Call, name: str) -> ScheduleView:
     """Gives a schedule's settings, next tick and counts."""
-    return _view(await named.find(call, call.context.schedules, name))
+    return _view(await call.ask("schedule", FindNamed(Schedule, name, call.token)))
 
 
 @route("PUT", "/v1/schedules/{name}", "schedules:write")
@@ -68,7 +67,7 @@ async def put_schedule(call: Call, name: str, body: ScheduleSettings) -> Schedul
 @route("DELETE", "/v1/schedules/{name}", "schedules:write")
 async def delete_schedule(call: Call, name: str) -> ScheduleView:
     """Deletes a schedule. Work that it has started goes on."""
-    return _view(await call.ask("schedule", DeleteSchedule(name, call.token, call.operator())))
+    return _view(await call.ask("schedule", DeleteNamed(Schedule, name, call.token, call.operator())))
 
 
 @route("POST", "/v1/schedules/{name}/pause", "schedules:write")
@@ -105,8 +104,8 @@ async def backfill_schedule(call: Call, name: str, body: Backfill) -> Times:
 @route("GET", "/v1/schedules/{name}/ticks", "schedules:read")
 async def list_ticks(call: Call, name: str, query: PageQuery) -> Page[TickView]:
     """Lists what a schedule has started and skipped, newest first."""
-    schedule = await named.find(call, call.context.schedules, name)
-    chosen = Selection(FIRINGS, query.limit, {"schedule": schedule.uid}, newest_first=True)
+    schedule = await call.ask("schedule", FindNamed(Schedule, name, call.token))
+    chosen = Select(Firing, query.limit, {"schedule": schedule.uid}, newest_first=True)
     firings, cursor = await Pager.of(call, query).rows(chosen)
     return Page([_tick_view(name, firing) for firing in firings], cursor)
 

@@ -2,14 +2,13 @@
 
 from msgspec.structs import asdict, replace
 
-from orbit.actors.triggers.subscriptions import DeleteSubscription, SaveSubscription
+from orbit.actors.reads.messages import Select
+from orbit.actors.triggers.messages import DeleteNamed, FindNamed, SaveSubscription
 from orbit.domain.triggers.subscriptions import Gap, Subscription
 from orbit.net.api import named, views
 from orbit.net.api.call import Call
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
-from orbit.store.queries import Selection
-from orbit.store.tables import GAPS
 from orbit_sdk.wire.common import Page, PageQuery
 from orbit_sdk.wire.subscriptions import GapView, SubscriptionSettings, SubscriptionView
 
@@ -25,14 +24,14 @@ async def create_subscription(call: Call, body: SubscriptionSettings) -> Subscri
 @route("GET", "/v1/subscriptions", "subscriptions:read")
 async def list_subscriptions(call: Call, query: PageQuery) -> Page[SubscriptionView]:
     """Lists subscriptions by name."""
-    subscriptions, cursor = await named.page(call, call.context.subscriptions, query)
+    subscriptions, cursor = await named.page(call, "subscription", Subscription, query)
     return Page([_view(subscription) for subscription in subscriptions], cursor)
 
 
 @route("GET", "/v1/subscriptions/{name}", "subscriptions:read")
 async def get_subscription(call: Call, name: str) -> SubscriptionView:
     """Gives a subscription's settings, backlog and latest gap."""
-    return _view(await named.find(call, call.context.subscriptions, name))
+    return _view(await call.ask("subscription", FindNamed(Subscription, name, call.token)))
 
 
 @route("PUT", "/v1/subscriptions/{name}", "subscriptions:write")
@@ -44,14 +43,14 @@ async def put_subscription(call: Call, name: str, body: SubscriptionSettings) ->
 @route("DELETE", "/v1/subscriptions/{name}", "subscriptions:write")
 async def delete_subscription(call: Call, name: str) -> SubscriptionView:
     """Deletes a subscription. Deliveries that it has made still run."""
-    return _view(await call.ask("subscription", DeleteSubscription(name, call.token, call.operator())))
+    return _view(await call.ask("subscription", DeleteNamed(Subscription, name, call.token, call.operator())))
 
 
 @route("GET", "/v1/subscriptions/{name}/gaps", "subscriptions:read")
 async def list_gaps(call: Call, name: str, query: PageQuery) -> Page[GapView]:
     """Lists the runs of matches that were dropped because the backlog was full, newest first."""
-    subscription = await named.find(call, call.context.subscriptions, name)
-    chosen = Selection(GAPS, query.limit, {"subscription": subscription.uid}, newest_first=True)
+    subscription = await call.ask("subscription", FindNamed(Subscription, name, call.token))
+    chosen = Select(Gap, query.limit, {"subscription": subscription.uid}, newest_first=True)
     gaps, cursor = await Pager.of(call, query).rows(chosen)
     return Page([_gap_view(gap) for gap in gaps], cursor)
 

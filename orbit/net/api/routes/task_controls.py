@@ -5,20 +5,20 @@ from hashlib import blake2b
 
 from msgspec import Raw
 
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.reads.messages import MakeId
 from orbit.actors.runtime.actor import ask
 from orbit.actors.runtime.messages import Ask
-from orbit.actors.tasks.admission import Retry
-from orbit.actors.tasks.queue import CancelTasks, Controlled, ResolveTasks
+from orbit.actors.tasks.messages import CancelTasks, Controlled, ResolveTasks, Retry
 from orbit.domain import values
-from orbit.domain.base import Refused
+from orbit.domain.base import Refused, grouped
 from orbit.domain.tasks import controls
 from orbit.domain.tasks.controls import Verdict
 from orbit.domain.tasks.records import Task
 from orbit.net.api import batches, views
 from orbit.net.api.call import Call
+from orbit.net.api.finding import find, not_found
 from orbit.net.api.paging import Pager
-from orbit.net.api.routes.tasks import find_task, selection, task_views
+from orbit.net.api.routes.tasks import selection, task_views
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import MAX_BATCH, Control
 from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskView
@@ -51,12 +51,12 @@ async def resolve_task(call: Call, task_id: str, body: Resolve) -> TaskView:
 async def retry_task(call: Call, task_id: str, body: RetryTask) -> TaskView:
     """Makes a new task from a finished one, once. The two are linked by `retried_as` and `source`."""
     values.check_key(body.idempotency_key, "idempotency_key")
-    await find_task(call, task_id)
+    await find(call, Task, task_id)
     for _, made in await call.ask("admission", Retry(((task_id, body.idempotency_key),), call.operator(body.reason))):
         if isinstance(made, Refused):
             raise Refused(made.code, f"task {task_id} is not retried: {made.message}")
         return views.task(*batches.made(call, made))
-    raise batches.not_found("task", task_id)
+    raise not_found(Task, task_id)
 
 
 @route("POST", "/v1/tasks/cancel", "tasks:control")
@@ -83,7 +83,7 @@ async def resolve_tasks(call: Call, body: Bulk) -> BulkResult:
     return await _bulk(
         call,
         body,
-        lambda task: controls.why_not_resolve(task, verdict, call.context.dispatcher.clock()),
+        lambda task: controls.why_not_resolve(task, verdict, call.context.clock()),
         lambda tasks: _command_many(call, tasks, lambda ids: ResolveTasks(ids, verdict)),
     )
 
@@ -111,17 +111,16 @@ async def retry_tasks(call: Call, body: Bulk) -> BulkResult:
 
 
 async def _command_one(call: Call, task_id: str, command: Command) -> Controlled:
-    task = await find_task(call, task_id)
+    task = await find(call, Task, task_id)
     for controlled in await ask(call.queue(task.spec.queue), command):
         return controlled
     raise Refused("CONFLICT", f"task {task.id} is in quarantine: release it first")
 
 
 async def _command_many(call: Call, tasks: list[Task], make: Callable[[tuple[str, ...]], Command]) -> list[Controlled]:
-    by_queue: dict[str, list[str]] = {}
-    for task in tasks:
-        by_queue.setdefault(task.spec.queue, []).append(task.id)
-    replies = [ask(call.queue(queue), make(tuple(ids))) for queue, ids in by_queue.items()]
+    replies = [
+        ask(call.queue(queue), make(ids)) for queue, ids in grouped((task.spec.queue, task.id) for task in tasks)
+    ]
     return [controlled for reply in replies for controlled in await reply]
 
 
@@ -133,11 +132,7 @@ async def _bulk(
 ) -> BulkResult:
     """`why_not` judges a task as it was listed. The actor behind `act` judges it again, as it is by then."""
     values.check_key(body.idempotency_key, "idempotency_key")
-
-    async def look(context: NamespaceContext) -> str:
-        return context.new_id()
-
-    as_of = body.as_of or await call.read(look)
+    as_of = body.as_of or await call.read(MakeId())
     matched, cursor = await Pager(call, body.cursor, body.filter).rows(selection(call, body.filter, MAX_BATCH))
     set_aside = call.context.quarantined
     outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}

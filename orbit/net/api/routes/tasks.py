@@ -5,20 +5,18 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.reads.messages import Get, Select
 from orbit.actors.runtime.actor import ask
-from orbit.actors.tasks.admission import Submit
-from orbit.actors.tasks.queue import Explain
+from orbit.actors.tasks.messages import Explain, GetProgress, Submit
+from orbit.domain.base import grouped
 from orbit.domain.tasks import policies
 from orbit.domain.tasks.explain import QUARANTINED, summed_up
-from orbit.domain.tasks.records import Task, attempt_id
+from orbit.domain.tasks.records import PastAttempt, Task, attempt_id
 from orbit.net.api import batches, views
 from orbit.net.api.call import Call
-from orbit.net.api.paging import Pager, created_between, given
+from orbit.net.api.finding import find, inputs_of, wait_for_any
+from orbit.net.api.paging import Pager, created_between
 from orbit.net.api.routing import route
-from orbit.store.queries import Selection
-from orbit.store.table import Corrupt
-from orbit.store.tables import ATTEMPTS, TASKS
 from orbit_sdk.wire.common import Explanation, Outcome, Outcomes, Page, PageQuery, Receipts, WaitMany, WaitQuery
 from orbit_sdk.wire.tasks import AttemptView, SubmitTask, SubmitTasks, TaskFilter, TaskQuery, TaskView
 
@@ -50,13 +48,11 @@ async def submit_tasks(call: Call, body: SubmitTasks) -> Receipts:
 async def wait_for_tasks(call: Call, body: WaitMany) -> Outcomes:
     """Waits until at least one of the tasks is finished or RECONCILING, and gives all that are."""
 
-    def outcome(task: Task) -> Outcome | None:
-        if not _at_rest(call, task):
-            return None
+    def outcome(task: Task) -> Outcome:
         seen = task.attempt_count if task.uncertain else None
         return Outcome(task.id, task.state, Raw(task.result), task.error, task.uncertain, seen=seen)
 
-    return await batches.wait_for_any(call, "task", TASKS, body, outcome)
+    return await wait_for_any(call, Task, body, outcome)
 
 
 @route("GET", "/v1/tasks", "tasks:read")
@@ -72,28 +68,20 @@ async def list_tasks(call: Call, query: TaskQuery) -> Page[TaskView]:
 @route("GET", "/v1/tasks/{task_id}", "tasks:read")
 async def get_task(call: Call, task_id: str, query: WaitQuery) -> TaskView:
     """Gives a task. With `wait_ms`, answers once it is finished or RECONCILING, or when the wait is over."""
-    return (await task_views(call, [await find_task(call, task_id, query.wait_ms)]))[0]
+    return (await task_views(call, [await find(call, Task, task_id, query.wait_ms)]))[0]
 
 
 @route("GET", "/v1/tasks/{task_id}/attempts", "tasks:read")
 async def list_attempts(call: Call, task_id: str, query: PageQuery) -> Page[AttemptView]:
     """Lists a task's attempts, oldest first."""
     pager = Pager.of(call, query)
-    task = await find_task(call, task_id)
+    task = await find(call, Task, task_id)
     first = int(pager.position) + 1 if pager.position and pager.position.isdecimal() else 1
     generations = range(first, task.attempt_count + 1)[: query.limit]
     latest = [task.attempt] if task.attempt and task.attempt.generation in generations else []
-    keys = [attempt_id(task.id, generation) for generation in generations[: len(generations) - len(latest)]]
-
-    async def look(context: NamespaceContext) -> list[AttemptView]:
-        with context.records.reading() as reading:
-            await reading.fetch(ATTEMPTS, keys)
-            past = [reading.sound(ATTEMPTS, key) for key in keys]
-        if None in past:
-            raise Corrupt(ATTEMPTS.name, keys[past.index(None)])
-        return [views.attempt(task, record.attempt) for record in past if record]
-
-    shown = (await call.read(look) if keys else []) + [views.attempt(task, attempt) for attempt in latest]
+    keys = tuple(attempt_id(task.id, generation) for generation in generations[: len(generations) - len(latest)])
+    past = [record.attempt for record in await call.read(Get(PastAttempt, keys))] if keys else []
+    shown = [views.attempt(task, attempt) for attempt in past + latest]
     return Page(shown, pager.cursor(str(generations[-1]) if shown and generations[-1] < task.attempt_count else None))
 
 
@@ -102,37 +90,26 @@ async def explain_task(call: Call, task_id: str) -> Explanation:
     """Says why a task is not running now, and what would fix that."""
     if task_id in call.context.quarantined:
         return summed_up([QUARANTINED])
-    task = await find_task(call, task_id)
+    task = await find(call, Task, task_id)
     return await ask(call.queue(task.spec.queue), Explain(task))
-
-
-async def find_task(call: Call, task_id: str, wait_ms: int = 0) -> Task:
-    return await batches.wait_for_one(call, "task", TASKS, task_id, wait_ms, lambda task: _at_rest(call, task))
 
 
 async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
     """Of as many as fit a page."""
-    inputs = await batches.inputs_of(call, [(task.id, task.spec.input) for task in tasks])
-    progress, declared = call.context.progress, call.context.declarations.of_task
+    inputs = await inputs_of(call, [(task.id, task.spec.input) for task in tasks])
+    progress, declared = dict[str, bytes](), call.context.declarations.of_task
+    for queue, ids in grouped((task.spec.queue, task.id) for task in tasks if task.state in ("RUNNING", "RECONCILING")):
+        progress |= await ask(call.context.queues[queue], GetProgress(ids))
     return [
         views.task(policies.adopt(task, declared(task.spec)), value, progress.get(task.id))
         for task, value in zip(tasks, inputs, strict=False)
     ]
 
 
-def selection(call: Call, chosen: TaskQuery | TaskFilter, limit: int) -> Selection[Task]:
+def selection(call: Call, chosen: TaskQuery | TaskFilter, limit: int) -> Select[Task]:
     queues = call.token.queues
     if chosen.queue_id is not None:
         call.token.require_queues(chosen.queue_id)
-    where = given(
-        queue=chosen.queue_id or (queues[0] if queues and len(queues) == 1 else queues),
-        state=chosen.state,
-        handler=chosen.handler,
-        business_key=chosen.business_key,
-    )
-    return Selection(TASKS, limit, where, *created_between(chosen.created_after, chosen.created_before), True)
-
-
-def _at_rest(call: Call, task: Task) -> bool:
-    call.token.require_queues(task.spec.queue)
-    return task.state not in ("QUEUED", "RUNNING")
+    queue = chosen.queue_id or (queues[0] if queues and len(queues) == 1 else queues)
+    where = {"queue": queue, "state": chosen.state, "handler": chosen.handler, "business_key": chosen.business_key}
+    return Select(Task, limit, where, *created_between(chosen.created_after, chosen.created_before), True)

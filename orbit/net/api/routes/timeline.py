@@ -1,16 +1,16 @@
 """An instance's timeline."""
 
+from orbit.actors.reads.messages import Select
 from orbit.domain import values
-from orbit.domain.base import Refused
-from orbit.domain.workflows.records import Event
+from orbit.domain.base import Refused, under
+from orbit.domain.workflows.records import Event, EventPage, Instance
 from orbit.domain.workflows.run import EVENTS_PER_PAGE
 from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
+from orbit.net.api.finding import find, inputs_of
 from orbit.net.api.paging import Pager
-from orbit.net.api.routes.workflows import find_instance, plan_of
+from orbit.net.api.routes.workflows import plan_of
 from orbit.net.api.routing import route
-from orbit.store.queries import Selection, under
-from orbit.store.tables import EVENTS
 from orbit_sdk.wire.common import Page, PageQuery
 from orbit_sdk.wire.workflows import EventSummary, EventView
 
@@ -37,14 +37,12 @@ async def _events_before(
     call: Call, workflow_id: str, before: str | None, limit: int
 ) -> tuple[list[Event], str | None]:
     """Also gives the id to go on from, if there may be more."""
-    instance = await find_instance(call, workflow_id)
-    await call.read(
-        lambda context: context.records.input_of(instance.id, instance.input)
-    )  # Refuses a corrupt instance.
+    instance = await find(call, Instance, workflow_id)
+    await inputs_of(call, [(instance.id, instance.input)])  # Refuses a corrupt instance.
     above, below = under(workflow_id)
     # Rows are full, except for each one that was open when the instance left memory.
     for rows in (limit // EVENTS_PER_PAGE + 2, limit + 1):
-        chosen = Selection(EVENTS, rows, {}, above, below if before is None else workflow_id + before, True)
+        chosen = Select(EventPage, rows, {}, above, below if before is None else workflow_id + before, True)
         pages, cursor = await Pager(call, None).rows(chosen)
         events = [event for page in pages for event in reversed(page.events) if before is None or event.id < before]
         if cursor is None or len(events) >= limit:

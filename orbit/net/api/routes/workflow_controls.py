@@ -1,20 +1,17 @@
 """Signals, and the audited controls: pause, resume, cancel, recover and resolve."""
 
-from functools import partial
 from typing import Literal
 
-from orbit.actors.namespace.context import NamespaceContext
-from orbit.actors.workflows.instance import CheckChild, ControlInstance, DeliverSignal
-from orbit.actors.workflows.workflows import Address
+from orbit.actors.reads.messages import Find, Select, SelectUnder
+from orbit.actors.workflows.messages import Address, CheckChild, ControlInstance, DeliverSignal
 from orbit.domain.base import SECOND, Refused
 from orbit.domain.workflows.records import Instance, Order, Signal
 from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
+from orbit.net.api.finding import find
 from orbit.net.api.paging import Pager
-from orbit.net.api.routes.workflows import find_instance, instance_views
+from orbit.net.api.routes.workflows import instance_views
 from orbit.net.api.routing import route
-from orbit.store.queries import Selection, under
-from orbit.store.tables import INSTANCES, SIGNALS
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX, Control
 from orbit_sdk.wire.workflows import AddressedSignal, CancelWorkflow, Recover, SendSignal, SignalView, WorkflowView
 
@@ -24,7 +21,7 @@ REPEATS_WITHIN = 3600 * SECOND
 @route("POST", "/v1/workflows/{workflow_id}/signals", "workflows:signal", creates=True)
 async def send_signal(call: Call, workflow_id: str, body: SendSignal) -> SignalView:
     """Sends a signal, and gives what became of it. Repeating an idempotency key gives the original, with status 200."""
-    await find_instance(call, workflow_id)
+    await find(call, Instance, workflow_id)
     signal, is_new = await call.ask("workflow", Address(workflow_id, DeliverSignal(body)))
     if not is_new:
         call.status = 200
@@ -34,9 +31,7 @@ async def send_signal(call: Call, workflow_id: str, body: SendSignal) -> SignalV
 @route("POST", "/v1/workflows/signals", "workflows:signal", creates=True)
 async def send_addressed_signal(call: Call, body: AddressedSignal) -> SignalView:
     """Sends a signal to the newest instance of a definition that has this business key."""
-    newest = Selection(
-        INSTANCES, 2, {"business_key": body.business_key, "definition": body.definition}, newest_first=True
-    )
+    newest = Select(Instance, 2, {"business_key": body.business_key, "definition": body.definition}, newest_first=True)
     found, _ = await Pager(call, None).rows(newest)
     if not found:
         raise Refused("NOT_FOUND", "no workflow has this `definition` and `business_key`: start it first")
@@ -51,10 +46,10 @@ async def _sent_before(call: Call, body: AddressedSignal, newest: Instance, prev
     is_new = newest.created_at > call.node_state.clock.now() - REPEATS_WITHIN
     if not (is_new and previous.signals and (body.idempotency_key or "").startswith(GENERATED_KEY_PREFIX)):
         return None
-    found = await call.read(lambda context: context.records.everything(SIGNALS, *under(previous.id)))
-    original = next((each for each in found.records if each.idempotency_key == body.idempotency_key), None)
+    found = await call.read(SelectUnder(Signal, previous.id, skip_corrupt=True))
+    original = next((each for each in found if each.idempotency_key == body.idempotency_key), None)
     if original is not None:
-        await find_instance(call, previous.id)  # Refuses a token that may not reach it.
+        await find(call, Instance, previous.id)  # Refuses a token that may not reach it.
     return original
 
 
@@ -79,17 +74,13 @@ async def cancel_workflow(call: Call, workflow_id: str, body: CancelWorkflow) ->
 @route("POST", "/v1/workflows/{workflow_id}/recover", "workflows:control")
 async def recover_workflow(call: Call, workflow_id: str, body: Recover) -> WorkflowView:
     """Gives a failed or stuck step, or compensation, a new activation."""
-    instance = await find_instance(call, workflow_id)
+    instance = await find(call, Instance, workflow_id)
     origin = instance.origin
     while origin.kind == "workflow" and instance.state == "FAILED" and not body.force:
-        if await call.read(partial(_instance, origin.id)) is None:
+        if await call.read(Find(Instance, origin.id, None)) is None:
             break
         origin = await call.ask("workflow", Address(origin.id, CheckChild(origin)))
     return await _control(call, workflow_id, body, body)
-
-
-async def _instance(instance_id: str, context: NamespaceContext) -> Instance | None:
-    return await context.records.get(INSTANCES, instance_id)
 
 
 @route("POST", "/v1/workflows/{workflow_id}/resolve", "workflows:control")
@@ -101,6 +92,6 @@ async def resolve_workflow(call: Call, workflow_id: str, body: Control) -> Workf
 async def _control(
     call: Call, workflow_id: str, action: Order | Recover | Literal["resolve"], body: Control
 ) -> WorkflowView:
-    await find_instance(call, workflow_id)
+    await find(call, Instance, workflow_id)
     instance = await call.ask("workflow", Address(workflow_id, ControlInstance(action, call.operator(body.reason))))
     return (await instance_views(call, [instance]))[0]

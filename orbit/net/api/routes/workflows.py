@@ -5,25 +5,22 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.reads.messages import Select, SelectUnder
 from orbit.actors.runtime.actor import ask
-from orbit.actors.tasks.queue import Explain
-from orbit.actors.workflows.definitions import StartInstances
-from orbit.actors.workflows.instance import ExplainInstance
-from orbit.actors.workflows.workflows import Address
+from orbit.actors.tasks.messages import Explain
+from orbit.actors.workflows.messages import Address, ExplainInstance, StartInstances
 from orbit.domain.access import reaches
-from orbit.domain.base import Refused
+from orbit.domain.base import Refused, under
 from orbit.domain.definitions.plan import Plan
 from orbit.domain.tasks.explain import QUARANTINED, summed_up
+from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.explain import WAITING_FOR_TASK
-from orbit.domain.workflows.records import PAGE, Activation, Instance, Published, item_id
+from orbit.domain.workflows.records import PAGE, Activation, Instance, Item, Published, Signal, item_id
 from orbit.net.api import batches, views, workflow_views
 from orbit.net.api.call import Call
-from orbit.net.api.paging import Pager, created_between, given
-from orbit.net.api.routes.tasks import find_task
+from orbit.net.api.finding import find, inputs_of, wait_for_any
+from orbit.net.api.paging import Pager, created_between
 from orbit.net.api.routing import route
-from orbit.store.queries import Selection, Slice, under
-from orbit.store.tables import ACTIVATIONS, INSTANCES, ITEMS, SIGNALS
 from orbit_sdk.wire.common import Explanation, Outcome, Outcomes, Page, PageQuery, Receipts, Source, WaitMany, WaitQuery
 from orbit_sdk.wire.workflows import (
     ItemQuery,
@@ -63,23 +60,21 @@ async def start_workflows(call: Call, body: StartWorkflows) -> Receipts:
 async def wait_for_workflows(call: Call, body: WaitMany) -> Outcomes:
     """Waits until at least one of the instances has finished, and gives all that have."""
 
-    def outcome(instance: Instance) -> Outcome | None:
-        if not _has_finished(call, instance):
-            return None
+    def outcome(instance: Instance) -> Outcome:
         seen = instance.revision if instance.state == "FAILED" else None
         return Outcome(instance.id, instance.state, Raw(instance.output), instance.error, instance.uncertain, seen=seen)
 
-    return await batches.wait_for_any(call, "workflow", INSTANCES, body, outcome)
+    return await wait_for_any(call, Instance, body, outcome)
 
 
 @route("GET", "/v1/workflows", "workflows:read")
 async def list_workflows(call: Call, query: WorkflowQuery) -> Page[WorkflowView]:
     """Lists instances, newest first."""
-    where = given(
-        definition=query.definition, state=query.state, business_key=query.business_key, attention=query.needs_attention
-    )
+    where = {"definition": query.definition, "state": query.state, "business_key": query.business_key}
     pager, span = Pager.of(call, query), created_between(query.created_after, query.created_before)
-    instances, cursor = await pager.rows(Selection(INSTANCES, query.limit, where, *span, True))
+    instances, cursor = await pager.rows(
+        Select(Instance, query.limit, {**where, "attention": query.needs_attention}, *span, True)
+    )
     visible = [instance for instance in instances if reaches(call.token.queues, _published(call, instance).guard)]
     shown = await instance_views(call, visible)
     return Page(shown, cursor if len(shown) == len(visible) else pager.cursor(shown[-1].id))
@@ -88,21 +83,21 @@ async def list_workflows(call: Call, query: WorkflowQuery) -> Page[WorkflowView]
 @route("GET", "/v1/workflows/{workflow_id}", "workflows:read")
 async def get_workflow(call: Call, workflow_id: str, query: WaitQuery) -> WorkflowView:
     """Gives an instance. With `wait_ms`, answers once it has finished, or when the wait is over."""
-    return (await instance_views(call, [await find_instance(call, workflow_id, query.wait_ms)]))[0]
+    return (await instance_views(call, [await find(call, Instance, workflow_id, query.wait_ms)]))[0]
 
 
 @route("GET", "/v1/workflows/{workflow_id}/source", "workflows:read")
 async def get_source(call: Call, workflow_id: str) -> Source:
     """Tells what started an instance: a caller, a schedule or a parent."""
-    return views.source((await find_instance(call, workflow_id)).origin)
+    return views.source((await find(call, Instance, workflow_id)).origin)
 
 
 @route("GET", "/v1/workflows/{workflow_id}/steps", "workflows:read")
 async def list_steps(call: Call, workflow_id: str, query: PageQuery) -> Page[StepView]:
     """Lists every activation of a step or compensation, oldest first."""
-    instance = await find_instance(call, workflow_id)
+    instance = await find(call, Instance, workflow_id)
     plan = plan_of(call, instance)
-    steps, cursor = await Pager.of(call, query).rows(Selection(ACTIVATIONS, query.limit, {}, *under(workflow_id)))
+    steps, cursor = await Pager.of(call, query).rows(Select(Activation, query.limit, {}, *under(workflow_id)))
     shown = [
         workflow_views.step(step, plan.nodes[step.name], instance.revision)
         for step in steps
@@ -114,21 +109,15 @@ async def list_steps(call: Call, workflow_id: str, query: PageQuery) -> Page[Ste
 @route("GET", "/v1/workflows/{workflow_id}/items", "workflows:read")
 async def list_items(call: Call, workflow_id: str, query: ItemQuery) -> Page[ItemView]:
     """Lists the items of a MAP step that have started, with their results, in order."""
-    node = plan_of(call, await find_instance(call, workflow_id)).nodes.get(query.step)
+    node = plan_of(call, await find(call, Instance, workflow_id)).nodes.get(query.step)
     if node is None or node.kind != "MAP":
         raise Refused("NOT_FOUND", f"`step` {query.step[:255]!r} is not a MAP step of this workflow")
-
-    async def look(context: NamespaceContext) -> Slice[Activation]:
-        return await context.records.everything(ACTIVATIONS, *under(workflow_id))
-
-    pager, steps = Pager.of(call, query), await call.read(look)
-    if steps.corrupt:
-        raise steps.corrupt[0]
-    fan = next((step.fan for step in steps.records if step.name == node.name and step.fan and not step.undo), None)
+    pager, steps = Pager.of(call, query), await call.read(SelectUnder(Activation, workflow_id))
+    fan = next((step.fan for step in steps if step.name == node.name and step.fan and not step.undo), None)
     if fan is None:
         return Page([])
     prefix = workflow_id + fan.id
-    chosen = Selection(ITEMS, query.limit, given(state=query.state), item_id(prefix, PAGE), under(prefix)[1])
+    chosen = Select(Item, query.limit, {"state": query.state}, item_id(prefix, PAGE), under(prefix)[1])
     items, cursor = await pager.rows(chosen)
     return Page([workflow_views.item(item, node) for item in items], cursor)
 
@@ -136,8 +125,8 @@ async def list_items(call: Call, workflow_id: str, query: ItemQuery) -> Page[Ite
 @route("GET", "/v1/workflows/{workflow_id}/signals", "workflows:read")
 async def list_signals(call: Call, workflow_id: str, query: PageQuery) -> Page[SignalView]:
     """Lists an instance's signals, oldest first."""
-    await find_instance(call, workflow_id)
-    signals, cursor = await Pager.of(call, query).rows(Selection(SIGNALS, query.limit, {}, *under(workflow_id)))
+    await find(call, Instance, workflow_id)
+    signals, cursor = await Pager.of(call, query).rows(Select(Signal, query.limit, {}, *under(workflow_id)))
     return Page(list(map(workflow_views.signal, signals)), cursor)
 
 
@@ -146,7 +135,7 @@ async def explain_workflow(call: Call, workflow_id: str) -> Explanation:
     """Says what an instance is waiting for, and what would move it on."""
     if workflow_id in call.context.quarantined:
         return summed_up([QUARANTINED])
-    instance = await find_instance(call, workflow_id)
+    instance = await find(call, Instance, workflow_id)
     if instance.state in ("SUCCEEDED", "CANCELLED"):
         return Explanation(f"The workflow is {instance.state}.", [])
     causes = await call.ask("workflow", Address(workflow_id, ExplainInstance()))
@@ -154,20 +143,14 @@ async def explain_workflow(call: Call, workflow_id: str) -> Explanation:
         if waiting.task_ids[0] in call.context.quarantined:
             causes.append(msgspec.structs.replace(QUARANTINED, task_ids=waiting.task_ids[:1]))
             continue
-        task = await find_task(call, waiting.task_ids[0])
+        task = await find(call, Task, waiting.task_ids[0])
         causes += (await ask(call.queue(task.spec.queue), Explain(task))).causes
     return summed_up(list(dict.fromkeys(causes)))
 
 
-async def find_instance(call: Call, instance_id: str, wait_ms: int = 0) -> Instance:
-    return await batches.wait_for_one(
-        call, "workflow", INSTANCES, instance_id, wait_ms, lambda instance: _has_finished(call, instance)
-    )
-
-
 async def instance_views(call: Call, instances: Sequence[Instance]) -> list[WorkflowView]:
     """Of as many as fit a page."""
-    inputs = await batches.inputs_of(call, [(instance.id, instance.input) for instance in instances])
+    inputs = await inputs_of(call, [(instance.id, instance.input) for instance in instances])
     return list(map(workflow_views.workflow, instances, inputs))
 
 
@@ -177,9 +160,3 @@ def _published(call: Call, instance: Instance) -> Published:
 
 def plan_of(call: Call, instance: Instance) -> Plan:
     return call.context.library.plan(_published(call, instance))
-
-
-def _has_finished(call: Call, instance: Instance) -> bool:
-    if call.token.queues is not None:
-        call.token.require_reach(_published(call, instance).guard)
-    return instance.completed_at is not None

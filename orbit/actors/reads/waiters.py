@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.scheduler import Scheduler
 
+# By id, each waiting caller's promise and the ids that have woken it.
+Watched = dict[str, dict[Promise[None], list[str]]]
+
 
 class Waiters:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self.watched: dict[str, dict[Promise[None], list[str]]] = {}
+    def __init__(self, scheduler: Scheduler, watched: Watched) -> None:
+        self._scheduler, self.watched = scheduler, watched
 
     def wake(self, watched_id: str) -> None:
         for promise, woken in self.watched.get(watched_id, {}).items():

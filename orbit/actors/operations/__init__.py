@@ -1,0 +1,1 @@
+"""The actors that operators deal with: tokens, the audit, quarantine and retention."""

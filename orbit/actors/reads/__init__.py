@@ -1,0 +1,1 @@
+"""The actor that reads stored records for routes, and waits for work to come to rest."""

@@ -1,0 +1,74 @@
+"""Messages to `reads`. A record's `kind` is its class, so that senders need know nothing of tables."""
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from orbit.actors.runtime.messages import Ask, Message
+from orbit.domain.access import Token
+from orbit.domain.base import Record, Refused
+from orbit.store.sql import Cell
+
+R = TypeVar("R", bound=Record)
+
+
+class Select(Ask[tuple[list[R], str | None]], Generic[R], frozen=True):
+    """From a route, for a page in order of id, strictly between `above` and `below`, and the id to go on from.
+
+    `where` names indexed fields. A tuple means any of its values, and None means any value.
+    """
+
+    kind: type[R]
+    limit: int
+    where: Mapping[str, Cell | tuple[Cell, ...]] = {}
+    above: str | None = None
+    below: str | None = None
+    newest_first: bool = False
+
+
+class SelectUnder(Ask[list[R]], Generic[R], frozen=True):
+    """From a route, for all of an instance's records of one kind."""
+
+    kind: type[R]
+    instance_id: str
+    skip_corrupt: bool = False
+
+
+class Get(Ask[list[R]], Generic[R], frozen=True):
+    """From a route, for records that must exist."""
+
+    kind: type[R]
+    ids: tuple[str, ...]
+
+
+class GetInputs(Ask[list[bytes]], frozen=True):
+    """From a route, for as many inputs as fit a page. Each is given by its owner's id and the record's `input`."""
+
+    owners: tuple[tuple[str, bytes | int], ...]
+
+
+class Find(Ask[R | None], Generic[R], frozen=True):
+    """From a route, for a task or instance, once it is at rest or `wait` has passed. A token must reach it."""
+
+    kind: type[R]
+    id: str
+    token: Token | None
+    wait: int = 0
+
+
+class FindAtRest(Ask[list[tuple[str, R | Refused | None]]], Generic[R], frozen=True):
+    """From a route, for those of these tasks or instances that are at rest, refused or missing, once there is any."""
+
+    kind: type[R]
+    ids: tuple[str, ...]
+    token: Token
+    wait: int
+
+
+class CameToRest(Message, frozen=True):
+    """From a queue or instance, about ids that are in `context.watched`, to answer the callers who wait."""
+
+    ids: tuple[str, ...]
+
+
+class MakeId(Ask[str], frozen=True):
+    """From a route, for an id that is later than every change so far and earlier than the rest."""

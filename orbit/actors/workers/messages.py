@@ -1,0 +1,114 @@
+"""Messages to `workers` and to its sessions."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from orbit.actors.runtime.actor import Ref
+from orbit.actors.runtime.messages import Ask, Message
+from orbit.domain.access import Token
+from orbit.domain.tasks.records import Hold, Holder
+from orbit_sdk.wire.worker import Grant, Hello, NodeFrame, Refusal, WorkerFrame
+
+
+class Socket(Protocol):
+    """The address of one connection."""
+
+    def send(self, frame: NodeFrame) -> None:
+        """Never blocks, and does nothing once the socket is closed."""
+
+    def close(self, refusal: Refusal) -> None: ...
+
+
+class WorkerStatus(Struct, frozen=True):
+    hello: Hello
+    running: int
+    draining: bool
+    connected_at: int
+
+
+# To a session
+
+
+class Attach(Ask[None], frozen=True):
+    """From `workers`: your worker has connected."""
+
+    hello: Hello
+    socket: Socket
+    token: Token
+
+
+class ReceiveFrame(Ask[None], frozen=True):
+    """From a connection, with what its worker has sent."""
+
+    socket: Socket
+    frame: WorkerFrame
+
+
+class Detach(Message, frozen=True):
+    """From a connection that has closed. The lease goes on, since the worker may come back."""
+
+    socket: Socket
+
+
+class MakeOffer(Ask[bool], frozen=True):
+    """From a queue, to learn whether the worker answers before it is granted tasks that are not safe to repeat."""
+
+    holder: Holder
+    count: int
+
+
+class Deliver(Message, frozen=True):
+    """From a queue: send these grants once they are committed."""
+
+    holds: tuple[Hold, ...]
+    grants: tuple[Grant, ...]
+
+
+class Interrupt(Message, frozen=True):
+    """From a queue: this attempt is cancelled or overdue, so tell the worker to stop it."""
+
+    token: str
+
+
+class DescribeWorker(Ask[WorkerStatus | None], frozen=True):
+    """From `workers`, for its list. A session with no connection gives None."""
+
+
+# To `workers`
+
+
+class Connect(Ask[Ref], frozen=True):
+    """From a new connection, to reach the session of its worker."""
+
+    attach: Attach
+
+
+class Declare(Message, frozen=True):
+    """From a session, before it asks for work: its worker has connected with these handlers."""
+
+    hello: Hello
+
+
+class SessionEnded(Message, frozen=True):
+    """From a session that has no connection and nothing more to wait for, to be stopped."""
+
+    worker_id: str
+
+
+class Inherit(Message, frozen=True):
+    """From a queue, and passed on to sessions: an earlier owner's grants, and the tokens of those that must stop."""
+
+    holds: tuple[Hold, ...]
+    stopping: frozenset[str]
+    overlap: int = 0  # Added by `workers`, from `Begin`
+
+
+class Revoked(Message, frozen=True):
+    """From `tokens`, and passed on to every session: close a connection that uses this token."""
+
+    token_id: str
+
+
+class ListWorkers(Ask[list[WorkerStatus]], frozen=True):
+    """From a route or the metrics, for the connected workers."""

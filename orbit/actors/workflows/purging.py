@@ -1,0 +1,50 @@
+"""Deletes finished instances. An instance goes first and its other rows later, so that nothing loads a part of one."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from orbit.actors.namespace.context import NamespaceMember
+from orbit.actors.namespace.messages import Purge
+from orbit.actors.storage.purging import without_a_workflow
+from orbit.domain.workflows.records import PurgedInstance, purgeable_from
+from orbit.store import queries
+from orbit.store.table import Table
+from orbit.store.tables import ACTIVATIONS, BLOBS, EVENTS, INSTANCE_KEYS, INSTANCES, ITEMS, REMAINS, SIGNALS
+
+PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS)
+PARTS_PER_ROUND = 10_000
+
+
+async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Callable[[str], bool]) -> None:
+    with owner.context.records.reading() as reading:
+        instances = await without_a_workflow(reading, INSTANCES, message.ids, attrgetter("origin"))
+    stored, cutoff, keys = owner.writer(INSTANCES), message.cutoff, list[str]()
+    for instance in instances:
+        if (
+            (purgeable_from(instance) or cutoff) < cutoff
+            and not is_in_use(instance.id)
+            and instance.id not in stored.latest
+        ):
+            stored.delete(instance.id)
+            owner.writer(REMAINS).put(PurgedInstance(instance.id))
+            if isinstance(instance.input, int):
+                owner.writer(BLOBS).delete(instance.id)
+            if instance.idempotency_key is not None and instance.origin.kind == "caller":
+                keys.append(instance.idempotency_key)
+    owner.context.refs["definitions"].tell(Purge(INSTANCE_KEYS, tuple(keys), cutoff))
+
+
+async def purge_parts(owner: NamespaceMember, ids: Sequence[str]) -> None:
+    records = owner.context.records
+    for table in PARTS:
+        while True:
+            keys = await records.query(
+                partial(queries.ids_under_each, table=table, prefixes=ids, limit=PARTS_PER_ROUND)
+            )
+            owner.writer(table).delete(*keys)
+            if len(keys) < PARTS_PER_ROUND:
+                break
+            await records.group_commit.flushed()
+    owner.writer(REMAINS).delete(*ids)
