@@ -1,4 +1,4 @@
-"""Audit entries for a namespace that may have no ledger to commit them."""
+"""Audit entries for a namespace that may have no group commit running."""
 
 from orbit.domain.access import AuditEntry
 from orbit.store.sql import Connection

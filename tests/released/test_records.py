@@ -19,7 +19,8 @@ from tests.tasks.helpers import sql
 RECORDS = json.loads(read("records.json"))
 JOURNAL = RECORDS.pop("orbit_journal")
 NAMESPACE = JOURNAL["namespace"]
-RENAMED = {"skill": "handler_key"}  # Records are stored by position, so a field's name may change.
+# Records are stored by position, so a field's name may change.
+RENAMED = {"skill": "handler_key", "fan": "map_progress", "flying": "in_flight"}
 DECODERS = {
     "orbit_tokens": msgspec.msgpack.Decoder(Token),
     "ticket": msgspec.json.Decoder(Ticket),

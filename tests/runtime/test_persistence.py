@@ -13,9 +13,11 @@ def test_an_urgent_job_overtakes_those_that_wait(tmp_path):
         go_on.wait(30)
         ran.append(name)
 
-    actor = PersistenceActor.start(Session(Database(f"sqlite:///{tmp_path}/orbit.db")), ran.append)
+    actor = PersistenceActor.start(
+        Session(Database(f"sqlite:///{tmp_path}/orbit.db")), lambda *outcome: None, ran.append
+    )
     for kind, name in [(partial, "first"), (partial, "second"), (Urgent, "heartbeat"), (partial, "third")]:
-        actor.tell(RunJob(kind(job, name=name), lambda value, error: None))
+        actor.tell(RunJob(0, kind(job, name=name)))
         busy.wait(30)
     go_on.set()
     actor.stop(timeout=30)

@@ -30,7 +30,7 @@ def _leftovers(cluster, tenant):
         return {"owners": len(contexts)}
     [context] = contexts
     permits = context.refs["permits"].actor_inbox.actor._permits
-    lines = permits.waiting.lines.values()
+    lines = permits.waiting.queues.values()
     loads = [len(host.contexts()) for host in cluster.living()]
     held = {
         "namespaces to hand to an idle node": max(loads) - min(loads) > 1,

@@ -24,7 +24,7 @@ def free_a_permit_twice():
 
     def twice(permits, ticket, worker_id):
         release(permits, ticket, worker_id)
-        line = permits.waiting.lines[ticket.queue]
+        line = permits.waiting.queues[ticket.queue]
         line.running, permits.running = max(0, line.running - 1), max(0, permits.running - 1)
 
     return patch.object(Permits, "release", twice)

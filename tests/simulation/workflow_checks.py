@@ -56,7 +56,7 @@ def activation(witness, before, after):
         most = step.get("max_rounds") or step.get("max_iterations")
         require(most is None or after.rounds <= most, "no limit is exceeded", after)
     if after.kind == "MAP":
-        items = _parts(witness, tables.ITEMS, owner.id + after.fan.id) if after.fan else []
+        items = _parts(witness, tables.ITEMS, owner.id + after.map_progress.id) if after.map_progress else []
         require(sum(item.state == "ACTIVE" for item in items) <= step["concurrency"], "no limit is exceeded", items)
         if after.state == "SUCCEEDED" and after.number == 1 and not after.undo and "items" in step:
             outputs = [json.loads(item.output) for item in sorted(items, key=lambda item: item.index)]

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from orbit.domain.base import SECOND
-from orbit.domain.triggers.schedules import Pass
+from orbit.domain.triggers.schedules import ScheduleTurn
 from orbit.testing.engine import Engine
 from tests.triggers.helpers import (
     ONE_STEP,
@@ -352,8 +352,10 @@ def test_a_new_version_cannot_take_a_schedule_beyond_its_authors_queues(orbit):
 def test_a_fault_in_one_schedule_pauses_it_alone(orbit, monkeypatch):
     schedule(orbit, "bad", handler="bad")
     schedule(orbit)
-    start = Pass.start
-    monkeypatch.setattr(Pass, "start", lambda look, due: 1 / 0 if look.schedule.id == "bad" else start(look, due))
+    start = ScheduleTurn.start
+    monkeypatch.setattr(
+        ScheduleTurn, "start", lambda look, due: 1 / 0 if look.schedule.id == "bad" else start(look, due)
+    )
 
     orbit.advance(minutes=1)
 

@@ -50,7 +50,7 @@ class Snapshots:
 
             def snapshot(instance_id: str) -> Snapshot | Corrupt | None:
                 try:
-                    instance = reading.sound(INSTANCES, instance_id)
+                    instance = reading.get_or_raise(INSTANCES, instance_id)
                     if instance is None:
                         return None
                     if instance_id in self._quarantined:
@@ -69,11 +69,11 @@ class Snapshots:
             node = nodes[name]
             if self.size >= limit or node.job is None or step.state in node.passes:
                 continue
-            if step.fan and step.fan.succeeded and node.items:
-                wanted = ItemsWanted(instance.id + step.fan.id, ("SUCCEEDED",), 0)
+            if step.map_progress and step.map_progress.succeeded and node.items:
+                wanted = ItemsWanted(instance.id + step.map_progress.id, ("SUCCEEDED",), 0)
                 await self.fill(wanted)
                 snapshot.results[name] = list(dict.fromkeys(item.output for item in wanted.items))
-            elif step.busy and step.job and node.job.child and not step.fan:
+            elif step.busy and step.job and node.job.child and not step.map_progress:
                 self.size += READ_BYTES
                 found = await self._records.get(INSTANCES, step.job)
                 if found and isinstance(child := (await self.of([found]))[found.id], Snapshot):

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 HAND_OVER_WITHIN = 5 * SECOND
 SHORTEST_GAP = 100 * MILLISECOND
-TWIN_LEASES = 3
+SHARED_ADDRESS_LEASES = 3
 CLOCK_TOLERANCE = 50 * MILLISECOND
 CLOCK_JUMP = 10 * SECOND
 ANCHOR_WITHIN = 150 * MILLISECOND
@@ -123,7 +123,7 @@ class OwnershipActor(LoopActor):
     def _follow(self, view: ClusterView, fences: dict[int, Fence | None]) -> None:
         node_state, now = self._node_state, self.dispatcher.now
         others = {node: address for node, address in view.nodes.items() if address != node_state.member.address}
-        self._look_for_twin(len(view.nodes) - len(others) > 1)
+        self._check_address_is_unique(len(view.nodes) - len(others) > 1)
         if others != node_state.nodes:
             node_state.nodes, self._steady_since = others, now
         share = -(-sum(not place.halted for place in view.namespaces) // (len(others) + 1))
@@ -158,14 +158,16 @@ class OwnershipActor(LoopActor):
         if others and now > self._steady_since + node_state.member.lease and not self._stopping:
             self._rebalance(view, mine)
 
-    def _look_for_twin(self, address_is_shared: bool) -> None:
+    def _check_address_is_unique(self, address_is_shared: bool) -> None:
         """The row of a node that died at this address lapses within a lease. One that stays belongs to a live node."""
         now, member = self.dispatcher.now, self._node_state.member
         if (
             not address_is_shared or not self._node_state.holds_lease()
         ):  # After a gap, nothing is known of the meantime.
             self._alone_at = now
-        elif self._asked_at > self._alone_at + TWIN_LEASES * member.lease:  # The answer may have waited out a freeze.
+        elif (
+            self._asked_at > self._alone_at + SHARED_ADDRESS_LEASES * member.lease
+        ):  # The answer may have waited out a freeze.
             self._alone_at = now
             log.error("another live node is also known as %s: give each its own --advertise", member.address)
 
@@ -182,9 +184,9 @@ class OwnershipActor(LoopActor):
 
     def _should_claim(self, ownership: Ownership, below_share: bool) -> bool:
         node_state, now = self._node_state, self.dispatcher.now
-        heir, until = self._given.get(ownership.id, ("", 0))
-        if now < until and heir in node_state.nodes and ownership.id not in self._stopping:
-            ownership.address = node_state.nodes[heir]  # The first request that reaches the heir makes it claim.
+        next_owner, until = self._given.get(ownership.id, ("", 0))
+        if now < until and next_owner in node_state.nodes and ownership.id not in self._stopping:
+            ownership.address = node_state.nodes[next_owner]  # The first request that reaches it makes it claim.
             return False
         if self._leaving or ownership.id in self._stopping:
             return False
@@ -194,12 +196,12 @@ class OwnershipActor(LoopActor):
     def _rebalance(self, view: ClusterView, mine: int) -> None:
         node_state = self._node_state
         loads = Counter(place.node for place in view.namespaces)
-        heir = min(node_state.nodes, key=loads.__getitem__)
-        if loads[heir] + 1 < mine and not loads[None] - sum(bool(place.halted) for place in view.namespaces):
+        next_owner = min(node_state.nodes, key=loads.__getitem__)
+        if loads[next_owner] + 1 < mine and not loads[None] - sum(bool(place.halted) for place in view.namespaces):
             serving = [ownership for ownership in node_state.ownerships.values() if ownership.context is not None]
             if serving:  # The smallest backlog is the quickest to move.
                 ownership = min(serving, key=lambda t: sum(t.context.backlog.sizes.values()) if t.context else 0)
-                self._given[ownership.id] = (heir, self.dispatcher.now + node_state.member.lease)
+                self._given[ownership.id] = (next_owner, self.dispatcher.now + node_state.member.lease)
                 self._give_up(ownership)
 
     def _give_up(self, ownership: Ownership) -> None:

@@ -21,7 +21,7 @@ class QuarantineActor(NamespaceMember):
         self._entries = entries
 
     async def on_restore(self, message: Restore) -> None:
-        self._entries.update((entry.id, entry) for entry in await self.context.records.all_sound(QUARANTINE))
+        self._entries.update((entry.id, entry) for entry in await self.context.records.everything_or_raise(QUARANTINE))
         locked = tuple((entry.mutex_key, entry.id) for entry in self._entries.values() if entry.mutex_key)
         self.context.refs["permits"].tell(Changed(locked=locked))
 

@@ -71,7 +71,7 @@ class ReadsActor(NamespaceMember):
                     if size >= PAGE_BYTES:
                         break
                     try:
-                        record = reading.sound(table, each)
+                        record = reading.get_or_raise(table, each)
                         if record is None or self._is_at_rest(record, message.token):
                             found.append((each, record))
                             size += len(record.result if type(record) is Task else record.output) if record else 0

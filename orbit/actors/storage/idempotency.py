@@ -31,12 +31,12 @@ class Originals(Generic[R]):
         return bool(found) or len(set(keys)) < len(keys)
 
     def get(self, key: str | None) -> tuple[R, bytes] | None:
-        known = self._reading.sound(self._keys, key) if key else None
+        known = self._reading.get_or_raise(self._keys, key) if key else None
         if known is None:
             return None
         if known.target in self.new:
             return self.new[known.target]
-        record = self._reading.sound(self._made, known.target)
+        record = self._reading.get_or_raise(self._made, known.target)
         return None if record is None else (record, self._reading.input_of(record.id, self._input_of(record)))
 
     def add(self, key: str | None, made: tuple[R, bytes]) -> tuple[R, bytes, bool]:

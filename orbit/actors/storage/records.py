@@ -38,7 +38,7 @@ class Records:
     async def get(self, table: Table[R], key: str) -> R | None:
         with Reading(self) as reading:
             await reading.fetch(table, (key,))
-            return reading.sound(table, key)
+            return reading.get_or_raise(table, key)
 
     async def inputs_of(self, owners: Sequence[tuple[str, bytes | int]]) -> list[bytes]:
         with Reading(self) as reading:
@@ -85,7 +85,7 @@ class Records:
             take(headers)
             above = last
 
-    async def all_sound(self, table: Table[R]) -> list[R]:
+    async def everything_or_raise(self, table: Table[R]) -> list[R]:
         found = await self.everything(table)
         if found.corrupt:
             raise found.corrupt[0]
@@ -142,7 +142,7 @@ class Reading:
         known = (self.get(table, key) for key in keys if key in latest or key in found)
         return [record for record in known if record is not None]
 
-    def sound(self, table: Table[R], key: str) -> R | None:
+    def get_or_raise(self, table: Table[R], key: str) -> R | None:
         record = self.get(table, key)
         if isinstance(record, Corrupt):
             raise record

@@ -63,7 +63,7 @@ class PermitsActor(NamespaceMember):
 
     def on_decided(self, message: Decided) -> None:
         self._permits.decided(message.queue, message.count, self.dispatcher.now)
-        if self._permits.waiting.lines[message.queue].rate is not None:
+        if self._permits.waiting.queues[message.queue].rate is not None:
             self._match_soon()
 
     def on_retake(self, message: Retake) -> None:
@@ -99,22 +99,22 @@ class PermitsActor(NamespaceMember):
         self._alarm.fire_by(self._permits.wake_at)
 
     def on_count_waiting(self, message: CountWaiting) -> tuple[dict[Level, LevelView], int]:
-        line, now = self._permits.waiting.lines[message.queue], self.dispatcher.now
+        queue_permits, now = self._permits.waiting.queues[message.queue], self.dispatcher.now
         parked = self._permits.waiting.mutexes.oldest(message.queue)
         levels = {
             name: LevelView(
-                line.ready[level],
-                (now - (earliest(line.oldest(level), parked.get(level)) or now)) // MILLISECOND,
-                line.started[level],
-                line.waited[level] // MILLISECOND,
+                queue_permits.ready[level],
+                (now - (earliest(queue_permits.oldest(level), parked.get(level)) or now)) // MILLISECOND,
+                queue_permits.started[level],
+                queue_permits.waited[level] // MILLISECOND,
             )
             for level, name in enumerate(LEVELS)
         }
-        return levels, line.delayed
+        return levels, queue_permits.delayed
 
     def on_count_unserved(self, message: CountUnserved) -> Counter[str]:
         offers = {(worker.queues, worker.handler_keys) for worker in self._permits.workers.values() if worker.holder}
-        needs = [(lane.line.settings.id, lane.handler_key) for lane in self._permits.waiting.lanes]
+        needs = [(lane.queue.settings.id, lane.handler_key) for lane in self._permits.waiting.lanes]
         return Counter(
             queue
             for queue, handler_key in needs

@@ -40,7 +40,7 @@ from orbit.domain import values
 from orbit.domain.base import MILLISECOND, SECOND, Refused
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import controls, evidence, policies, transitions
-from orbit.domain.tasks.records import FINISHED, Hold, Holder, Task, Ticket, is_probe, ticket_of
+from orbit.domain.tasks.records import FINISHED, Hold, Holder, Task, Ticket, is_for_reconciler, ticket_of
 from orbit.store.table import Corrupt
 from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, TASKS
 from orbit_sdk.wire.common import NULL as NO_PROGRESS
@@ -146,12 +146,12 @@ class QueueActor(NamespaceMember):
                 if report.ending == "SUCCEEDED" and hold is not None:
                     self.actor_ref.tell(ReportedLate(replace(report, task_id=hold.ticket.id)))
                 continue
-            if hold is None or not is_probe(hold.ticket):
+            if hold is None or not is_for_reconciler(hold.ticket):
                 tasks.apply(transitions.report, task, report, now, jitter)
             elif transitions.is_current(hold.ticket, task):
                 task = tasks.apply(transitions.reconcile, task, report, now)
                 if task.state == "RECONCILING":
-                    tasks.probe(task)
+                    tasks.schedule_reconcile(task)
         tasks.send()
 
     async def on_reported_late(self, message: ReportedLate) -> None:
@@ -191,8 +191,8 @@ class QueueActor(NamespaceMember):
             if (hold := tasks.release(token)) and (task := tasks.started.get(hold.ticket.id)):
                 if transitions.runs_under(task, token):
                     self._lose(task, transitions.WORKER_LOST)
-                elif is_probe(hold.ticket) and transitions.is_current(hold.ticket, task):
-                    tasks.probe(task)
+                elif is_for_reconciler(hold.ticket) and transitions.is_current(hold.ticket, task):
+                    tasks.schedule_reconcile(task)
         tasks.send()
 
     def on_alarm_fired(self, message: AlarmFired) -> None:

@@ -24,10 +24,10 @@ from orbit.domain.tasks.records import (
     Task,
     Ticket,
     attempt_id,
-    is_probe,
+    ending_of,
+    is_for_reconciler,
     is_unfit,
-    news_of,
-    probe_of,
+    reconcile_ticket_of,
     ticket_of,
 )
 from orbit.domain.values import Blob
@@ -119,7 +119,7 @@ class QueueState:
             self.uncertain.add(task.id)
             if task.spec.mutex_key is not None:
                 self._locked.append((task.spec.mutex_key, task.id))
-            self.probe(task)
+            self.schedule_reconcile(task)
         else:
             self.started.pop(task.id, None)
             self.finished[state] += 1
@@ -127,12 +127,12 @@ class QueueState:
         if task.id in self._context.watched:
             self._at_rest.append(task.id)
         if announce and task.spec.origin.kind in self._context.refs:
-            self._endings.append(news_of(task, self._context.dispatcher.now))
+            self._endings.append(ending_of(task, self._context.dispatcher.now))
 
-    def probe(self, task: Task) -> None:
+    def schedule_reconcile(self, task: Task) -> None:
         """Schedules the reconcile handler, but not while the handler that it would judge may still be running."""
         if task.attempt is not None and task.attempt.token not in self.overdue:
-            self.waiting.append(probe_of(task, self._context.dispatcher.now))
+            self.waiting.append(reconcile_ticket_of(task, self._context.dispatcher.now))
 
     def keep_overdue(self, hold: Hold) -> None:
         self.overdue.add(hold.id)
@@ -152,8 +152,8 @@ class QueueState:
                 self._writer(HOLDS).delete(token)
                 task = self.started.get(hold.ticket.id)
                 if task is not None and task.state == "RECONCILING":
-                    self.probe(task)
-            elif is_probe(hold.ticket):
+                    self.schedule_reconcile(task)
+            elif is_for_reconciler(hold.ticket):
                 self._writer(HOLDS).delete(token)
         return hold
 
@@ -199,14 +199,14 @@ class QueueState:
     def _leave(self, before: Task, after: Task) -> None:
         if before.state == "RUNNING":
             if after.state == "QUEUED" and is_unfit(after) != is_unfit(replace(before, state="QUEUED")):
-                self._endings.append(news_of(after, self._context.dispatcher.now))
+                self._endings.append(ending_of(after, self._context.dispatcher.now))
             return
         if before.state == "RECONCILING":
             self.uncertain.remove(before.id)
             if before.spec.mutex_key is not None:
                 self.unlocked.append((before.spec.mutex_key, before.id))
             if after.state == "QUEUED" and before.spec.origin.kind in ("workflow", "schedule"):
-                self._endings.append(news_of(after, self._context.dispatcher.now))
+                self._endings.append(ending_of(after, self._context.dispatcher.now))
         elif after.state == "RUNNING":
             if before.attempt is not None:
                 past = PastAttempt(attempt_id(before.id, before.attempt.generation), before.attempt)

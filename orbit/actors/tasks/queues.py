@@ -34,7 +34,7 @@ class QueuesActor(NamespaceMember):
     async def on_restore(self, message: Restore) -> None:
         records = self.context.records
         self._configure_namespace(await records.get(SETTINGS, self._namespace.id) or self._namespace)
-        for settings in await records.all_sound(QUEUES):
+        for settings in await records.everything_or_raise(QUEUES):
             self._configure(settings)
         if DEFAULT_QUEUE not in self._settings:
             self._save(QueueSettings(DEFAULT_QUEUE))

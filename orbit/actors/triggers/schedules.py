@@ -19,7 +19,7 @@ from orbit.domain.settings import no_such_queue
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.records import Key
 from orbit.domain.triggers import schedules
-from orbit.domain.triggers.schedules import Due, Firing, Pass, Schedule
+from orbit.domain.triggers.schedules import Due, Firing, Schedule, ScheduleTurn
 from orbit.store.queries import Selection
 from orbit.store.tables import FIRINGS, SCHEDULES, TRIGGER_KEYS
 from orbit.timers import WakeTimes
@@ -74,7 +74,7 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
         for ended in message.endings:
             schedule = self.by_name.get(ended.origin.id)
             if schedule is not None and schedule.uid == ended.origin.step:
-                self.put(schedules.hear(schedule, ended))
+                self.put(schedules.take_ending(schedule, ended))
                 if schedule.waiting:
                     self._wake(schedule.id, self.dispatcher.now)
 
@@ -126,9 +126,9 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
         if key_id is not None:
             with self.context.records.reading() as reading:
                 await reading.fetch(TRIGGER_KEYS, [key_id])
-                if known := reading.sound(TRIGGER_KEYS, key_id):
+                if known := reading.get_or_raise(TRIGGER_KEYS, key_id):
                     await reading.fetch(FIRINGS, [known.target])
-                    if original := reading.sound(FIRINGS, known.target):
+                    if original := reading.get_or_raise(FIRINGS, known.target):
                         return original, False
         turn = self._turn_to_start(message.name, message.token)
         if turn.schedule.uid != schedule.uid:
@@ -178,10 +178,10 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
             raise found.corrupt[0]
         return {each.at for each in (*found.records, *recent) if each.schedule == uid and each.is_started_tick}
 
-    def _turn(self, schedule: Schedule) -> Pass:
-        return Pass(schedule, self.context.library, self.context.new_id, self.dispatcher.now)
+    def _turn(self, schedule: Schedule) -> ScheduleTurn:
+        return ScheduleTurn(schedule, self.context.library, self.context.new_id, self.dispatcher.now)
 
-    def _turn_to_start(self, name: str, token: Token) -> Pass:
+    def _turn_to_start(self, name: str, token: Token) -> ScheduleTurn:
         turn = self._turn(self.find(name, token))
         token.require_reach(schedules.queues_of(turn.settings, self.context.library))
         return turn
@@ -199,12 +199,12 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
         self._save(turn)
         return turn.effort
 
-    def _room(self, turn: Pass) -> int:
+    def _room(self, turn: ScheduleTurn) -> int:
         if turn.settings.handler is None:
             return MAX_UNFINISHED - sum(self.context.unfinished.values()) - len(self._instances)
         return self.context.backlog.room(turn.settings.queue_id)
 
-    def _save(self, turn: Pass) -> None:
+    def _save(self, turn: ScheduleTurn) -> None:
         schedule = turn.schedule
         if schedule is not self.by_name.get(schedule.id):
             self.put(schedule)

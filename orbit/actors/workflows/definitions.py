@@ -21,7 +21,7 @@ class DefinitionsActor(NamespaceMember):
 
     async def on_restore(self, message: Restore) -> None:
         await self.context.records.learn_ceiling(INSTANCE_KEYS)
-        for published in await self.context.records.all_sound(DEFINITIONS):
+        for published in await self.context.records.everything_or_raise(DEFINITIONS):
             self._library.add(published)
 
     def on_publish(self, message: Publish) -> tuple[Published, bool]:

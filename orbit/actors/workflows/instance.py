@@ -78,10 +78,10 @@ class InstanceActor(NamespaceMember):
             if not self.context.records.group_commit.admits():
                 run.effects.work = WORK_PER_TURN
             for ended in message.endings:
-                if not interpreter.hear(run, ended):
-                    recovery.hear_of_child(run, ended)
+                if not interpreter.take_ending(run, ended):
+                    recovery.take_child_ending(run, ended)
             for order in message.orders:
-                controls.obey(run, order, controls.BY_PARENT)
+                controls.apply_order(run, order, controls.BY_PARENT)
 
         if not self._turn(take):
             self.context.refs["workflow"].tell(Undelivered(run.id, message))
@@ -120,7 +120,7 @@ class InstanceActor(NamespaceMember):
             if action == "resolve":
                 return ("resolve", None) if controls.resolve(run, by) else None
             controls.check_order(run, action)
-            controls.obey(run, action, by)
+            controls.apply_order(run, action, by)
             return action.action, None
 
         if done := self._answer(apply):
@@ -218,7 +218,7 @@ class InstanceActor(NamespaceMember):
             if self._run.id in context.watched:
                 context.refs["reads"].tell(CameToRest((self._run.id,)))
             if self._run.instance.origin.kind in context.refs:
-                context.announce([recovery.news_of(self._run)])
+                context.announce([recovery.ending_of(self._run)])
 
 
 def in_quarantine(instance_id: str) -> Refused:

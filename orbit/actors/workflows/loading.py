@@ -37,9 +37,11 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
         await gather(SIGNALS, [instance.id for instance in instances if instance.signals])
         for instance in instances:
             for step in parts[ACTIVATIONS, instance.id]:
-                if isinstance(step, Activation) and step.state == "ACTIVE" and step.fan is not None:
-                    flying = await records.everything(ITEMS, *under(instance.id + step.fan.id), state="ACTIVE")
-                    parts[ITEMS, instance.id] += [*flying.records, *flying.corrupt]
+                if isinstance(step, Activation) and step.state == "ACTIVE" and step.map_progress is not None:
+                    in_flight = await records.everything(
+                        ITEMS, *under(instance.id + step.map_progress.id), state="ACTIVE"
+                    )
+                    parts[ITEMS, instance.id] += [*in_flight.records, *in_flight.corrupt]
 
         def build(instance: Instance | Corrupt) -> Run | Exception:
             if isinstance(instance, Corrupt):
@@ -64,7 +66,7 @@ def _check_whole(instance: Instance, *stored: list[Any]) -> None:
     for part in (part for rows in stored for part in rows):
         if isinstance(part, Corrupt):
             raise part
-    flying = sum(step.fan.flying for step in stored[0] if step.fan)
-    for table, rows, count in zip(PARTS, stored, (instance.activations, instance.signals, flying), strict=True):
+    in_flight = sum(step.map_progress.in_flight for step in stored[0] if step.map_progress)
+    for table, rows, count in zip(PARTS, stored, (instance.activations, instance.signals, in_flight), strict=True):
         if len(rows) != count:
             raise Corrupt(table.name, instance.id)

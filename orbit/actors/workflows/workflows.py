@@ -196,7 +196,7 @@ class WorkflowsActor(NamespaceMember):
                 context.set_aside("workflow", instance_id, run)
             else:
                 parents = [order.origin for order in self._inbox.take(instance_id).orders if order.origin]
-                context.announce(recovery.news_of_purged(instance_id, each, self.dispatcher.now) for each in parents)
+                context.announce(recovery.ending_of_purged(instance_id, each, self.dispatcher.now) for each in parents)
             self._wanted.pop(instance_id).set()
         self._loading = bool(self._wanted)
         if self._loading:

@@ -146,13 +146,13 @@ class Forecaster:
         step, outlook = self._outlook.steps.get(node.name), self._outlook
         if not isinstance(node.step, MapStep) or not outlook.prospects[node.name].open:
             return
-        fan = step.fan if step and step.fan else MapProgress("")
+        map_progress = step.map_progress if step and step.map_progress else MapProgress("")
         items: Part = known(b"[]")
         cursor: Part = NOTHING
         try:
             if node.source is None:
                 items = outlook.scope().of(node.step.items)
-            elif step and step.fan and step.rounds:
+            elif step and step.map_progress and step.rounds:
                 yield (), (wanted := ItemsWanted(_prefix(step), ("SKIPPED",), PAGE))
                 for page in (known(item.value) for item in wanted.items):
                     items, cursor = parts.member(page, "items"), parts.member(page, "next_cursor")
@@ -160,14 +160,14 @@ class Forecaster:
             return
 
         def listed(start: Position) -> Entries:
-            first = max(fan.next, start[0] if start else 0)
-            for index, item in enumerate(parts.items_of(items, first - fan.page_start) or (), first):
+            first = max(map_progress.next, start[0] if start else 0)
+            for index, item in enumerate(parts.items_of(items, first - map_progress.page_start) or (), first):
                 yield from _within(index, partial(self._new_item, node, item, index), start)
 
         sections: list[Section] = [listed]
-        if not isinstance(items, Known | Array) or (node.source is not None and fan.total is None):
+        if not isinstance(items, Known | Array) or (node.source is not None and map_progress.total is None):
             sections.append(partial(self._new_item, node, self._any_value(node), None))
-        if node.source is not None and fan.total is None:
+        if node.source is not None and map_progress.total is None:
             later = parts.member(outlook.plans.result_of(node.source), "next_cursor")
             for each in [later] if step and step.busy else [later, cursor]:
                 sections.append(partial(self._call, node, node.source, partial(self._page_request, node, each)))
@@ -195,7 +195,12 @@ class Forecaster:
     def _failed_items(self, node: Node, start: Position) -> Entries:
         """Recovering a map runs them again."""
         step = self._outlook.steps.get(node.name)
-        if step and step.fan and self._outlook.prospects[node.name].open and (first := _retry_from(step)) is not None:
+        if (
+            step
+            and step.map_progress
+            and self._outlook.prospects[node.name].open
+            and (first := _retry_from(step)) is not None
+        ):
 
             def again(item: Item, start: Position) -> Entries:
                 return self._new_item(node, known(item.value), item.index, start)
@@ -204,9 +209,11 @@ class Forecaster:
 
     def _item_compensations(self, node: Node, start: Position) -> Entries:
         step, undo, job = self._outlook.steps.get(node.name), self._outlook.undos.get(node.name), node.job
-        if not (node.undo and job and step and step.fan and step.fan.next) or (undo and undo.state == "SUCCEEDED"):
+        if not (node.undo and job and step and step.map_progress and step.map_progress.next) or (
+            undo and undo.state == "SUCCEEDED"
+        ):
             return
-        undone_from = undo.fan.next if undo and undo.fan else step.fan.next
+        undone_from = undo.map_progress.next if undo and undo.map_progress else step.map_progress.next
 
         def undo_of(item: Item, start: Position, output: Part | None = None) -> Entries:
             return self._undo_item(node, known(item.value), item.index, output or known(item.output), start)
@@ -218,7 +225,7 @@ class Forecaster:
                 yield from undo_of(item, start)
 
         sections: list[Section] = [partial(_stored, step, ("ACTIVE", "SUCCEEDED", *UNFINISHED), 0, owed)]
-        if undo and undo.fan and (first := _retry_from(undo)) is not None:
+        if undo and undo.map_progress and (first := _retry_from(undo)) is not None:
             sections.append(partial(_stored, undo, UNFINISHED, first, undo_of))
         yield from _in_turn(sections, start)
 
@@ -272,14 +279,14 @@ def _stored(
 
 
 def _prefix(step: Activation) -> str:
-    assert step.fan is not None
-    return step.id[:ID_LENGTH] + step.fan.id
+    assert step.map_progress is not None
+    return step.id[:ID_LENGTH] + step.map_progress.id
 
 
 def _retry_from(step: Activation) -> int | None:
     """The first index from which a map's failed items can run again."""
-    assert step.fan is not None
-    return step.fan.retry_from if step.state == "ACTIVE" and step.closing is None else 0
+    assert step.map_progress is not None
+    return step.map_progress.retry_from if step.state == "ACTIVE" and step.closing is None else 0
 
 
 def _expressions_of(owner: Struct) -> Iterator[Raw]:

@@ -165,7 +165,7 @@ class Outlook:
     def result_of(self, node: Node, step: Activation | None) -> Part:
         """What the step's jobs will give."""
         assert node.job is not None
-        if self.snapshot and step and step.busy and node.job.child and step.fan is None:
+        if self.snapshot and step and step.busy and node.job.child and step.map_progress is None:
             # Steps that the child has finished keep the results that the old code gave.
             child = self.snapshot.children.get(node.name)
             running = self.plans.outlook(child).output() if child else UNKNOWN
@@ -175,13 +175,13 @@ class Outlook:
         return self.plans.result_of(node.job)
 
     def _collected(self, node: Node, step: Activation | None, result: Part) -> Part:
-        fan = step and step.fan
+        map_progress = step and step.map_progress
         options: list[Part] = (
             [known(each) for each in self.snapshot.results.get(node.name, ())] if self.snapshot else []
         )
-        if fan and fan.failed and step and step.state == "ACTIVE":
+        if map_progress and map_progress.failed and step and step.state == "ACTIVE":
             options.append(NOTHING)
-        if not fan or fan.succeeded + fan.failed != fan.total or not options:
+        if not map_progress or map_progress.succeeded + map_progress.failed != map_progress.total or not options:
             options.append(result)
         return parts.bounded(ListOf(parts.one_of(options)))
 

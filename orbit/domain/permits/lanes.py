@@ -51,7 +51,7 @@ class QueuePermits:
         self.started = [0, 0, 0, 0]
         self.waited = [0, 0, 0, 0]
         self.lanes: dict[str, Lane] = {}
-        self.shares: dict[tuple[int, str | None], FairnessGroup] = {}
+        self.groups: dict[tuple[int, str | None], FairnessGroup] = {}
 
     def oldest(self, level: int) -> int | None:
         """Since when the longest-waiting task of a level has been able to start."""
@@ -70,10 +70,10 @@ class FairnessGroup:
 class Lane:
     """The ready tickets of one queue that need the same handler. Withdrawn tickets are dropped when they surface."""
 
-    __slots__ = ("_levels", "_ready", "_tickets", "_turns", "handler_key", "line", "size")
+    __slots__ = ("_levels", "_ready", "_tickets", "_turns", "handler_key", "queue", "size")
 
-    def __init__(self, line: QueuePermits, handler_key: str, ready: dict[str, Ticket], turns: Iterator[int]) -> None:
-        self.line, self.handler_key = line, handler_key
+    def __init__(self, queue: QueuePermits, handler_key: str, ready: dict[str, Ticket], turns: Iterator[int]) -> None:
+        self.queue, self.handler_key = queue, handler_key
         self.size = 0  # Counts tickets parked on a mutex too.
         self._ready, self._turns = ready, turns
         self._levels: list[list[tuple[int, FairnessGroup]]] = [[], [], [], []]
@@ -81,19 +81,19 @@ class Lane:
 
     def push(self, ticket: Ticket) -> None:
         key = (ticket.level, ticket.fairness_key)
-        share = self.line.shares.get(key)
-        if share is None:
-            share = self.line.shares[key] = FairnessGroup(key, next(self._turns))
-        tickets = self._tickets.get(share)
+        group = self.queue.groups.get(key)
+        if group is None:
+            group = self.queue.groups[key] = FairnessGroup(key, next(self._turns))
+        tickets = self._tickets.get(group)
         if tickets is None:
-            self._tickets[share] = [ticket]
-            share.lanes += 1
-            heappush(self._levels[ticket.level], (share.turn, share))
+            self._tickets[group] = [ticket]
+            group.lanes += 1
+            heappush(self._levels[ticket.level], (group.turn, group))
         else:
             heappush(tickets, ticket)
 
     def best(self, now: int) -> Rank | None:
-        ageing_ms = self.line.settings.ageing_ms
+        ageing_ms = self.queue.settings.ageing_ms
         best: Rank | None = None
         for level in (3, 2, 1, 0):
             if self._levels[level] and (rank := self._head(level)):
@@ -104,29 +104,29 @@ class Lane:
                 best = rank if best is None else min(best, rank)
         return best
 
-    def pop(self, share: FairnessGroup) -> None:
-        heappop(self._tickets[share])
+    def pop(self, group: FairnessGroup) -> None:
+        heappop(self._tickets[group])
 
     def oldest(self, level: int) -> int | None:
-        heads = (self._first(tickets) for share, tickets in self._tickets.items() if share.key[0] == level)
+        heads = (self._first(tickets) for group, tickets in self._tickets.items() if group.key[0] == level)
         return min((head.due_at for head in heads if head), default=None)
 
     def clear(self) -> None:
-        for share in list(self._tickets):
-            self._drop(share)
+        for group in list(self._tickets):
+            self._drop(group)
 
     def _head(self, level: int) -> Rank | None:
-        shares = self._levels[level]
-        while shares:
-            turn, share = shares[0]
-            ticket = self._first(self._tickets[share])
+        groups = self._levels[level]
+        while groups:
+            turn, group = groups[0]
+            ticket = self._first(self._tickets[group])
             if ticket is None:
-                heappop(shares)
-                self._drop(share)
-            elif turn != share.turn and len(shares) > 1:
-                heapreplace(shares, (share.turn, share))
+                heappop(groups)
+                self._drop(group)
+            elif turn != group.turn and len(groups) > 1:
+                heapreplace(groups, (group.turn, group))
             else:
-                return -level, share.turn, ticket, share, self
+                return -level, group.turn, ticket, group, self
         return None
 
     def _first(self, tickets: list[Ticket]) -> Ticket | None:
@@ -137,8 +137,8 @@ class Lane:
             heappop(tickets)
         return None
 
-    def _drop(self, share: FairnessGroup) -> None:
-        del self._tickets[share]
-        share.lanes -= 1
-        if not share.lanes:
-            del self.line.shares[share.key]
+    def _drop(self, group: FairnessGroup) -> None:
+        del self._tickets[group]
+        group.lanes -= 1
+        if not group.lanes:
+            del self.queue.groups[group.key]

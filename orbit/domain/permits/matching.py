@@ -36,13 +36,13 @@ class Permits:
         self.wake_at: int | None = None
 
     def configure(self, settings: QueueSettings, taken_over_at: int | None) -> None:
-        line = self.waiting.lines.get(settings.id)
-        if line is None:
-            line = self.waiting.lines[settings.id] = QueuePermits(settings)
-        line.settings = settings
+        queue_permits = self.waiting.queues.get(settings.id)
+        if queue_permits is None:
+            queue_permits = self.waiting.queues[settings.id] = QueuePermits(settings)
+        queue_permits.settings = settings
         per_second = settings.max_starts_per_second
-        if per_second != (line.rate and line.rate.per_second):
-            line.rate = None if per_second is None else StartRate(per_second, taken_over_at)
+        if per_second != (queue_permits.rate and queue_permits.rate.per_second):
+            queue_permits.rate = None if per_second is None else StartRate(per_second, taken_over_at)
 
     def add_worker(self, holder: Holder, capacity: int, queues: frozenset[str], handler_keys: frozenset[str]) -> None:
         worker = self.workers.setdefault(holder.id, WorkerSlots())
@@ -61,7 +61,7 @@ class Permits:
 
     def restore(self, ticket: Ticket, worker_id: str) -> None:
         """Takes the permits of a grant made by an earlier owner, whatever the limits say now."""
-        self._take(ticket, self.waiting.lines[ticket.queue], self.workers.setdefault(worker_id, WorkerSlots()))
+        self._take(ticket, self.waiting.queues[ticket.queue], self.workers.setdefault(worker_id, WorkerSlots()))
 
     def release(self, ticket: Ticket, worker_id: str) -> None:
         worker = self.workers[worker_id]
@@ -70,16 +70,16 @@ class Permits:
         if worker.holder is None and not worker.taken:
             del self.workers[worker_id]
         self.running -= 1
-        self.waiting.lines[ticket.queue].running -= 1
+        self.waiting.queues[ticket.queue].running -= 1
         if ticket.mutex_key is not None:
             self.waiting.unpark(self.waiting.mutexes.unlock(ticket.mutex_key, ticket.id))
 
     def decided(self, queue: str, count: int, now: int) -> None:
         """That many picks have been authorized or given up."""
-        line = self.waiting.lines[queue]
-        line.pending -= count
-        if line.rate is not None:
-            line.rate.record(count, now)
+        queue_permits = self.waiting.queues[queue]
+        queue_permits.pending -= count
+        if queue_permits.rate is not None:
+            queue_permits.rate.record(count, now)
 
     def match(self, now: int) -> dict[tuple[str, WorkerSlots], list[Ticket]]:
         """Picks what starts now, by queue and worker. Sets `wake_at` if time alone will allow more."""
@@ -91,15 +91,15 @@ class Permits:
         if not idle:
             return picks
         idle.sort(key=attrgetter("free"), reverse=True)
-        ranks = [rank for lane in waiting.lanes if self._is_open(lane.line, now) and (rank := lane.best(now))]
+        ranks = [rank for lane in waiting.lanes if self._is_open(lane.queue, now) and (rank := lane.best(now))]
         heapify(ranks)
         takers: dict[Lane, deque[WorkerSlots]] = {}
         held = waiting.mutexes.holders
         for _ in range(PER_TURN):
             if not ranks or (self.max_concurrency is not None and self.running >= self.max_concurrency):
                 return picks
-            _, turn, ticket, share, lane = ranks[0]
-            line = lane.line
+            _, turn, ticket, group, lane = ranks[0]
+            queue_permits = lane.queue
             workers = takers.get(lane)
             if workers is None:
                 workers = takers[lane] = deque(
@@ -107,17 +107,17 @@ class Permits:
                 )
             while workers and workers[0].free <= 0:
                 workers.popleft()
-            if not workers or not self._is_open(line, now):
+            if not workers or not self._is_open(queue_permits, now):
                 heappop(ranks)
                 continue
-            if turn == share.turn:  # Otherwise the key has had a turn in another lane, and this rank is out of date.
-                lane.pop(share)
+            if turn == group.turn:  # Otherwise the key has had a turn in another lane, and this rank is out of date.
+                lane.pop(group)
                 if ticket.mutex_key in held:
                     waiting.mutexes.park(ticket.mutex_key, ticket)
                 else:
                     worker = workers[0]
                     workers.rotate(-1)
-                    share.turn = next(waiting.turns)
+                    group.turn = next(waiting.turns)
                     self._pick(ticket, lane, worker, now)
                     picks.setdefault((ticket.queue, worker), []).append(ticket)
             if lane.size and (rank := lane.best(now)):
@@ -127,31 +127,33 @@ class Permits:
         self.wake_at = now
         return picks
 
-    def _is_open(self, line: QueuePermits, now: int) -> bool:
-        settings = line.settings
-        if settings.paused or (settings.max_concurrency is not None and line.running >= settings.max_concurrency):
+    def _is_open(self, queue_permits: QueuePermits, now: int) -> bool:
+        settings = queue_permits.settings
+        if settings.paused or (
+            settings.max_concurrency is not None and queue_permits.running >= settings.max_concurrency
+        ):
             return False
-        if line.rate is None:
+        if queue_permits.rate is None:
             return True
-        opens_at = line.rate.opens_at(line.pending, now)
+        opens_at = queue_permits.rate.opens_at(queue_permits.pending, now)
         if opens_at is not None and opens_at <= now:
             return True
         self.wake_at = earliest(self.wake_at, opens_at)
         return False
 
     def _pick(self, ticket: Ticket, lane: Lane, worker: WorkerSlots, now: int) -> None:
-        line = lane.line
+        queue_permits = lane.queue
         self.waiting.remove(ticket, lane)
-        self._take(ticket, line, worker)
-        line.pending += 1
+        self._take(ticket, queue_permits, worker)
+        queue_permits.pending += 1
         if ticket.handler_key[0] != RECONCILE:
-            line.started[ticket.level] += 1
-            line.waited[ticket.level] += now - ticket.due_at
+            queue_permits.started[ticket.level] += 1
+            queue_permits.waited[ticket.level] += now - ticket.due_at
 
-    def _take(self, ticket: Ticket, line: QueuePermits, worker: WorkerSlots) -> None:
+    def _take(self, ticket: Ticket, queue_permits: QueuePermits, worker: WorkerSlots) -> None:
         worker.free -= 1
         worker.taken += 1
-        line.running += 1
+        queue_permits.running += 1
         self.running += 1
         if ticket.mutex_key is not None:
             self.waiting.mutexes.lock(ticket.mutex_key, ticket.id)

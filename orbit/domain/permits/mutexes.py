@@ -11,7 +11,7 @@ class Mutexes:
         self.holders: dict[str, list[str]] = {}
         self.stalled: Counter[str] = Counter()  # Holders that are RECONCILING or in quarantine, from any queue
         self._ready = ready
-        self._parked: dict[str, dict[tuple[str, str, int], list[Ticket]]] = {}  # By queue, skill and level
+        self._parked: dict[str, dict[tuple[str, str, int], list[Ticket]]] = {}  # By queue, handler key and level
 
     def lock(self, key: str, task_id: str) -> None:
         """A task may hold a key twice: for a handler that has not stopped, and for being RECONCILING."""

@@ -14,7 +14,7 @@ PER_TURN = 2000
 
 class Waiting:
     def __init__(self) -> None:
-        self.lines: dict[str, QueuePermits] = {}
+        self.queues: dict[str, QueuePermits] = {}
         self.lanes: dict[Lane, None] = {}
         self.ready: dict[str, Ticket] = {}
         self.delayed: dict[str, Ticket] = {}
@@ -33,27 +33,27 @@ class Waiting:
         else:
             self.delayed[ticket.id] = ticket
             self._due_times.add(ticket)
-            self.lines[ticket.queue].delayed += ticket.handler_key[0] != RECONCILE
+            self.queues[ticket.queue].delayed += ticket.handler_key[0] != RECONCILE
 
     def withdraw(self, task_id: str) -> None:
         if ticket := self.delayed.pop(task_id, None):
-            self.lines[ticket.queue].delayed -= ticket.handler_key[0] != RECONCILE
+            self.queues[ticket.queue].delayed -= ticket.handler_key[0] != RECONCILE
         elif ticket := self.ready.get(task_id):
-            self.remove(ticket, self.lines[ticket.queue].lanes[ticket.handler_key])
+            self.remove(ticket, self.queues[ticket.queue].lanes[ticket.handler_key])
             if ticket.mutex_key is not None:  # It may be the one that was woken to take the key.
                 self.unpark(self.mutexes.wake(ticket.mutex_key))
 
     def remove(self, ticket: Ticket, lane: Lane) -> None:
         del self.ready[ticket.id]
-        lane.line.ready[ticket.level] -= ticket.handler_key[0] != RECONCILE
+        lane.queue.ready[ticket.level] -= ticket.handler_key[0] != RECONCILE
         lane.size -= 1
         if not lane.size:
             lane.clear()
-            del lane.line.lanes[lane.handler_key], self.lanes[lane]
+            del lane.queue.lanes[lane.handler_key], self.lanes[lane]
 
     def unpark(self, tickets: list[Ticket]) -> None:
         for ticket in tickets:
-            self.lines[ticket.queue].lanes[ticket.handler_key].push(ticket)
+            self.queues[ticket.queue].lanes[ticket.handler_key].push(ticket)
 
     def advance(self, now: int) -> list[Ticket]:
         """Makes due tickets ready, and takes out those that have expired."""
@@ -77,7 +77,7 @@ class Waiting:
 
     def needs(self) -> list[tuple[str, str]]:
         """The queue and handler key of every ticket."""
-        ready = {(lane.line.settings.id, lane.handler_key) for lane in self.lanes}
+        ready = {(lane.queue.settings.id, lane.handler_key) for lane in self.lanes}
         return sorted(ready | set(map(attrgetter("queue", "handler_key"), self.delayed.values())))
 
     def _is_delayed(self, ticket: Ticket) -> bool:
@@ -87,13 +87,13 @@ class Waiting:
         return self.ready.get(expiry[1].id) is expiry[1] or self._is_delayed(expiry[1])
 
     def _make_ready(self, ticket: Ticket) -> None:
-        line = self.lines[ticket.queue]
-        lane = line.lanes.get(ticket.handler_key)
+        queue = self.queues[ticket.queue]
+        lane = queue.lanes.get(ticket.handler_key)
         if lane is None:
-            lane = line.lanes[ticket.handler_key] = Lane(line, ticket.handler_key, self.ready, self.turns)
+            lane = queue.lanes[ticket.handler_key] = Lane(queue, ticket.handler_key, self.ready, self.turns)
             self.lanes[lane] = None
         self.ready[ticket.id] = ticket
-        line.ready[ticket.level] += ticket.handler_key[0] != RECONCILE
+        queue.ready[ticket.level] += ticket.handler_key[0] != RECONCILE
         lane.size += 1
         if ticket.mutex_key in self.mutexes.holders:
             self.mutexes.park(ticket.mutex_key, ticket)

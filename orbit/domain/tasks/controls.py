@@ -57,13 +57,15 @@ def why_not_resolve(task: Task, verdict: Verdict, now: int) -> str | None:
     if is_repeat(task, verdict):
         return None
     if task.state != "RECONCILING" and not (task.state in FINISHED and task.uncertain):
-        return f"{_story(task)}, and only an unknown outcome can be resolved"
+        return f"{_history(task)}, and only an unknown outcome can be resolved"
     if task.state in FINISHED and not verdict.finished_too:
         return f"it is already {task.state}: resolve it by its id, or filter by that `state`"
     if generation is not None and generation != task.attempt_count:
-        return f"{_story(task)}. Check that attempt, and then give `generation` {task.attempt_count}, not {generation}"
+        return (
+            f"{_history(task)}. Check that attempt, and then give `generation` {task.attempt_count}, not {generation}"
+        )
     if as_of is not None and (_rested_at(task) > time_of(as_of) or (last is not None and last.id > as_of)):
-        return f"{CHANGED}: {_story(task)}"
+        return f"{CHANGED}: {_history(task)}"
     if verdict.outcome != "RETRY":
         return None
     if task.superseded:
@@ -73,11 +75,11 @@ def why_not_resolve(task: Task, verdict: Verdict, now: int) -> str | None:
     if task.spec.deadline is not None and task.spec.deadline <= now:
         return "it is past `total_timeout_ms`: resolve it as FAILED, then retry it"
     if generation is None and as_of is None and task.extra_attempts:
-        return f"{_story(task)}. This may be a repeat: give the `generation` that you checked, or a dry run's `as_of`"
+        return f"{_history(task)}. This may be a repeat: give the `generation` that you checked, or a dry run's `as_of`"
     return None
 
 
-def _story(task: Task) -> str:
+def _history(task: Task) -> str:
     now = f"it is {task.state}" + (f" at attempt {task.attempt_count}" if task.attempt_count else "")
     if (last := task.decision) is None:
         return now

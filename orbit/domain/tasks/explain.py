@@ -35,7 +35,7 @@ class Explainer:
     ) -> None:
         self._permits, self._queue, self._holding, self._uncertain, self._now = permits, queue, holding, uncertain, now
         self._quarantined = quarantined
-        self._line: QueuePermits = permits.waiting.lines[queue]
+        self._queue_permits: QueuePermits = permits.waiting.queues[queue]
 
     def of_task(self, task: Task) -> Explanation:
         if task.state in FINISHED:
@@ -59,7 +59,7 @@ class Explainer:
 
     def of_queue(self) -> Explanation:
         causes = list(self._limits())
-        for needed in [needed for needed in self._line.lanes if needed[0] != RECONCILE][:SHOWN]:
+        for needed in [needed for needed in self._queue_permits.lanes if needed[0] != RECONCILE][:SHOWN]:
             causes += self._workers(needed)
         causes += map(self._mutex, self._permits.waiting.mutexes.contended(self._queue)[:SHOWN])
         if uncertain := self._uncertain:
@@ -68,11 +68,11 @@ class Explainer:
         return summed_up(causes)
 
     def _limits(self) -> Iterator[Cause]:
-        line, permits, holding = self._line, self._permits, tuple(self._holding[:SHOWN])
-        settings = line.settings
+        queue_permits, permits, holding = self._queue_permits, self._permits, tuple(self._holding[:SHOWN])
+        settings = queue_permits.settings
         if settings.paused:
             yield Cause("PAUSED", f"queue {self._queue!r} is paused", f"run {self._command('resume')}")
-        if settings.max_concurrency is not None and line.running >= settings.max_concurrency:
+        if settings.max_concurrency is not None and queue_permits.running >= settings.max_concurrency:
             message = f"all {settings.max_concurrency} of the queue's `max_concurrency` slots are held"
             command = self._command("set", "--max-concurrency", str(_raised(settings.max_concurrency)))
             fix = f"cancel what holds them, or raise the limit, as with {command}"
@@ -81,11 +81,11 @@ class Explainer:
             message = f"the namespace's quota of {permits.max_concurrency} running tasks is used up"
             fix = f"raise it, as with `orbit namespace set --max-concurrency {_raised(permits.max_concurrency)}`"
             yield Cause("NAMESPACE_QUOTA", message, fix, holding)
-        if line.rate is not None:
-            opens_at = line.rate.opens_at(line.pending, self._now)
+        if queue_permits.rate is not None:
+            opens_at = queue_permits.rate.opens_at(queue_permits.pending, self._now)
             if opens_at is None or opens_at > self._now:
-                message = f"the queue is at its rate limit of {line.rate.per_second:g} starts a second"
-                command = self._command("set", "--max-starts-per-second", f"{2 * line.rate.per_second:g}")
+                message = f"the queue is at its rate limit of {queue_permits.rate.per_second:g} starts a second"
+                command = self._command("set", "--max-starts-per-second", f"{2 * queue_permits.rate.per_second:g}")
                 yield Cause("RATE_LIMIT", message, f"raise it, as with {command}")
 
     def _workers(self, needed: str) -> Iterator[Cause]:

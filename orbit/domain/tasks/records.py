@@ -198,14 +198,14 @@ def ticket_of(task: Task) -> Ticket:
     )
 
 
-def probe_of(task: Task, after: int) -> Ticket:
+def reconcile_ticket_of(task: Task, after: int) -> Ticket:
     """A ticket for the task's reconcile handler. It needs no mutex: the task holds that already."""
     spec = task.spec
     due_at = after + spec.policy.reconcile_after_ms * MILLISECOND
     return Ticket(due_at, task.id, spec.queue, handler_key(spec.handler, spec.version, True), level_of(spec.priority))
 
 
-def is_probe(ticket: Ticket) -> bool:
+def is_for_reconciler(ticket: Ticket) -> bool:
     return ticket.handler_key[0] == RECONCILE
 
 
@@ -224,6 +224,6 @@ def purgeable_from(task: Task) -> int | None:
     return None if task.uncertain else task.completed_at
 
 
-def news_of(task: Task, now: int) -> Ended:
+def ending_of(task: Task, now: int) -> Ended:
     state = "UNFIT" if is_unfit(task) else task.state
     return Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain, now)

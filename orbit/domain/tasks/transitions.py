@@ -22,7 +22,7 @@ from orbit.domain.tasks.records import (
     Note,
     Task,
     Ticket,
-    is_probe,
+    is_for_reconciler,
     is_unfit,
     ticket_of,
 )
@@ -108,7 +108,7 @@ def hold_of(task: Task) -> Hold:
 
 def is_current(ticket: Ticket, task: Task) -> bool:
     """Whether the task still waits for what the ticket stands for."""
-    if not is_probe(ticket):
+    if not is_for_reconciler(ticket):
         return task.state == "QUEUED" and task.due_at == ticket.due_at
     attempt = task.attempt
     return task.state == "RECONCILING" and attempt is not None and (attempt.ended_at or 0) < ticket.due_at

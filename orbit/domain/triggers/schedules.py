@@ -99,7 +99,7 @@ def draft(name: str, settings: ScheduleSettings, library: Library, token: Token,
     text = msgspec.json.encode(replace(settings, name=None, paused=None))
     schedule = Schedule(name, uid, text, queues_of(settings, library), token.queues, now, now, None)
     token.require_reach(schedule.queues)
-    trial = Pass(schedule, library, lambda: uid, now)
+    trial = ScheduleTurn(schedule, library, lambda: uid, now)
     trial.start(Due(now, "TRIGGER"))
     return replace(schedule, next_at=trial.calendar.require_next(now))
 
@@ -110,7 +110,7 @@ def queues_of(settings: ScheduleSettings, library: Library) -> Guard:
     return library.find(settings.definition, settings.version).guard
 
 
-def hear(schedule: Schedule, ended: Ended) -> Schedule:
+def take_ending(schedule: Schedule, ended: Ended) -> Schedule:
     """A RECONCILING task waits for a person, perhaps for weeks, so it holds no tick back unless it is run again."""
     others = tuple(each for each in schedule.running if each != ended.id)
     running = (*others, ended.id)[-REMEMBERED:] if ended.state == "QUEUED" else others
@@ -126,7 +126,7 @@ def with_purged(schedule: Schedule, ticks: Sequence[int]) -> Schedule:
     return replace(schedule, purged=(min(known), max(known)))
 
 
-class Pass:
+class ScheduleTurn:
     """One look at a schedule. It has no effect until its `schedule`, `firings`, `tasks` and `instances` are saved."""
 
     def __init__(self, schedule: Schedule, library: Library, new_id: Callable[[], str], now: int) -> None:
@@ -155,8 +155,8 @@ class Pass:
             room = 0
         if len(wanted) > room:
             self._skip("CALENDAR", wanted[room], wanted[-1], len(wanted) - room, "OVERLAP")
-        line = (*schedule.waiting, *(Due(at, "CALENDAR") for at in wanted[:room]))
-        self.schedule = replace(self.schedule, next_at=self.calendar.after(now), waiting=line)
+        waiting = (*schedule.waiting, *(Due(at, "CALENDAR") for at in wanted[:room]))
+        self.schedule = replace(self.schedule, next_at=self.calendar.after(now), waiting=waiting)
 
     def may_start(self) -> bool:
         return bool(self.schedule.waiting) and (self.settings.overlap == "ALLOW" or not self.schedule.running)
@@ -254,8 +254,8 @@ class Pass:
             )
         if len(self.schedule.waiting) + len(added) > MAX_TICKS:
             raise Refused("RESOURCE_EXHAUSTED", f"over {MAX_TICKS} ticks would be waiting: let some of them run first")
-        line = (*self.schedule.waiting, *(Due(tick, "BACKFILL") for tick in added))
-        self.schedule = replace(self.schedule, waiting=line)
+        waiting = (*self.schedule.waiting, *(Due(tick, "BACKFILL") for tick in added))
+        self.schedule = replace(self.schedule, waiting=waiting)
         return added
 
     def _skip_paused(self) -> None:

@@ -18,7 +18,7 @@ def signature(by: Operator) -> Signature:
     return signed if by.reason is None else {**signed, "reason": by.reason}
 
 
-def obey(run: Run, order: Order, by: Signature) -> None:
+def apply_order(run: Run, order: Order, by: Signature) -> None:
     """An order that is already in force, or comes too late, changes nothing."""
     instance = run.instance
     if order.origin is not None:

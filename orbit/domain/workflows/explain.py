@@ -41,10 +41,10 @@ def _of_step(run: Run, activation: Activation) -> Iterator[Cause]:
     step, signal = f"step {activation.name!r}", run.plan.nodes[activation.name].signal
     for queue in (queue for queue, waiting in run.blocked.items() if activation.id in waiting):
         yield Cause("QUEUE_FULL", f"{step} waits for room in queue {queue!r}", "raise the queue's `max_backlog`")
-    flying = jobs.in_flight(run, activation)
-    if tasks := tuple(job_id for job, job_id in flying if job.request and job_id not in run.held)[:SHOWN]:
+    in_flight = jobs.in_flight(run, activation)
+    if tasks := tuple(job_id for job, job_id in in_flight if job.request and job_id not in run.held)[:SHOWN]:
         yield Cause(WAITING_FOR_TASK, f"{step} waits for task {tasks[0]}", None, tasks)
-    if child := next((job_id for job, job_id in flying if job.child), None):
+    if child := next((job_id for job, job_id in in_flight if job.child), None):
         yield Cause("WAITING_FOR_CHILD", f"{step} waits for workflow {child}", f"run `orbit workflows explain {child}`")
     if activation.wake_at is not None:
         yield Cause("SLEEPING", f"{step} sleeps until {to_text(activation.wake_at)}")

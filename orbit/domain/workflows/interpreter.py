@@ -37,11 +37,11 @@ def begin(run: Run) -> None:
     run.change("STARTED")
 
 
-def hear(run: Run, ended: Ended) -> bool:
+def take_ending(run: Run, ended: Ended) -> bool:
     """Tells whether the news was for an active step."""
     activation = run.active.get(run.id + ended.origin.step)
     if activation is not None and ended.state != "RECOVERED":
-        _guarded(run, activation, _kind(activation).hear, ended)
+        _guarded(run, activation, _kind(activation).take_ending, ended)
     return activation is not None
 
 
@@ -249,7 +249,7 @@ def renew_undo_budget(run: Run, event: str, by: dict[str, str] | None = None) ->
 
 
 def left_effects(step: Activation) -> bool:
-    partly_done = step.fan.succeeded if step.fan else step.kind == "LOOP" and step.rounds
+    partly_done = step.map_progress.succeeded if step.map_progress else step.kind == "LOOP" and step.rounds
     return step.state == "SUCCEEDED" or step.uncertain or bool(partly_done)
 
 

@@ -89,10 +89,12 @@ def _declared(run: Run, request: SubmitTask) -> Policy | None:
 def in_flight(run: Run, activation: Activation) -> list[tuple[Job, str]]:
     node = run.plan.nodes[activation.name]
     memory = run.map_memory.get(activation.id)
-    flying = [(job_of(node, activation), item.job) for item in memory.flying.values() if item.job] if memory else []
+    in_flight = (
+        [(job_of(node, activation), item.job) for item in memory.in_flight.values() if item.job] if memory else []
+    )
     if activation.busy and activation.job is not None:
-        flying.append((node.source if memory and node.source else job_of(node, activation), activation.job))
-    return flying
+        in_flight.append((node.source if memory and node.source else job_of(node, activation), activation.job))
+    return in_flight
 
 
 def withdraw(run: Run, activation: Activation, force: Force) -> None:

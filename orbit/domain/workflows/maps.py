@@ -21,53 +21,53 @@ MAX_ITEMS = 100_000_000
 UNFINISHED: tuple[StepState, ...] = ("FAILED", "CANCELLED")
 
 
-def receive(run: Run, sweep: ItemRead, items: list[Item], more: bool) -> None:
+def receive(run: Run, read: ItemRead, items: list[Item], more: bool) -> None:
     """Takes the answer to a sweep."""
-    memory = run.map_memory.get(sweep.activation_id)
-    if memory is not None and memory.sweep == sweep:
-        memory.swept += items
-        memory.sweeping, memory.sweep_done = False, not more
+    memory = run.map_memory.get(read.activation_id)
+    if memory is not None and memory.read == read:
+        memory.fetched += items
+        memory.reading, memory.read_all = False, not more
         if items:
-            memory.sweep = replace(sweep, start=items[-1].index + (-1 if sweep.backwards else 1))
-        run.runnable[sweep.activation_id] = None
+            memory.read = replace(read, start=items[-1].index + (-1 if read.backwards else 1))
+        run.runnable[read.activation_id] = None
 
 
 def has_every_result(activation: Activation) -> bool:
     """Whether it is a map that needs no more than to read its results back."""
-    fan = activation.fan
-    return fan is not None and fan.total == fan.succeeded + fan.failed
+    map_progress = activation.map_progress
+    return map_progress is not None and map_progress.total == map_progress.succeeded + map_progress.failed
 
 
 class Map(Kind):
     def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
-        if previous is not None and previous.fan is not None:
-            fan = replace(previous.fan, failed=0, retry_from=0)
-            return replace(new, fan=fan, rounds=previous.rounds, restart=previous.restart)
-        undone = run.steps[node.name].fan if new.undo else None
-        return replace(new, fan=MapProgress(own_id(new), undone.next if undone else 0))
+        if previous is not None and previous.map_progress is not None:
+            map_progress = replace(previous.map_progress, failed=0, retry_from=0)
+            return replace(new, map_progress=map_progress, rounds=previous.rounds, restart=previous.restart)
+        undone = run.steps[node.name].map_progress if new.undo else None
+        return replace(new, map_progress=MapProgress(own_id(new), undone.next if undone else 0))
 
     def start_work(self, run: Run, node: Node, activation: Activation) -> None:
-        Pass(run, node, activation).fill()
+        MapTurn(run, node, activation).fill()
 
-    def hear(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+    def take_ending(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
         if ended.origin.index == PAGE:
-            super().hear(run, node, activation, ended)
+            super().take_ending(run, node, activation, ended)
         else:
-            Pass(run, node, activation).hear(ended)
+            MapTurn(run, node, activation).take_ending(ended)
 
     def succeeded(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
-        Pass(run, node, run.save(activation)).take_page(ended.output)
+        MapTurn(run, node, run.save(activation)).take_page(ended.output)
 
     def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
         stop(run, run.save(activation), "FAILED", ended.error or Failure(ended.state, "the source failed"))
 
 
-class Pass:
+class MapTurn:
     """One turn's work on a map."""
 
     def __init__(self, run: Run, node: Node, activation: Activation) -> None:
-        assert activation.fan is not None
-        self._run, self._node, self._activation, self._fan = run, node, activation, activation.fan
+        assert activation.map_progress is not None
+        self._run, self._node, self._activation, self._fan = run, node, activation, activation.map_progress
         self._step, self._job = cast(MapStep, node.step), jobs.job_of(node, activation)
         self._memory: MapMemory = run.map_memory[activation.id]
         self._prefix = run.id + self._fan.id
@@ -75,9 +75,9 @@ class Pass:
         self._last_error: Failure | None = None
 
     def fill(self) -> None:
-        run, flying = self._run, self._memory.flying
+        run, in_flight = self._run, self._memory.in_flight
         try:
-            while len(flying) < self._step.concurrency and self._within_tolerance():
+            while len(in_flight) < self._step.concurrency and self._within_tolerance():
                 if not self._has_next() or not jobs.may_launch(run, self._activation, self._job):
                     break
                 self._start(self._take_next())
@@ -85,21 +85,23 @@ class Pass:
             self._save()
         self._conclude()
 
-    def hear(self, ended: Ended) -> None:
+    def take_ending(self, ended: Ended) -> None:
         run, memory = self._run, self._memory
-        item = memory.flying.get(ended.origin.index)
+        item = memory.in_flight.get(ended.origin.index)
         if item is None or item.job != ended.id:
             return
         held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"
         run.note_job(ended.id, held, unfit)
         if held or unfit or ended.state == "QUEUED":
-            memory.flying[item.index] = run.effects.records[item.id] = replace(item, held=held, unfit=unfit)
+            memory.in_flight[item.index] = run.effects.records[item.id] = replace(item, held=held, unfit=unfit)
             return
-        del memory.flying[item.index]
+        del memory.in_flight[item.index]
         if ended.state == "SUCCEEDED":
             run.effects.records[item.id] = Item(item.id, item.index, item.value, "SUCCEEDED", item.job, ended.output)
-            fan, size = self._fan, len(ended.output) + 1 if self._collects else 0
-            self._fan = replace(fan, succeeded=fan.succeeded + 1, result_bytes=fan.result_bytes + size)
+            map_progress, size = self._fan, len(ended.output) + 1 if self._collects else 0
+            self._fan = replace(
+                map_progress, succeeded=map_progress.succeeded + 1, result_bytes=map_progress.result_bytes + size
+            )
             if self._collects and self._fan.result_bytes <= MAX_VALUE_BYTES:
                 memory.results[item.index] = ended.output
         else:
@@ -128,44 +130,48 @@ class Pass:
 
     def _has_next(self) -> bool:
         """If an item is not at hand, asks for what will bring it."""
-        fan, memory = self._fan, self._memory
-        if fan.retry_from is not None:
-            if self._sweep(self._prefix, UNFINISHED, fan.retry_from) is not False:
-                return bool(memory.swept)
-            self._fan = replace(fan, retry_from=None)
+        map_progress, memory = self._fan, self._memory
+        if map_progress.retry_from is not None:
+            if self._sweep(self._prefix, UNFINISHED, map_progress.retry_from) is not False:
+                return bool(memory.fetched)
+            self._fan = replace(map_progress, retry_from=None)
         if self._activation.undo:
             return self._has_next_to_undo()
-        if fan.next == fan.total:
+        if map_progress.next == map_progress.total:
             return False
         if memory.page is None and not self._find_page():
             return False
-        if fan.next - fan.page_start < len(memory.page or ()):
+        if map_progress.next - map_progress.page_start < len(memory.page or ()):
             return True
         self._ask_source()
         return False
 
     def _has_next_to_undo(self) -> bool:
-        undone, memory = self._run.steps[self._node.name].fan, self._memory
+        undone, memory = self._run.steps[self._node.name].map_progress, self._memory
         while self._fan.next and undone is not None:
             found = self._sweep(self._run.id + undone.id, ("SUCCEEDED", *UNFINISHED), self._fan.next - 1, True)
-            if found is None or (found and (memory.swept[0].state == "SUCCEEDED" or memory.swept[0].uncertain)):
+            if found is None or (found and (memory.fetched[0].state == "SUCCEEDED" or memory.fetched[0].uncertain)):
                 return bool(found)
-            self._fan = replace(self._fan, next=memory.swept.popleft().index if found else 0)
+            self._fan = replace(self._fan, next=memory.fetched.popleft().index if found else 0)
         return False
 
     def _take_next(self) -> Item:
         """Until a compensating item succeeds, its `output` is the output that it undoes."""
-        fan, memory = self._fan, self._memory
-        if fan.retry_from is not None:
-            item = memory.swept.popleft()
-            self._fan = replace(fan, retry_from=item.index + 1)
+        map_progress, memory = self._fan, self._memory
+        if map_progress.retry_from is not None:
+            item = memory.fetched.popleft()
+            self._fan = replace(map_progress, retry_from=item.index + 1)
             return replace(item, state="ACTIVE", error=None)
         if self._activation.undo:
-            done = memory.swept.popleft()
-            self._fan = replace(fan, next=done.index)
+            done = memory.fetched.popleft()
+            self._fan = replace(map_progress, next=done.index)
             return Item(item_id(self._prefix, done.index), done.index, done.value, output=done.output)
-        self._fan = replace(fan, next=fan.next + 1)
-        return Item(item_id(self._prefix, fan.next), fan.next, (memory.page or [])[fan.next - fan.page_start])
+        self._fan = replace(map_progress, next=map_progress.next + 1)
+        return Item(
+            item_id(self._prefix, map_progress.next),
+            map_progress.next,
+            (memory.page or [])[map_progress.next - map_progress.page_start],
+        )
 
     def _start(self, item: Item) -> None:
         run, scope = self._run, Local(self._run, item.value, item.index)
@@ -185,7 +191,7 @@ class Pass:
             run.effects.work += 1
             self._fail(item, Failure(error.code, str(error)), False)
         else:
-            self._memory.flying[item.index] = run.effects.records[item.id] = item
+            self._memory.in_flight[item.index] = run.effects.records[item.id] = item
 
     def _fail(self, item: Item, error: Failure | None, withdrawn: bool) -> None:
         error = error and bounded(error)
@@ -197,16 +203,16 @@ class Pass:
             self._last_error = error and replace(error, message=f"item {item.index}: {error.message}")
 
     def _sweep(self, prefix: str, states: tuple[StepState, ...], start: int, backwards: bool = False) -> bool | None:
-        """Whether a stored item is at hand in `swept`, or None while that is being found out."""
-        memory, current = self._memory, self._memory.sweep
+        """Whether a stored item is at hand in `fetched`, or None while that is being found out."""
+        memory, current = self._memory, self._memory.read
         if current is None or (current.prefix, current.states) != (prefix, states):
-            memory.sweep = current = ItemRead(self._activation.id, prefix, states, start, backwards)
-            memory.sweeping = memory.sweep_done = False
-            memory.swept.clear()
-        if memory.swept or memory.sweep_done:
-            return bool(memory.swept)
-        if not memory.sweeping:
-            memory.sweeping = True
+            memory.read = current = ItemRead(self._activation.id, prefix, states, start, backwards)
+            memory.reading = memory.read_all = False
+            memory.fetched.clear()
+        if memory.fetched or memory.read_all:
+            return bool(memory.fetched)
+        if not memory.reading:
+            memory.reading = True
             self._run.effects.item_reads.append(current)
         return None
 
@@ -218,7 +224,7 @@ class Pass:
             return True
         stored = self._sweep(self._prefix, ("SKIPPED",), PAGE) if self._activation.rounds else False
         if stored:
-            self._read_page(memory.swept.popleft().value)
+            self._read_page(memory.fetched.popleft().value)
         elif stored is False:
             memory.page = []
         return stored is not None
@@ -246,41 +252,54 @@ class Pass:
         return self._fan.failed <= tolerated and self._fan.result_bytes <= MAX_VALUE_BYTES
 
     def _all_started(self) -> bool:
-        fan = self._fan
-        return fan.retry_from is None and fan.next == (0 if self._activation.undo else fan.total)
+        map_progress = self._fan
+        return map_progress.retry_from is None and map_progress.next == (
+            0 if self._activation.undo else map_progress.total
+        )
 
     def _conclude(self) -> None:
-        run, activation, fan, memory = self._run, self._activation, self._fan, self._memory
-        idle = not memory.flying and not activation.busy
+        run, activation, map_progress, memory = self._run, self._activation, self._fan, self._memory
+        idle = not memory.in_flight and not activation.busy
         if activation.closing:
             if idle:
                 run.end(activation, activation.closing, activation.error)
-        elif fan.result_bytes > MAX_VALUE_BYTES:
+        elif map_progress.result_bytes > MAX_VALUE_BYTES:
             raise Fault("TOO_LARGE", "the map's results are over the limit of 1 MiB: use a paged `source`")
         elif not self._within_tolerance():
             cause = self._last_error or Failure("", "")
-            message = f"{fan.failed} item(s) failed, which is more than is tolerated; {cause.message}"
+            message = f"{map_progress.failed} item(s) failed, which is more than is tolerated; {cause.message}"
             stop(run, activation, "FAILED", replace(cause, code="ITEMS_FAILED", message=message))
         elif idle and self._all_started() and (output := self._output()) is not None:
             run.end(activation, "SUCCEEDED", output=output)
 
     def _output(self) -> bytes | None:
-        fan, memory = self._fan, self._memory
+        map_progress, memory = self._fan, self._memory
         if not self._collects:
-            return encode({"total": fan.succeeded + fan.failed, "succeeded": fan.succeeded, "failed": fan.failed})
+            return encode(
+                {
+                    "total": map_progress.succeeded + map_progress.failed,
+                    "succeeded": map_progress.succeeded,
+                    "failed": map_progress.failed,
+                }
+            )
         # Results from before the instance was last loaded are only in the store.
-        while len(memory.results) < fan.succeeded:
+        while len(memory.results) < map_progress.succeeded:
             found = self._sweep(self._prefix, ("SUCCEEDED",), 0)
             if found is None:
                 return None
             if not found:
                 raise LookupError("stored items of the map are missing")
-            item = memory.swept.popleft()
+            item = memory.fetched.popleft()
             memory.results[item.index] = item.output
-        return values.checked(join(b"[", (memory.results.get(i, NULL) for i in range(fan.next)), b"]"), "output")
+        return values.checked(
+            join(b"[", (memory.results.get(i, NULL) for i in range(map_progress.next)), b"]"), "output"
+        )
 
     def _save(self) -> None:
-        if self._fan.flying != len(self._memory.flying):
-            self._fan = replace(self._fan, flying=len(self._memory.flying))
-        if self._fan is not self._activation.fan or self._activation is not self._run.active[self._activation.id]:
-            self._activation = self._run.save(self._activation, fan=self._fan)
+        if self._fan.in_flight != len(self._memory.in_flight):
+            self._fan = replace(self._fan, in_flight=len(self._memory.in_flight))
+        if (
+            self._fan is not self._activation.map_progress
+            or self._activation is not self._run.active[self._activation.id]
+        ):
+            self._activation = self._run.save(self._activation, map_progress=self._fan)

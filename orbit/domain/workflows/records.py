@@ -121,7 +121,7 @@ class MapProgress(Stored, frozen=True):
     retry_from: int | None = None
     total: int | None = None
     result_bytes: int = 0
-    flying: int = 0
+    in_flight: int = 0
 
 
 class Activation(Record, frozen=True):
@@ -154,7 +154,7 @@ class Activation(Record, frozen=True):
     deadline: int | None = None
     correlation_key: str | None = None
     undo: bool = False
-    fan: MapProgress | None = None
+    map_progress: MapProgress | None = None
     unfit: bool = False
     child_left: ChildLeft | None = None
     restart: Restart = "none"

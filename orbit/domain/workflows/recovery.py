@@ -54,7 +54,7 @@ def rejoin(run: Run, origin: Origin, by: dict[str, str]) -> None:
         _replace(run, old, None, "none", by)
 
 
-def hear_of_child(run: Run, ended: Ended) -> None:
+def take_child_ending(run: Run, ended: Ended) -> None:
     """Takes news for a step that has ended, whose child a person has recovered by itself since."""
     step = _latest(run, ended.origin)
     if step is None or ended.state == "SUCCEEDED" or not (ended.state == "RECOVERED" or step.child_recovered):
@@ -81,14 +81,14 @@ def _latest(run: Run, origin: Origin) -> Activation | None:
     return next((step for step in run.steps.values() if step.id == run.id + origin.step), None)
 
 
-def news_of(run: Run) -> Ended:
+def ending_of(run: Run) -> Ended:
     """How a finished instance ended."""
     done = run.instance
     at = done.completed_at or run.now
     return Ended(done.id, done.origin, done.state, done.output, done.error, done.uncertain, at, _left(run))
 
 
-def news_of_purged(child_id: str, origin: Origin, now: int) -> Ended:
+def ending_of_purged(child_id: str, origin: Origin, now: int) -> Ended:
     error = Failure("CHILD_PURGED", f"child workflow {child_id} is past its retention: {START_OVER}")
     return Ended(child_id, origin, "FAILED", values.NULL, error, False, now, "spent")
 
@@ -105,9 +105,9 @@ def _has_lasting_effect(run: Run, step: Activation) -> bool:
     job, undo = run.plan.nodes[step.name].job, run.undos.get(step.name)
     if job is None or job.presumed_safe:
         return False
-    if job.child and step.state != "SUCCEEDED" and (step.fan or step.job) and step.child_left != "nothing":
+    if job.child and step.state != "SUCCEEDED" and (step.map_progress or step.job) and step.child_left != "nothing":
         return True
-    undone = undo is not None and undo.state == "SUCCEEDED" and not undo.skipped and (undo.job or undo.fan)
+    undone = undo is not None and undo.state == "SUCCEEDED" and not undo.skipped and (undo.job or undo.map_progress)
     return interpreter.left_effects(step) and not undone
 
 
@@ -130,10 +130,10 @@ def _checked_output(run: Run, request: Recover) -> bytes | None:
 def _check_seen(run: Run, request: Recover) -> None:
     last, name = run.instance.recovery, request.step or ""
     if last is not None and request.revision is not None and request.revision < last.revision:
-        raise _conflict(f"it has changed since revision {request.revision}: {_story(run, name)}. {LOOK_AGAIN}")
+        raise _conflict(f"it has changed since revision {request.revision}: {_history(run, name)}. {LOOK_AGAIN}")
     step = run.undos.get(name) or run.steps.get(name)
     if step and (request.activation not in (None, step.number) or request.compensation not in (None, step.undo)):
-        raise _conflict(f"the step has changed: {_story(run, name)}. {LOOK_AGAIN}")
+        raise _conflict(f"the step has changed: {_history(run, name)}. {LOOK_AGAIN}")
 
 
 def _check_no_repeat(run: Run, request: Recover, step: Activation) -> None:
@@ -141,10 +141,10 @@ def _check_no_repeat(run: Run, request: Recover, step: Activation) -> None:
     recovered_before = run.instance.recovery is not None if request.step is None else step.number > 1
     if recovered_before and (request.action != "SKIP" or step.state == "ACTIVE"):
         field = "`revision`" if request.step is None else "`activation`"
-        raise _conflict(f"{_story(run, request.step or '')}. This may be a repeat: give the {field} that you checked")
+        raise _conflict(f"{_history(run, request.step or '')}. This may be a repeat: give the {field} that you checked")
 
 
-def _story(run: Run, name: str) -> str:
+def _history(run: Run, name: str) -> str:
     instance, step = run.instance, run.undos.get(name) or run.steps.get(name)
     now = f"the workflow is {instance.state} at revision {instance.revision}"
     if step is not None:
@@ -171,10 +171,10 @@ def _recoverable(run: Run, request: Recover) -> list[Activation]:
     chosen = failed if request.step is None else [step for step in (*failed, *active) if step.name == request.step]
     if not chosen:
         raise _conflict(f"there is nothing here to recover: {hint}")
-    if any((memory := run.map_memory.get(step.id)) and memory.flying for step in chosen):
+    if any((memory := run.map_memory.get(step.id)) and memory.in_flight for step in chosen):
         raise _conflict("the map has items in flight: wait for their tasks, or cancel or resolve them")
     if request.action != "SKIP" and not request.force:
-        for job, job_id in (flying for step in chosen for flying in jobs.in_flight(run, step)):
+        for job, job_id in (in_flight for step in chosen for in_flight in jobs.in_flight(run, step)):
             if job_id in run.held or not jobs.is_safe_to_repeat(run, job):
                 raise _conflict(
                     f"{job_id} may still have its effect, and a retry could repeat it: "
@@ -223,7 +223,7 @@ def _replace(run: Run, old: Activation, output: bytes | None, restart: Restart, 
     elif output is None:  # A step whose `when` could not be judged must not run just because it is retried.
         interpreter.reach(run, node, by=by)
     else:
-        new = replace(interpreter.successor(run, node, old, old.undo), fan=old.fan, skipped=True)
+        new = replace(interpreter.successor(run, node, old, old.undo), map_progress=old.map_progress, skipped=True)
         run.end(run.save(new, "STARTED", by), "SUCCEEDED", output=output)
 
 

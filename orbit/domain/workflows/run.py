@@ -77,14 +77,14 @@ class Effects(Struct):
 class MapMemory(Struct):
     """What an active map keeps in memory."""
 
-    flying: dict[int, Item] = {}
+    in_flight: dict[int, Item] = {}
     page: list[bytes] | None = None  # None until the list or the stored page has been read
     cursor: bytes | None = b"null"  # None after the source's last page
     results: dict[int, bytes] = {}
-    swept: deque[Item] = field(default_factory=deque)
-    sweep: ItemRead | None = None
-    sweeping: bool = False
-    sweep_done: bool = False
+    fetched: deque[Item] = field(default_factory=deque)
+    read: ItemRead | None = None
+    reading: bool = False
+    read_all: bool = False
 
 
 class Run:
@@ -120,9 +120,13 @@ class Run:
         self.signals = {signal.id: signal for signal in signals}
         for signal in self.signals.values():
             self.set_timer(signal.expires_at, signal.id)
-        map_memory = {self.id + step.fan.id: self.map_memory[step.id] for step in self.active.values() if step.fan}
+        map_memory = {
+            self.id + step.map_progress.id: self.map_memory[step.id]
+            for step in self.active.values()
+            if step.map_progress
+        }
         for item in items:
-            map_memory[item.id[: 2 * ID_LENGTH]].flying[item.index] = item
+            map_memory[item.id[: 2 * ID_LENGTH]].in_flight[item.index] = item
             self.note_job(item.job, item.held, item.unfit)
         self.rebuild_ready()
 
@@ -222,7 +226,7 @@ class Run:
         if activation.wake_at is not None or activation.deadline is not None:
             self.set_timer(activation.wake_at, activation.id)
             self.set_timer(activation.deadline, activation.id)
-        if activation.fan is not None:
+        if activation.map_progress is not None:
             self.map_memory[activation.id] = MapMemory()
         if (signal := self.plan.nodes[activation.name].signal) and not activation.undo:
             self.waits.setdefault(signal, {})[activation.id] = None

@@ -116,8 +116,8 @@ def _why_never_taken(run: Run, signal: Signal) -> str | None:
         return "every step that waits for it has ended"
     takes = ", ".join(map(repr, islice(run.plan.waits, 10))) or "none"
     reason = f"no step of this workflow waits for a signal of that name (it takes {takes})"
-    flying = (flight for activation in run.active.values() for flight in jobs.in_flight(run, activation))
-    child = next((job_id for job, job_id in flying if job.child), None)
+    in_flight = (flight for activation in run.active.values() for flight in jobs.in_flight(run, activation))
+    child = next((job_id for job, job_id in in_flight if job.child), None)
     return (
         reason if child is None else f"{reason}, and signals do not pass to children: send it to one, such as {child}"
     )

@@ -16,6 +16,6 @@ def size_of(run: Run) -> int:
 
 
 def _size_of_map(memory: MapMemory) -> int:
-    items = (*memory.flying.values(), *memory.swept)
+    items = (*memory.in_flight.values(), *memory.fetched)
     held = sum(RECORD_BYTES + len(item.value) + len(item.output) for item in items)
     return held + sum(map(len, memory.page or ())) + sum(map(len, memory.results.values()))

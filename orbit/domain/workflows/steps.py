@@ -37,7 +37,7 @@ class Kind:
     def wake(self, run: Run, activation: Activation) -> None:
         run.runnable[activation.id] = None
 
-    def hear(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+    def take_ending(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
         if not activation.busy or ended.id != activation.job:
             return
         held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"

@@ -33,7 +33,7 @@ class Api:
             status = 201 if route.creates else 200
             if route.scope is None:
                 call = OpenCall(self.node_state, self._root, request, request_id, status)
-            elif route.reach != "realm":
+            elif route.reach != "serving":
                 entered = await self.authenticator.admit_to_node(request, avoid, route.reach == "holder")
                 if isinstance(entered, Forward):
                     return entered

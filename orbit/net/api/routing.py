@@ -17,7 +17,7 @@ T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 # Who answers: the namespace's actors; the node that holds the namespace, even if parked; or the node that was asked.
-Reach = Literal["realm", "holder", "here"]
+Reach = Literal["serving", "holder", "here"]
 
 
 class Route:
@@ -76,7 +76,7 @@ _FIXED: dict[tuple[str, str], Route] = {}
 
 
 def route(
-    method: str, path: str, scope: Scope | None, creates: bool = False, reach: Reach = "realm"
+    method: str, path: str, scope: Scope | None, creates: bool = False, reach: Reach = "serving"
 ) -> Callable[[Handler], Handler]:
     """With `creates`, the reply is 201 unless the handler sets `call.status`."""
 

@@ -32,9 +32,15 @@ def workflow(instance: Instance, value: bytes) -> WorkflowView:
 
 
 def step(activation: Activation, node: Node, workflow_revision: int) -> StepView:
-    fan = activation.fan
-    is_child = _runs_children(node) and not activation.undo and fan is None
-    started = 0 if fan is None else fan.succeeded + fan.failed if activation.undo else fan.next
+    map_progress = activation.map_progress
+    is_child = _runs_children(node) and not activation.undo and map_progress is None
+    started = (
+        0
+        if map_progress is None
+        else map_progress.succeeded + map_progress.failed
+        if activation.undo
+        else map_progress.next
+    )
     return StepView(
         id=own_id(activation),
         name=activation.name,
@@ -48,7 +54,7 @@ def step(activation: Activation, node: Node, workflow_revision: int) -> StepView
         task_id=None if is_child else activation.job,
         child_id=activation.job if is_child else None,
         rounds=activation.rounds,
-        items=None if fan is None else ItemCounts(started, fan.succeeded, fan.failed),
+        items=None if map_progress is None else ItemCounts(started, map_progress.succeeded, map_progress.failed),
         correlation_key=activation.correlation_key,
         started_at=time(activation.started_at),
         wake_at=maybe_time(activation.wake_at),

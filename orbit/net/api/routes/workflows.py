@@ -113,10 +113,12 @@ async def list_items(call: Call, workflow_id: str, query: ItemQuery) -> Page[Ite
     if node is None or node.kind != "MAP":
         raise Refused("NOT_FOUND", f"`step` {query.step[:255]!r} is not a MAP step of this workflow")
     pager, steps = Pager.of(call, query), await call.read(SelectUnder(Activation, workflow_id))
-    fan = next((step.fan for step in steps if step.name == node.name and step.fan and not step.undo), None)
-    if fan is None:
+    map_progress = next(
+        (step.map_progress for step in steps if step.name == node.name and step.map_progress and not step.undo), None
+    )
+    if map_progress is None:
         return Page([])
-    prefix = workflow_id + fan.id
+    prefix = workflow_id + map_progress.id
     chosen = Select(Item, query.limit, {"state": query.state}, item_id(prefix, PAGE), under(prefix)[1])
     items, cursor = await pager.rows(chosen)
     return Page([workflow_views.item(item, node) for item in items], cursor)
