@@ -11,7 +11,7 @@ from orbit_bench.rig.process import script
 from tests.support import Process, Proxy, eventually, free_port, run
 
 SCOPES = {"queues:read", "tasks:submit", "tasks:read", "workers:connect", "workers:consume"}
-DOCUMENTED = re.findall(r"```sh\n(.*)\n```", (Path(__file__).parents[2] / "docs/load-tools.md").read_text())
+DOCUMENTED = re.findall(r"```sh\n(.*)\n```", (Path(__file__).parents[2] / "docs/how-to/load-tools.md").read_text())
 
 
 @pytest.fixture(scope="module")

@@ -196,7 +196,7 @@ def test_deploy_check_fails_only_for_a_handler_that_is_needed_and_missing(orbit,
 def test_the_manuals_examples_run(orbit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "inputs.jsonl").write_text("1\n2\n")
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/cli.md").read_text(), re.MULTILINE | re.DOTALL)
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/how-to/cli.md").read_text(), re.MULTILINE | re.DOTALL)
     lines = [line for block in blocks for line in block.splitlines()]
     assert lines
     for line in lines:

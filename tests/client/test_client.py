@@ -219,7 +219,7 @@ def test_importing_the_sdk_loads_no_event_loop():
 
 
 def test_the_manuals_examples_run(launch, point_at):
-    manual = (Path(__file__).parents[2] / "docs" / "clients.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/clients.md").read_text()
     blocks = re.findall(r"^```python\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
     node = launch.dev()
     launch.worker(node, blocks[0])

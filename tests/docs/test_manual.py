@@ -11,7 +11,7 @@ from orbit_bench.rig.process import environment
 from tests.support import WorkerProcess
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def python_blocks(page):
@@ -44,7 +44,7 @@ def test_the_readme(follow):
 
 
 def test_the_tutorial(follow):
-    shop, *session = python_blocks("docs/tutorial.md")
+    shop, *session = python_blocks("docs/learn/tutorial.md")
 
     printed = follow(shop, "-c", "\n".join(session))
 
@@ -53,7 +53,7 @@ def test_the_tutorial(follow):
 
 
 def test_the_page_on_tasks(follow):
-    assert follow(None, "-c", "\n".join(python_blocks("docs/tasks.md"))) == ""
+    assert follow(None, "-c", "\n".join(python_blocks("docs/reference/tasks.md"))) == ""
 
 
 def anchors(page):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tests.support import Node, query, run
 
-GUIDE = Path(__file__).parents[2] / "docs" / "production.md"
+GUIDE = Path(__file__).parents[2] / "docs/how-to/production.md"
 
 
 def test_the_users_of_the_guide_can_migrate_and_serve(stage, launch, tmp_path):

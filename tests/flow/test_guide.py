@@ -1,4 +1,4 @@
-"""The examples in docs/workflows.md run, and build the JSON that is printed after them."""
+"""The examples in docs/reference/workflows.md run, and build the JSON that is printed after them."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
+GUIDE = Path(__file__).parents[2] / "docs/reference/workflows.md"
 BLOCKS = re.findall(r"^```(python|json)\n(.*?)^```", GUIDE.read_text(), re.MULTILINE | re.DOTALL)
 
 

@@ -211,3 +211,14 @@ def test_a_signature_may_use_a_name_that_only_type_checkers_import():
     assert build(token)["output"] == ref("input", "cardToken")
     with pytest.raises(BuildError, match="'Unknown' is not defined"):
         build(unknown)
+
+
+def test_a_start_with_no_input_gets_the_default():
+    app = App()
+
+    @app.workflow
+    def rate(w, percent: int = 20) -> int:
+        return percent
+
+    with Harness(app) as harness:
+        assert harness.client.start(rate).result() == 20

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from orbit.cli.main import COMMANDS, main
 from orbit_bench.rig.process import environment, script
 
-GUIDE = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/how-to/cli.md").read_text()
 
 
 def walk(command, *words):

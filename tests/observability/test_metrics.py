@@ -11,7 +11,7 @@ from orbit.domain.tasks import transitions
 from orbit.store import cluster
 from tests.support import Api
 
-GUIDE = (Path(__file__).parents[2] / "docs/observability.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/how-to/observability.md").read_text()
 
 
 class Scrape:

@@ -15,7 +15,7 @@ from orbit_sdk.wire.common import HTTP_STATUS
 from tests.support import run
 
 ROUTES = openapi.api_routes()
-REFERENCE = (Path(__file__).parents[2] / "docs/http-api.md").read_text()
+REFERENCE = (Path(__file__).parents[2] / "docs/reference/http-api.md").read_text()
 STEPS = {
     "each": {"kind": "MAP", "handler": "echo", "items": [1, 2]},
     "approve": {"kind": "SIGNAL", "signal": "approval"},

@@ -19,7 +19,7 @@ from orbit_bench.rig.process import environment, script
 from orbit_sdk import Client
 from tests.support import eventually
 
-GUIDE = (Path(__file__).parents[2] / "docs/observability.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/how-to/observability.md").read_text()
 
 
 @pytest.fixture

@@ -46,6 +46,8 @@ def simulate(seed, verbose=False):
                 world.show(f"{name} = {getattr(module, name)}")
         log = logging.getLogger("orbit")
         stack.enter_context(patch.multiple(log, handlers=[Alarms(world)], propagate=False))
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.INFO)  # Log lines are part of the digest, and other tests change the level.
         server = Server(world)
         stack.enter_context(closing(server.sqlite))
         story = world.spawn(_story(world, server))

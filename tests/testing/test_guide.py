@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-GUIDE = Path(__file__).parents[2] / "docs" / "testing.md"
+GUIDE = Path(__file__).parents[2] / "docs/how-to/testing.md"
 
 
 def test_the_guide_passes_in_a_project_that_has_only_installed_orbit(tmp_path):

@@ -52,7 +52,9 @@ def read_guide(orbit, monkeypatch):
     def read(name):
         guide = types.ModuleType("guide")
         monkeypatch.setitem(sys.modules, "guide", guide)
-        for kind, text in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / f"docs/{name}.md").read_text(), re.M | re.S):
+        for kind, text in re.findall(
+            r"^```(\w+)\n(.*?)^```", (ROOT / f"docs/how-to/{name}.md").read_text(), re.M | re.S
+        ):
             if kind == "python":
                 exec(text, vars(guide))
             elif kind == "json":

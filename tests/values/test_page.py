@@ -4,7 +4,7 @@ from tests.docs.test_manual import python_blocks
 
 
 def test_the_example(capsys):
-    [example] = python_blocks("docs/values.md")
+    [example] = python_blocks("docs/reference/values.md")
 
     exec(compile(example, "values.md", "exec"), {"__name__": __name__})
 

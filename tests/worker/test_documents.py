@@ -34,13 +34,13 @@ def test_example(desk, name, expected):
 
 
 def test_the_handlers_of_the_workers_page(desk):
-    desk.worker(source=python_in("workers.md"))
+    desk.worker(source=python_in("how-to/workers.md"))
     assert desk.run("add_up", [1, 2, 3])["result"] == 6
     assert desk.run("charge", {"reference": "a", "cents": 5})["result"] == 5
 
 
 def test_the_protocol_pages_worker_needs_no_sdk(desk, launch):
-    source = python_in("worker-protocol.md")
+    source = python_in("reference/worker-protocol.md")
     assert "orbit_sdk" not in source
     env = desk.env | {"ORBIT_URL": desk.node.url, "ORBIT_TOKEN": desk.node.token}
     launch.start(Process("tiny", [sys.executable, "-c", source], launch.folder("tiny"), env))

@@ -9,7 +9,7 @@ from orbit_bench.workflow_load.crew import Crew
 from orbit_bench.workflow_load.main import main
 from tests.support import run
 
-GUIDE = (Path(__file__).parents[2] / "docs/load-tools.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/how-to/load-tools.md").read_text()
 DOCUMENTED = re.findall(r"^orbit-workflow-load (.*)", GUIDE, re.MULTILINE)
 FIGURES = {
     "chain": {"handler_calls": 60},

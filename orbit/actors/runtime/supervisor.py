@@ -49,27 +49,33 @@ class Crash(Struct, frozen=True):
 
 
 class StartChild(Message, frozen=True):
+    """From the supervisor's owner, to add a child while it runs."""
+
     spec: ChildSpec
 
 
 class StopChild(Ask[None], frozen=True):
+    """From the supervisor's owner, to stop a child for good."""
+
     name: str
 
 
 class RestartChild(Ask[bool], frozen=True):
-    """On an operator's word: spends no budget, and revives a parked child."""
+    """From the inspector, for an operator. It spends no budget, and revives a parked child."""
 
     name: str
 
 
 class ChildFailed(Message, frozen=True):
+    """From a child's link, when it has crashed."""
+
     name: str
     incarnation: object
     error: Exception
 
 
 class ShutDown(Ask[None], frozen=True):
-    pass
+    """From the supervisor's parent, to stop all children in order."""
 
 
 @dataclass(eq=False)

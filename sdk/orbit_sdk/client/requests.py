@@ -94,10 +94,9 @@ def encode_input(target: object, input: object) -> bytes:
     try:
         if isinstance(target, Handler):
             return target.callee.encode_input(input)
-        input = None if input is OMITTED else input
         if isinstance(target, Workflow):
-            return codec.encode_as(input, target.input_type, relayed=True)
-        return codec.encode(input)
+            return codec.encode_as(target.default_input if input is OMITTED else input, target.input_type, relayed=True)
+        return codec.encode(None if input is OMITTED else input)
     except codec.EncodeError as error:
         name = getattr(target, "name", target)
         raise codec.EncodeError(f"{name} cannot be given this input. {error.reason}", error.path) from None

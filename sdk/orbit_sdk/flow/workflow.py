@@ -79,6 +79,10 @@ class Workflow(ChildWorkflow[Input, Output]):
                 raise BuildError(f"Cannot read the input type of {self.name}, as {note.reason}")
         return annotation
 
+    @property
+    def default_input(self) -> object:
+        return next((each.default for each in self._parameters[1:] if each.default is not each.empty), None)
+
     @cached_property
     def result_type(self) -> Any:
         return self._annotations.result_type(self._signature.return_annotation)
