@@ -63,3 +63,13 @@ def test_a_run_that_cannot_measure_says_why(node, point_at):
     assert errors_of("graph -file cycle.json") == {"INVALID_ARGUMENT"}
     assert errors_of("timers -instances 1000 -delay 1ms") == {"STARTED_AFTER_DUE"}
     assert errors_of("chain -instances 1 -queue held -run-timeout 1s") <= {"WAIT_TIMEOUT", "WORKFLOW_FAILED"}
+
+
+@pytest.mark.parametrize("safety", ["IDEMPOTENT", "RECONCILE_ONLY"])
+def test_every_task_has_the_safety_that_the_report_names(node, safety):
+    finished = run("orbit-workflow-load", "fan-out", "-items", 3, "-safety", safety, env=node.client_env)
+    report = json.loads(finished.stdout)
+
+    for handler in ("step", "page"):
+        tasks = node.api.items("/v1/tasks", handler=f"{report['definition']}.{handler}")
+        assert {task["policy"]["safety"] for task in tasks} == {report["settings"]["safety"]} == {safety}

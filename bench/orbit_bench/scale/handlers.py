@@ -16,6 +16,12 @@ async def echo(value: Any) -> Any:
     return value
 
 
+@app.task
+async def echo_once(value: Any) -> Any:
+    """Has the default safety, RECONCILE_ONLY."""
+    return value
+
+
 @app.task(safety="IDEMPOTENT")
 def echo_blocking(value: Any) -> Any:
     return value

@@ -63,7 +63,7 @@ def http(site: Site, count: int) -> float:
     def post(numbers: range) -> None:
         with closing(HTTPConnection("127.0.0.1", stand.node.port)) as connection:
             for number in numbers:
-                connection.request("POST", "/v1/tasks", json.dumps({"handler": "echo", "input": number}), headers)
+                connection.request("POST", "/v1/tasks", json.dumps({"handler": "echo_once", "input": number}), headers)
                 if (reply := connection.getresponse()).status != 201:
                     raise click.ClickException(f"a submit gave {reply.status}")
                 reply.read()
@@ -219,7 +219,7 @@ def command_line(site: Site, count: int) -> float:
     with Stand(Node.dev(site.new_folder(), site.database())) as stand:
         lines = stand.node.folder / "inputs.jsonl"
         lines.write_text("".join(f'{{"sequence": {number}}}\n' for number in range(count)))
-        submit = partial(run, "orbit", "tasks", "submit", "echo", "--file", lines, env=stand.node.client_env)
+        submit = partial(run, "orbit", "tasks", "submit", "echo_once", "--file", lines, env=stand.node.client_env)
         return 1000 * seconds(lambda: submit().check_returncode(), 3)
 
 

@@ -10,6 +10,7 @@ import trio
 
 from orbit_sdk import App, ItemPage, OrbitError, PageRequest, current_task
 from orbit_sdk.credentials import Credentials
+from orbit_sdk.wire.tasks import Safety
 from orbit_sdk.worker import Worker, WorkerError
 
 PAGE_ITEMS = 1000
@@ -25,10 +26,10 @@ class Call(NamedTuple):
 class Crew:
     """Serves `{prefix}.step`, which gives its input plus one, and `{prefix}.page`, which lists numbers from 0."""
 
-    def __init__(self, prefix: str, credentials: Credentials, capacity: int) -> None:
+    def __init__(self, prefix: str, credentials: Credentials, capacity: int, safety: Safety) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_work, args=(prefix, credentials, capacity, theirs), daemon=True)
+        self._process = context.Process(target=_work, args=(prefix, credentials, capacity, safety, theirs), daemon=True)
 
     def connect(self) -> None:
         self._process.start()
@@ -55,17 +56,17 @@ class WorkerFailed(OrbitError):
     code = "WORKER_FAILED"
 
 
-def _work(prefix: str, credentials: Credentials, capacity: int, pipe: Connection) -> None:
+def _work(prefix: str, credentials: Credentials, capacity: int, safety: Safety, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # It stops when its pipe closes.
     app = App(backend="trio")
     calls: list[tuple[str | None, int, float]] = []
 
-    @app.task(name=f"{prefix}.step")
+    @app.task(name=f"{prefix}.step", safety=safety)
     async def step(number: int) -> int:
         calls.append((current_task().workflow_id, number, time.perf_counter()))
         return number + 1
 
-    @app.task(name=f"{prefix}.page")
+    @app.task(name=f"{prefix}.page", safety=safety)
     async def page(request: PageRequest[int]) -> ItemPage[int]:
         first = request.cursor or 0
         end = min(first + PAGE_ITEMS, request.input)

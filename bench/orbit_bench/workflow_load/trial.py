@@ -22,7 +22,7 @@ class Trial:
     def __init__(self, client: Client, capacity: int, safety: Safety, run_timeout_ms: int, node_pid: int | None):
         self.client, self.capacity, self.safety = client, capacity, safety
         self.name = f"load.workflow.{secrets.token_hex(16)}"
-        self.crew = Crew(self.name, client.credentials, capacity)
+        self.crew = Crew(self.name, client.credentials, capacity, safety)
         self.errors: Counter[str] = Counter()
         self._run_timeout_ms, self._node_pid = run_timeout_ms, node_pid
         self._deadline = time.monotonic() + run_timeout_ms / 1000
