@@ -3,8 +3,8 @@
 import pytest
 from click.testing import CliRunner
 
-from orbit_bench import exec_load, load
-from orbit_bench.measuring.distribution import distribution
+from orbit_bench.load.distribution import distribution
+from orbit_bench.load.tasks.main import admit, execute
 
 
 def invoke(command, line, tmp_path):
@@ -40,7 +40,7 @@ def invoke(command, line, tmp_path):
     ],
 )
 def test_a_value_out_of_range_is_refused_by_name(line, tmp_path):
-    result = invoke(exec_load.main, line, tmp_path)
+    result = invoke(execute, line, tmp_path)
     assert (result.exit_code, result.stdout) == (2, "")
     assert line.split()[0] in result.stderr.splitlines()[-1]
 
@@ -48,11 +48,11 @@ def test_a_value_out_of_range_is_refused_by_name(line, tmp_path):
 @pytest.mark.parametrize(
     ("command", "line"),
     [
-        (exec_load.main, "-requests 1 -workers 1 -capacity 1 -timeout 1ms -run-timeout 1s -poll-interval 100ms"),
-        (exec_load.main, "--requests=10000 --concurrency 128 -workers=32 -capacity 32 --timeout 1m --run-timeout 1h"),
-        (exec_load.main, "-workers 4 -capacity 256 -durations 0,1.5s,60s -run-timeout 1m1s --poll-interval 10s"),
-        (exec_load.main, "-durations " + ",".join(["1ms"] * 16)),
-        (load.main, "-requests 3 --concurrency 3 -queue other"),
+        (execute, "-requests 1 -workers 1 -capacity 1 -timeout 1ms -run-timeout 1s -poll-interval 100ms"),
+        (execute, "--requests=10000 --concurrency 128 -workers=32 -capacity 32 --timeout 1m --run-timeout 1h"),
+        (execute, "-workers 4 -capacity 256 -durations 0,1.5s,60s -run-timeout 1m1s --poll-interval 10s"),
+        (execute, "-durations " + ",".join(["1ms"] * 16)),
+        (admit, "-requests 3 --concurrency 3 -queue other"),
     ],
 )
 def test_values_at_the_limits_get_as_far_as_the_credentials(command, line, tmp_path):

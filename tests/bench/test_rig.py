@@ -17,18 +17,18 @@ def proxy(mysql_url):
 
 
 def test_a_cut_after_a_statement_loses_only_its_reply(proxy, mysql_url):
-    sprung = proxy.cut_after(b"INSERT")
+    was_cut = proxy.cut_after(b"INSERT")
     with pytest.raises(pymysql.OperationalError):
         query(proxy.route(mysql_url), "INSERT INTO notes VALUES (1)")
-    assert sprung.wait(30)
+    assert was_cut.wait(30)
     assert eventually(lambda: query(proxy.route(mysql_url), "SELECT id FROM notes")) == [(1,)]
 
 
 def test_a_cut_before_a_statement_loses_the_statement_once(proxy, mysql_url):
-    sprung = proxy.cut_before(b"INSERT")
+    was_cut = proxy.cut_before(b"INSERT")
     with pytest.raises(pymysql.OperationalError):
         query(proxy.route(mysql_url), "INSERT INTO notes VALUES (1)")
-    assert sprung.wait(30)
+    assert was_cut.wait(30)
     query(proxy.route(mysql_url), "INSERT INTO notes VALUES (2)")
     assert query(mysql_url, "SELECT id FROM notes") == [(2,)]
 

@@ -6,7 +6,7 @@ import pytest
 from orbit_bench.rig.api import Api
 from orbit_bench.rig.node import run
 from orbit_bench.rig.waiting import eventually
-from orbit_bench.scale.watching import POLLS, watching
+from orbit_bench.scale.consoles import POLLS, open_consoles
 
 
 def test_the_backlog_tool_finds_urgent_and_fair_starts_ahead_of_a_backlog():
@@ -25,10 +25,10 @@ def test_the_width_tool_prints_a_row_for_a_case():
     assert finished.stdout.splitlines()[-1].startswith("| Batches on SQLite | tasks/s | 10,000: **")
 
 
-def test_a_watcher_makes_each_of_its_requests_and_a_refusal_fails_the_measurement(launch):
+def test_an_open_console_makes_each_of_its_requests_and_a_refusal_fails_the_measurement(launch):
     node = launch.dev(None, "--log-level", "debug")
-    with watching(node.api, 1):
+    with open_consoles(node.api, 1):
         assert eventually(lambda: all(path.partition("?")[0] in node.log for path, _ in POLLS))
 
-    with pytest.raises(click.ClickException, match="gave 401"), watching(Api(node.url), 1):
+    with pytest.raises(click.ClickException, match="gave 401"), open_consoles(Api(node.url), 1):
         pass

@@ -2,44 +2,46 @@ from contextlib import ExitStack
 
 import pytest
 
-from orbit_bench.faults.stage import Stage
-from orbit_bench.faults.workload import CallLedger
+from orbit_bench.faults.cluster import Cluster
+from orbit_bench.faults.handlers import CallLedger
 from tests.support.processes import watched
 
 # Long enough that a busy machine causes no takeover, and short enough that a real one is quick.
 LEASE_SECONDS = 10
 
 
-class Theatre(ExitStack):
-    """Keeps one stage for test after test, since a stage takes longer to build than most tests take to run."""
+class SharedCluster(ExitStack):
+    """Keeps one cluster for test after test, since a cluster takes longer to build than most tests take to run."""
 
-    stage = None
+    cluster = None
 
     def open(self, folder):
-        if self.stage is None:
-            self.callback(setattr, self, "stage", None)
-            self.stage = self.enter_context(Stage(folder(), LEASE_SECONDS, tls=True))
-        self.stage.wait_until_whole()
-        return self.stage
+        if self.cluster is None:
+            cluster = self.enter_context(Cluster(folder(), LEASE_SECONDS, tls=True))
+            cluster.start_all()
+            self.cluster = cluster
+            self.callback(setattr, self, "cluster", None)
+        self.cluster.wait_until_healthy()
+        return self.cluster
 
 
 @pytest.fixture(scope="package")
-def theatre():
-    with Theatre() as theatre:
-        yield theatre
+def shared_cluster():
+    with SharedCluster() as shared:
+        yield shared
 
 
 @pytest.fixture
-def stage(theatre, tmp_path_factory, request):
-    """Two nodes and two workers over TLS, on a MySQL of their own. A test leaves it whole, unless it fails."""
-    stage, failures = theatre.open(lambda: tmp_path_factory.mktemp("stage")), request.session.testsfailed
-    processes = [process for side in stage.sides for process in (side.node, side.worker)]
+def cluster(shared_cluster, tmp_path_factory, request):
+    """Two nodes and two workers over TLS, on a MySQL of their own. A test leaves it healthy, unless it fails."""
+    cluster, failures = shared_cluster.open(lambda: tmp_path_factory.mktemp("cluster")), request.session.testsfailed
+    processes = [process for pair in cluster.pairs for process in (pair.node, pair.worker)]
     watched.extend(processes)
-    yield stage
+    yield cluster
     for process in processes:
         watched.remove(process)
     if request.session.testsfailed > failures:
-        theatre.close()
+        shared_cluster.close()
 
 
 @pytest.fixture

@@ -23,41 +23,44 @@ def finished(api, task):
 
 
 @pytest.mark.parametrize(("interval_ms", "outage"), [(200, 0), pytest.param(3000, 30, marks=soak)])
-def test_a_schedule_fires_again_after_an_outage_and_records_what_it_missed(stage, interval_ms, outage):
-    pids, path = [node.pid for node in stage.nodes], f"/v1/schedules/every-{interval_ms}"
+def test_a_schedule_fires_again_after_an_outage_and_records_what_it_missed(cluster, interval_ms, outage):
+    pids, path = [node.pid for node in cluster.nodes], f"/v1/schedules/every-{interval_ms}"
 
     def ticks(state):
-        return [tick for tick in eventually(lambda: list(stage.api.items(f"{path}/ticks"))) if tick["state"] == state]
+        return [tick for tick in eventually(lambda: list(cluster.api.items(f"{path}/ticks"))) if tick["state"] == state]
 
-    stage.api.put(path, {"handler": "discard", "interval_ms": interval_ms, "overlap": "ALLOW"})
+    cluster.api.put(path, {"handler": "discard", "interval_ms": interval_ms, "overlap": "ALLOW"})
     eventually(lambda: ticks("STARTED"))
-    stage.mysql.stop() if outage else stage.mysql.kill()
-    eventually(lambda: not any(node.is_ready() for node in stage.nodes))
-    assert [node.api.request("POST", "/v1/tasks", {"handler": "discard"}).status for node in stage.nodes] == [503, 503]
+    cluster.mysql.stop() if outage else cluster.mysql.kill()
+    eventually(lambda: not any(node.is_ready() for node in cluster.nodes))
+    assert [node.api.request("POST", "/v1/tasks", {"handler": "discard"}).status for node in cluster.nodes] == [
+        503,
+        503,
+    ]
     time.sleep(outage)
-    stage.mysql.start()
-    stage.wait_until_whole()
+    cluster.mysql.start()
+    cluster.wait_until_healthy()
     before = len(ticks("STARTED"))
     eventually(lambda: len(ticks("STARTED")) > before)
-    stage.api.post(f"{path}/pause")
+    cluster.api.post(f"{path}/pause")
 
-    assert [node.pid for node in stage.nodes if node.running] == pids
+    assert [node.pid for node in cluster.nodes if node.running] == pids
     assert "MISSED" in {tick["reason"] for tick in ticks("SKIPPED")}
     assert set(Counter(tick["scheduled_at"] for tick in ticks("STARTED")).values()) == {1}
-    assert finished(stage.api, {"id": ticks("STARTED")[0]["task_id"]})["state"] == "SUCCEEDED"
+    assert finished(cluster.api, {"id": ticks("STARTED")[0]["task_id"]})["state"] == "SUCCEEDED"
 
 
 @pytest.mark.parametrize(("wait_timeout", "delay_ms"), [(1, 1500), pytest.param(5, 20_000, marks=soak)])
-def test_callers_never_see_a_stale_session(stage, ledger, wait_timeout, delay_ms):
-    api = stage.api
-    query(stage.mysql.url, f"SET GLOBAL wait_timeout={wait_timeout}")
-    for side in stage.sides:
-        side.database_link.cut()
+def test_callers_never_see_a_stale_session(cluster, ledger, wait_timeout, delay_ms):
+    api = cluster.api
+    query(cluster.mysql.url, f"SET GLOBAL wait_timeout={wait_timeout}")
+    for pair in cluster.pairs:
+        pair.database_link.cut()
     delayed = finished(api, api.post("/v1/tasks", job(ledger, 1, delay_ms=delay_ms)))
-    query(stage.mysql.url, "SET GLOBAL wait_timeout=DEFAULT")
+    query(cluster.mysql.url, "SET GLOBAL wait_timeout=DEFAULT")
     # Orbit sets its sessions' own time-out, so end them as a proxy's would.
-    for side in stage.sides:
-        side.database_link.cut()
+    for pair in cluster.pairs:
+        pair.database_link.cut()
     prompt = finished(api, api.post("/v1/tasks", job(ledger, 2, idempotency_key=str(ledger.path))))
 
     assert [(task["state"], task["attempt_count"]) for task in (delayed, prompt)] == [("SUCCEEDED", 1)] * 2
@@ -66,32 +69,32 @@ def test_callers_never_see_a_stale_session(stage, ledger, wait_timeout, delay_ms
 
 
 @pytest.mark.parametrize("cut", [Proxy.cut_before, Proxy.cut_after])
-def test_a_result_whose_commit_is_cut_counts_once(stage, ledger, cut):
-    owner = stage.owner()
+def test_a_result_whose_commit_is_cut_counts_once(cluster, ledger, cut):
+    owner = cluster.owner()
     api, task = owner.node.api, owner.node.api.post("/v1/tasks", job(ledger, 1, held=True))
 
-    def story():
+    def task_and_attempts():
         return finished(api, task), api.get(f"/v1/tasks/{task['id']}/attempts")["items"]
 
     eventually(lambda: ledger.count("charged"))
     api.get("/v1/tasks", limit=1)  # A list empties the journal, so the next COMMIT is the result's.
-    sprung = cut(owner.database_link, b"COMMIT")
+    was_cut = cut(owner.database_link, b"COMMIT")
     ledger.release()
-    assert sprung.wait(60)
-    view, attempts = before = story()
+    assert was_cut.wait(60)
+    view, attempts = before = task_and_attempts()
 
     assert (view["state"], [attempt["state"] for attempt in attempts]) == ("SUCCEEDED", ["SUCCEEDED"])
     assert ledger.count("charged") == {1: 1}
     assert {worker["running"] for worker in api.items("/v1/workers")} == {0}
     owner.node.restart()
-    assert eventually(story) == before
+    assert eventually(task_and_attempts) == before
 
 
-def test_a_node_whose_database_restarts_while_it_loads_is_never_ready_with_part(stage):
-    first, second = stage.sides
-    stage.api.put("/v1/queues/waiting", {})
-    stage.api.post("/v1/tasks/batch", {"tasks": [{"handler": "discard", "queue_id": "waiting"}] * 250})
-    for node in stage.nodes:
+def test_a_node_whose_database_restarts_while_it_loads_is_never_ready_with_part(cluster):
+    first, second = cluster.pairs
+    cluster.api.put("/v1/queues/waiting", {})
+    cluster.api.post("/v1/tasks/batch", {"tasks": [{"handler": "discard", "queue_id": "waiting"}] * 250})
+    for node in cluster.nodes:
         node.kill()
     first.database_link.delay = 0.02  # So that the node gets no further before MySQL is gone.
     loading = first.database_link.cut_after(b"FROM orbit_tasks")
@@ -99,17 +102,17 @@ def test_a_node_whose_database_restarts_while_it_loads_is_never_ready_with_part(
     assert loading.wait(60)
     first.database_link.cut(refuse=True)
     assert not first.node.is_ready()
-    stage.mysql.kill()
+    cluster.mysql.kill()
     first.database_link.restore()
-    stage.mysql.launch()
+    cluster.mysql.launch()
     first.node.ready()
 
     assert eventually(lambda: first.node.api.get("/v1/queues/waiting"))["counts"]["ready"] == 250
     second.node.start()
 
 
-def test_lock_time_outs_and_deadlocks_are_retried_whole(stage, ledger):
-    api, numbers = stage.api, range(1, 61)
+def test_lock_time_outs_and_deadlocks_are_retried_whole(cluster, ledger):
+    api, numbers = cluster.api, range(1, 61)
     retention = api.get("/v1/namespace")["retention_ms"]
     api.put("/v1/namespace", {"retention_ms": 200})
 
@@ -119,14 +122,14 @@ def test_lock_time_outs_and_deadlocks_are_retried_whole(stage, ledger):
         return api.post("/v1/tasks", job(ledger, number, policy={"max_attempts": 1}, **options))
 
     def blocked():
-        return int(query(stage.mysql.url, "SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")[0][1])
+        return int(query(cluster.mysql.url, "SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")[0][1])
 
     def waits():
-        return int(query(stage.mysql.url, "SHOW STATUS LIKE 'Innodb_row_lock_waits'")[0][1])
+        return int(query(cluster.mysql.url, "SHOW STATUS LIKE 'Innodb_row_lock_waits'")[0][1])
 
-    query(stage.mysql.url, "CREATE DATABASE rival")
-    query(stage.mysql.url, "CREATE TABLE rival.ballast (number INT)")
-    with ThreadPoolExecutor(1) as pool, connect(stage.database) as rival, rival.cursor() as cursor:
+    query(cluster.mysql.url, "CREATE DATABASE rival")
+    query(cluster.mysql.url, "CREATE TABLE rival.ballast (number INT)")
+    with ThreadPoolExecutor(1) as pool, connect(cluster.database) as rival, rival.cursor() as cursor:
         rival.begin()
         # MySQL ends the transaction that has done less.
         cursor.executemany("INSERT INTO rival.ballast VALUES (%s)", [(number,) for number in range(20_000)])
@@ -137,22 +140,22 @@ def test_lock_time_outs_and_deadlocks_are_retried_whole(stage, ledger):
         rival.rollback()
         assert len({task["id"] for task in submitted}) == len(numbers)
 
-    assert "LATEST DETECTED DEADLOCK" in query(stage.mysql.url, "SHOW ENGINE INNODB STATUS")[0][2]
+    assert "LATEST DETECTED DEADLOCK" in query(cluster.mysql.url, "SHOW ENGINE INNODB STATUS")[0][2]
     eventually(lambda: not any(api.items("/v1/tasks", business_key="locked")), what="all to finish and be purged")
     assert ledger.count("charged") == ledger.count("finished") == dict.fromkeys(numbers, 1)
     api.put("/v1/namespace", {"retention_ms": retention})
 
 
-def test_a_halted_namespace_resumes_on_what_the_backup_holds(stage):
+def test_a_halted_namespace_resumes_on_what_the_backup_holds(cluster):
     later = {"handler": "discard", "delay_ms": 3_600_000}
-    kept = stage.api.post("/v1/tasks", later)
-    backup = replication.back_up(stage.database)
-    lost = stage.api.post("/v1/tasks", later)
-    replication.restore(stage.database, backup)
-    eventually(lambda: stage.fence()[2], what="the namespace to halt")
+    kept = cluster.api.post("/v1/tasks", later)
+    backup = replication.back_up(cluster.database)
+    lost = cluster.api.post("/v1/tasks", later)
+    replication.restore(cluster.database, backup)
+    eventually(lambda: cluster.namespace_row().halted, what="the namespace to halt")
 
-    assert "HALTED: the database lost commits" in run("orbit-admin", "status", "--database", stage.database).stdout
-    assert run("orbit-admin", "resume", "--database", stage.database, "--namespace", "default").returncode == 0
-    for node in stage.nodes:
+    assert "HALTED: the database lost commits" in run("orbit-admin", "status", "--database", cluster.database).stdout
+    assert run("orbit-admin", "resume", "--database", cluster.database, "--namespace", "default").returncode == 0
+    for node in cluster.nodes:
         assert eventually(lambda node=node: node.api.get(f"/v1/tasks/{kept['id']}")) == kept
         assert node.api.request("GET", f"/v1/tasks/{lost['id']}").status == 404

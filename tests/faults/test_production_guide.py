@@ -6,11 +6,11 @@ from tests.support import Node, query, run
 GUIDE = Path(__file__).parents[2] / "docs" / "production.md"
 
 
-def test_the_users_of_the_guide_can_migrate_and_serve(stage, launch, tmp_path):
+def test_the_users_of_the_guide_can_migrate_and_serve(cluster, launch, tmp_path):
     [script] = re.findall(r"```sql\n(.*?)```", GUIDE.read_text(), re.DOTALL)
-    for statement in re.sub(r"\borbit\b", "guide", script).splitlines():  # The stage has a database of that name.
-        query(stage.mysql.url, statement)
-    server, credentials = f"127.0.0.1:{stage.mysql.port}/guide", tmp_path / "shop.json"
+    for statement in re.sub(r"\borbit\b", "guide", script).splitlines():  # The cluster has a database of that name.
+        query(cluster.mysql.url, statement)
+    server, credentials = f"127.0.0.1:{cluster.mysql.port}/guide", tmp_path / "shop.json"
     as_admin = {"ORBIT_DATABASE_URL": f"mysql://orbit_admin:choose-another@{server}"}
 
     assert run("orbit-admin", "migrate", env=as_admin).returncode == 0

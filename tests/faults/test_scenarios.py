@@ -2,9 +2,9 @@
 
 import pytest
 
-from orbit_bench.faults import trial
-from orbit_bench.faults.catalogue import SCENARIOS
-from orbit_bench.faults.workload import Job
+from orbit_bench.faults.handlers import Job
+from orbit_bench.faults.run import QUICK, run_scenario
+from orbit_bench.faults.scenarios import SCENARIOS
 from tests.support import run
 
 # These wait out long time-outs, repeat what another test shows, or only mean something at full size.
@@ -13,19 +13,19 @@ SLOW |= {"restart-workers", "restore-backup", "slow-reader", "overload", "soak"}
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in SLOW])
-def test_promises_hold(stage, name):
-    verdict = trial.run(SCENARIOS[name], stage, trial.QUICK)
+def test_promises_hold(cluster, name):
+    outcome = run_scenario(SCENARIOS[name], cluster, QUICK)
 
-    assert verdict.failures == []
-    assert verdict.figures["tasks acknowledged"] > 20
+    assert outcome.failures == []
+    assert outcome.figures["tasks acknowledged"] > 20
 
 
-def test_a_verdict_fails_when_work_is_lost_or_runs_twice(stage):
+def test_a_scenario_fails_when_work_is_lost_or_runs_twice(cluster):
     def cheat(running):
         running.traffic.tasks[10**6] = "0" * 32
         running.traffic.ledger.note("charged", Job("", 1))
 
-    failures = " ".join(trial.run(cheat, stage, trial.QUICK).failures)
+    failures = " ".join(run_scenario(cheat, cluster, QUICK).failures)
 
     assert "1 acknowledged tasks are lost" in failures
     assert "1 RECONCILE_ONLY handlers ran twice" in failures

@@ -62,18 +62,18 @@ def test_namespaces_spread_under_load_and_any_node_serves_any_caller(launch, mys
     assert set(eventually(holders).values()) == {first.url}
 
 
-def test_a_request_and_a_worker_are_forwarded_over_tls(stage):
-    other = stage.other(stage.owner())
+def test_a_request_and_a_worker_are_forwarded_over_tls(cluster):
+    other = cluster.other(cluster.owner())
 
-    assert other.node.api.get("/v1/node")["address"] == stage.owner().node.url
-    stage.owner().worker_link.cut(refuse=True)
-    with Client(other.node.url, stage.token) as client:
-        assert [client.submit("discard", queue=side.queue).result(60) for side in stage.sides] == [None, None]
-    stage.other(other).worker_link.restore()
+    assert other.node.api.get("/v1/node")["address"] == cluster.owner().node.url
+    cluster.owner().worker_link.cut(refuse=True)
+    with Client(other.node.url, cluster.node.token) as client:
+        assert [client.submit("discard", queue=pair.queue).result(60) for pair in cluster.pairs] == [None, None]
+    cluster.other(other).worker_link.restore()
 
 
-def test_a_node_that_does_not_trust_the_owner_says_so(stage, launch):
-    untrusting = launch.serve(stage.database, lease="10s", beside=stage.nodes[0])
+def test_a_node_that_does_not_trust_the_owner_says_so(cluster, launch):
+    untrusting = launch.serve(cluster.database, lease="10s", beside=cluster.nodes[0])
 
     assert untrusting.api.request("GET", "/v1/tasks").status == 503
     assert "Check --tls-ca" in untrusting.log

@@ -1,33 +1,26 @@
 """Real nodes and workers. Each is killed when its test or module ends, and a failed test shows their logs."""
 
 import textwrap
-from contextlib import ExitStack
 
 import pytest
 
-from tests.support import Node, WorkerProcess, throwaway_tls
+from orbit_bench.rig.deployment import Deployment
+from tests.support import WorkerProcess, throwaway_tls
 
 LOG_TAIL_CHARACTERS = 6000
 watched = []
 
 
-class Launcher(ExitStack):
-    """Starts processes, each in a folder of its own, and returns them ready."""
+class Launcher(Deployment):
+    """A deployment whose logs a failed test shows."""
 
     def __init__(self, tmp_path_factory):
-        super().__init__()
-        self.folder = tmp_path_factory.mktemp
+        super().__init__(tmp_path_factory.mktemp("launch"))
 
     def start(self, process):
         watched.append(process)
         self.callback(watched.remove, process)
-        return self.enter_context(process)
-
-    def dev(self, database=None, *options, **settings):
-        return self.start(Node.dev(self.folder("node"), database, *options, **settings))
-
-    def serve(self, database, *options, **settings):
-        return self.start(Node.serve(self.folder("node"), database, *options, **settings))
+        return super().start(process)
 
     def worker(self, node, source, *options, env=None):
         """Run the `app` that the Python text `source` defines. Its working directory is the result's `folder`."""

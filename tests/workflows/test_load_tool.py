@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from orbit_bench.workflow_load.crew import Crew
-from orbit_bench.workflow_load.main import main
+from orbit_bench.load.workflows.main import main
+from orbit_bench.load.workflows.worker import RecordingWorker
 from tests.support import run
 
 GUIDE = (Path(__file__).parents[2] / "docs/load-tools.md").read_text()
@@ -50,8 +50,8 @@ def errors_of(line):
 
 def test_a_lost_repeated_or_misplaced_call_fails_the_run(node, point_at, monkeypatch):
     point_at(node)
-    calls = Crew.calls
-    monkeypatch.setattr(Crew, "calls", lambda crew: calls(crew)[:0:-1] * 2)
+    calls = RecordingWorker.calls
+    monkeypatch.setattr(RecordingWorker, "calls", lambda worker: calls(worker)[:0:-1] * 2)
 
     assert errors_of("graph -file graph.json") == {"MISSING_INVOCATION", "DUPLICATE_INVOCATION", "OUT_OF_ORDER"}
 

@@ -1,4 +1,4 @@
-"""Who is measured, at which version and with which settings."""
+"""The systems that are measured, at which version and with which settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

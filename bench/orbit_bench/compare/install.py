@@ -30,7 +30,7 @@ def python_for(system: System, home: Path) -> Path:
 
 def programs_for(system: System, home: Path) -> Path:
     if system.server == "orbit":
-        empty_data_folder()  # A trial has no network, so MySQL must be in the cache by then.
+        empty_data_folder()  # A run has no network, so MySQL must be in the cache by then.
         return Path(sys.executable).parent
     if system.server == "restate":
         prefix = provide(home / "bin-restate", RESTATE_VERSION, _install_restate)

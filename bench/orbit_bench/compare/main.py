@@ -11,7 +11,7 @@ import click
 from orbit_bench.compare.catalogue import ORBITS, SYSTEMS, USUAL_PEERS, WORKLOADS
 from orbit_bench.compare.install import programs_for, python_for
 from orbit_bench.compare.report import Comparison
-from orbit_bench.compare.trial import Trial, measure
+from orbit_bench.compare.run import Run, measure
 
 FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -58,8 +58,8 @@ def main(
         click.echo("Installing what is missing", err=True)
         paths = {name: (python_for(SYSTEMS[name], home), programs_for(SYSTEMS[name], home)) for name in names}
         for workload in workloads:
-            trials = [
-                Trial(
+            runs = [
+                Run(
                     name,
                     workload,
                     size or usual_size,
@@ -70,22 +70,22 @@ def main(
                 for name in names
                 if (usual_size := SYSTEMS[name].size(workload))
             ]
-            if not trials:
+            if not runs:
                 click.echo(f"{workload}: none of these systems has the feature", err=True)
                 continue
-            comparison = _compare(workload, trials, rounds)
+            comparison = _compare(workload, runs, rounds)
             click.echo(json.dumps(comparison.summary()) if as_json else comparison.text())
     except subprocess.CalledProcessError as error:
         raise click.ClickException(str(error)) from None
 
 
-def _compare(workload: str, trials: list[Trial], rounds: int) -> Comparison:
-    comparison = Comparison(workload, {trial.system: [] for trial in trials})
+def _compare(workload: str, runs: list[Run], rounds: int) -> Comparison:
+    comparison = Comparison(workload, {run.system: [] for run in runs})
     for number in range(1, rounds + 1):
-        for trial in trials:
-            comparison.runs[trial.system].append({**measure(trial), "settings": trial.settings})
-            value = comparison.values(trial.system)[-1]
-            click.echo(f"{workload}, round {number} of {rounds}: {trial.system} {value:,}", err=True)
+        for run in runs:
+            comparison.runs[run.system].append({**measure(run), "settings": run.settings})
+            value = comparison.values(run.system)[-1]
+            click.echo(f"{workload}, round {number} of {rounds}: {run.system} {value:,}", err=True)
     return comparison
 
 

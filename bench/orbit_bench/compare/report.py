@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from orbit_bench.compare.catalogue import ORBITS
-from orbit_bench.compare.trial import Measurement
+from orbit_bench.compare.run import Measurement
 
 BAR_COLUMNS = 48
 
@@ -25,7 +25,7 @@ class Comparison:
         return [run["p50_ms" if self.is_latency else "per_s"] for run in self.runs[system]]
 
     def speedup(self, orbit: str, peer: str) -> float:
-        """How many times faster Orbit was: the median over rounds, since runs of one round met the same noise."""
+        """How many times faster Orbit was: the median over rounds, since one round's runs share their noise."""
         pairs = zip(self.values(orbit), self.values(peer), strict=True)
         return median(theirs / ours if self.is_latency else ours / theirs for ours, theirs in pairs)
 

@@ -5,15 +5,13 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
 from orbit_bench.compare.catalogue import Settings
-from orbit_bench.rig.mysql import PRODUCTION, Mysqld, create_database
-from orbit_bench.rig.node import Node
+from orbit_bench.rig.deployment import Deployment
 from orbit_bench.rig.process import LOOPBACK, Process
 
-# A trial has a network of its own, so these are always free.
+# A run has a network of its own, so these are always free.
 PORTS = {
     "postgres": 15032,
     "redis": 15079,
@@ -27,31 +25,28 @@ PORTS = {
 }
 
 
-class Stage(ExitStack):
-    """The processes of one trial, by role. They share a folder, and end in reverse order."""
+class RunDeployment(Deployment):
+    """The processes of one run. `pids` has them by role, so that the driver can report each role's CPU and memory."""
 
-    def __init__(self, folder: Path, programs: Path, settings: Settings) -> None:
-        super().__init__()
-        self.folder = folder
-        self.programs = programs
-        self.settings = settings
-        self.env = {"HOME": str(folder), "DO_NOT_TRACK": "1", "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    def __init__(self, root: Path, programs: Path, settings: Settings) -> None:
+        super().__init__(root)
+        self.programs, self.settings = programs, settings
+        self.env = {"HOME": str(root), "DO_NOT_TRACK": "1", "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self.pids: dict[str, list[int]] = {"worker": []}
 
     def process(self, name: str, *command: object) -> Process:
-        return Process(name, command, self.folder, self.env)
+        return Process(name, command, self.root, self.env)
 
-    def start(self, role: str, process: Process) -> Process:
-        self.pids.setdefault(role, []).append(self.enter_context(process).pid)
+    def start_as(self, role: str, process: Process) -> Process:
+        self.pids.setdefault(role, []).append(self.start(process).pid)
         return process
 
-    def finish(self, process: Process, timeout: float = 60) -> None:
-        with process:
-            if process.wait(timeout):
-                raise RuntimeError(f"{process.name} exited with {process.child.returncode}")
+    def run_to_end(self, process: Process, timeout: float = 60) -> None:
+        if self.start(process).wait(timeout):
+            raise RuntimeError(f"{process.name} exited with {process.child.returncode}")
 
-    def serve(self, port: int, program: str, *arguments: object) -> None:
-        server = self.start("server", self.process("server", self.programs / program, *arguments))
+    def start_server(self, port: int, program: str, *arguments: object) -> None:
+        server = self.start_as("server", self.process("server", self.programs / program, *arguments))
         server.wait_until(lambda: _listening(port), f"open port {port}")
 
 
@@ -60,16 +55,14 @@ def _listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def _orbit(stage: Stage) -> None:
-    database = Mysqld(stage.folder, *PRODUCTION)
-    stage.start("database", database)
-    node = Node.dev(stage.folder, create_database(database.url))
-    stage.start("server", node)
-    stage.env.update(node.client_env)
+def _orbit(deployment: RunDeployment) -> None:
+    node = deployment.dev(deployment.new_database())
+    deployment.pids.update(database=[deployment.mysql.pid], server=[node.pid])
+    deployment.env.update(node.client_env)
 
 
-def _postgres(stage: Stage) -> None:
-    data = stage.folder / "data"
+def _postgres(deployment: RunDeployment) -> None:
+    data = deployment.root / "data"
     data.mkdir(mode=0o700)
     settings = {
         "listen_addresses": LOOPBACK,
@@ -85,27 +78,27 @@ def _postgres(stage: Stage) -> None:
         "autovacuum_naptime": 1,
     }
     options = [f"--{name}={value}" for name, value in settings.items()]
-    initdb = stage.process(
-        "initdb", stage.programs / "initdb", "-D", data, "-U", "bench", "-A", "trust", "-E", "UTF8", "--no-locale"
+    initdb = deployment.process(
+        "initdb", deployment.programs / "initdb", "-D", data, "-U", "bench", "-A", "trust", "-E", "UTF8", "--no-locale"
     )
-    server = stage.process("server", stage.programs / "postgres", "-D", data, *options)
+    server = deployment.process("server", deployment.programs / "postgres", "-D", data, *options)
     if os.geteuid() == 0:  # PostgreSQL does not run as root.
         initdb.user = server.user = "nobody"
-        stage.folder.chmod(0o755)
+        deployment.root.chmod(0o755)
         shutil.chown(data, "nobody")
-    stage.finish(initdb)
-    stage.start("server", server)
-    stage.callback(server.stop)  # A kill would leave its shared memory behind.
-    probe = [str(stage.programs / "pg_isready"), "-q", "-h", LOOPBACK, "-p", str(PORTS["postgres"]), "-U", "bench"]
+    deployment.run_to_end(initdb)
+    deployment.start_as("server", server)
+    deployment.callback(server.stop)  # A kill would leave its shared memory behind.
+    probe = [str(deployment.programs / "pg_isready"), "-q", "-h", LOOPBACK, "-p", str(PORTS["postgres"]), "-U", "bench"]
     server.wait_until(lambda: subprocess.run(probe).returncode == 0, "accept connections")
 
 
-def _redis(stage: Stage) -> None:
+def _redis(deployment: RunDeployment) -> None:
     durability = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-    stage.serve(PORTS["redis"], "redis-server", "--bind", LOOPBACK, "--port", PORTS["redis"], *durability)
+    deployment.start_server(PORTS["redis"], "redis-server", "--bind", LOOPBACK, "--port", PORTS["redis"], *durability)
 
 
-def _temporal(stage: Stage) -> None:
+def _temporal(deployment: RunDeployment) -> None:
     rate_limits = ["frontend.namespaceRPS"]
     for service in ("frontend", "history", "matching"):
         rate_limits += [f"{service}.rps", f"{service}.persistenceMaxQPS"]
@@ -114,7 +107,7 @@ def _temporal(stage: Stage) -> None:
         "activity.enableStandalone": "true",
         "history.enableChasm": "true",
         # Its default, 20, spaces dispatches 50 ms apart.
-        "history.transferProcessorMaxPollRPS": stage.settings["poll_rps"],
+        "history.transferProcessorMaxPollRPS": deployment.settings["poll_rps"],
         "matching.numTaskqueueReadPartitions": 1,
         "matching.numTaskqueueWritePartitions": 1,
         **dict.fromkeys(rate_limits, 100_000),
@@ -130,11 +123,11 @@ def _temporal(stage: Stage) -> None:
         "--log-level=error",
         *(f"--dynamic-config-value={name}={value}" for name, value in dynamic.items()),
     ]
-    stage.serve(PORTS["temporal"], "temporal", "server", "start-dev", "--headless", *options)
+    deployment.start_server(PORTS["temporal"], "temporal", "server", "start-dev", "--headless", *options)
 
 
-def _restate(stage: Stage) -> None:
-    (stage.folder / "restate.toml").write_text(f"""
+def _restate(deployment: RunDeployment) -> None:
+    (deployment.root / "restate.toml").write_text(f"""
 disable-telemetry = true
 disable-prometheus = true
 log-filter = "warn"
@@ -143,10 +136,10 @@ bind-ip = "{LOOPBACK}"
 bind-address = "{LOOPBACK}:{PORTS["restate_node"]}"
 advertised-host = "{LOOPBACK}"
 advertised-address = "http://{LOOPBACK}:{PORTS["restate_node"]}/"
-default-num-partitions = {stage.settings["partitions"]}
-default-journal-retention = "{stage.settings["journal"]}"
+default-num-partitions = {deployment.settings["partitions"]}
+default-journal-retention = "{deployment.settings["journal"]}"
 [worker.invoker]
-concurrent-invocations-limit = {stage.settings["invocations"]}
+concurrent-invocations-limit = {deployment.settings["invocations"]}
 [admin]
 bind-address = "{LOOPBACK}:{PORTS["restate_admin"]}"
 disable-web-ui = true
@@ -155,10 +148,10 @@ bind-address = "{LOOPBACK}:{PORTS["restate"]}"
 [log-server]
 rocksdb-disable-wal-fsync = false
 """)
-    stage.serve(PORTS["restate_admin"], "restate-server", "--no-logo", "-c", "restate.toml")
+    deployment.start_server(PORTS["restate_admin"], "restate-server", "--no-logo", "-c", "restate.toml")
 
 
-SERVERS: dict[str, Callable[[Stage], None]] = {
+SERVERS: dict[str, Callable[[RunDeployment], None]] = {
     "orbit": _orbit,
     "postgres": _postgres,
     "redis": _redis,

@@ -34,9 +34,10 @@ def main(names: tuple[str, ...], listing: bool, quick: bool, tls: bool, duration
     """Breaks a private cluster on loopback while it works, and checks Orbit's promises. `all` is all but the soak."""
     if not (all(map(find_spec, ("psutil", "rattler", "trustme")))):
         raise click.ClickException("this needs Orbit's `bench` extra: pip install '.[bench]'")
-    from orbit_bench.faults import trial
-    from orbit_bench.faults.catalogue import SCENARIOS
-    from orbit_bench.faults.stage import DEFAULT_LEASE_SECONDS, Stage
+    # Imported only now, since they need that extra.
+    from orbit_bench.faults.cluster import DEFAULT_LEASE_SECONDS, Cluster
+    from orbit_bench.faults.run import QUICK, Settings, run_scenario
+    from orbit_bench.faults.scenarios import SCENARIOS
 
     if listing:
         click.echo("\n".join(f"{name:22} {scenario.__doc__}" for name, scenario in SCENARIOS.items()))
@@ -44,21 +45,22 @@ def main(names: tuple[str, ...], listing: bool, quick: bool, tls: bool, duration
     if not names or {*names} - {"all", *SCENARIOS}:
         raise click.UsageError(f"name `all` or some of: {', '.join(SCENARIOS)}")
     chosen = [name for name in SCENARIOS if name in names or ("all" in names and name != "soak")]
-    scale = trial.QUICK if quick else trial.Scale()
-    scale = replace(scale, soak_seconds=duration or scale.soak_seconds)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the stage's processes are ended too.
+    settings = QUICK if quick else Settings()
+    settings = replace(settings, soak_seconds=duration or settings.soak_seconds)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the cluster's processes are ended too.
     failed = 0
     for name in chosen:
         folder = Path(tempfile.mkdtemp(prefix=f"orbit-{name}-"))
-        with Stage(folder, QUICK_LEASE_SECONDS if quick else DEFAULT_LEASE_SECONDS, tls) as stage:
-            verdict = trial.run(SCENARIOS[name], stage, scale)
-        failed += bool(verdict.failures)
-        click.echo(f"{name}: {'FAILED' if verdict.failures else 'passed'}")
-        for figure, value in verdict.figures.items():
+        with Cluster(folder, QUICK_LEASE_SECONDS if quick else DEFAULT_LEASE_SECONDS, tls) as cluster:
+            cluster.start_all()
+            run = run_scenario(SCENARIOS[name], cluster, settings)
+        failed += bool(run.failures)
+        click.echo(f"{name}: {'FAILED' if run.failures else 'passed'}")
+        for figure, value in run.figures.items():
             click.echo(f"  {figure:52} {round(value, 2):>10,}")
-        for failure in verdict.failures:
+        for failure in run.failures:
             click.echo(f"  failure: {failure}")
-        if verdict.failures or keep:
+        if run.failures or keep:
             click.echo(f"  logs and data: {folder}")
         else:
             shutil.rmtree(folder)

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import count, pairwise
 from typing import TypeVar
 
-from orbit_bench.faults.stage import Side, Stage
-from orbit_bench.faults.workload import CallLedger, Job, charge, notify, order
+from orbit_bench.faults.cluster import Cluster, Pair
+from orbit_bench.faults.handlers import CallLedger, Job, charge, notify, order
 from orbit_bench.rig.waiting import eventually
 from orbit_sdk import Client, TaskReconciling
 from orbit_sdk.errors import ResourceExhausted, Unavailable
@@ -23,34 +23,35 @@ PATIENCE_SECONDS = 120
 
 
 class Traffic(ExitStack):
-    """Each side has a client that tries its node first, and two callers that submit a task and wait for its result.
+    """Each pair has a client that tries its node first, and two callers that submit a task and wait for its result.
 
-    One more caller starts workflows. `pause` is each caller's rest between tasks.
+    One more caller starts workflows. `pause` is how long each caller waits between tasks.
     """
 
-    def __init__(self, stage: Stage, pause: float) -> None:
+    def __init__(self, cluster: Cluster, pause: float) -> None:
         super().__init__()
-        self.ledger = CallLedger(stage.new_path("calls"))
-        self.name = self.ledger.path.name  # The business key of all that this submits
+        self.ledger = CallLedger(cluster.folder("traffic") / "calls")
+        self.name = self.ledger.path.parent.name  # The business key of all that this submits
         self.tasks: dict[int, str] = {}
         self.workflows: dict[int, str] = {}
-        self.acknowledged_at: list[float] = []
-        self._stage, self._pause = stage, pause
+        self._stage, self._pause = cluster, pause
         self._numbers = count(1)
         self._served_at: list[list[float]] = []
         self._callers: list[Future[None]] = []
         self._stopping = threading.Event()
-        self.clients = {side: self.enter_context(Client(stage.urls(side), stage.token)) for side in stage.sides}
-        self._pool = ThreadPoolExecutor(2 * len(stage.sides) + 1)
+        self.clients = {
+            pair: self.enter_context(Client(cluster.urls(pair), cluster.node.token)) for pair in cluster.pairs
+        }
+        self._pool = ThreadPoolExecutor(2 * len(cluster.pairs) + 1)
         self.callback(self._stopping.set)
         self.callback(self.ledger.release)
 
     def start(self) -> None:
-        for side in self._stage.sides:
-            self.hold(side.queue, HELD_PER_WORKER)
+        for pair in self._stage.pairs:
+            self.hold(pair.queue, HELD_PER_WORKER)
             for handler in (charge, notify):
                 self._served_at.append(served_at := [time.monotonic()])
-                self._callers.append(self._pool.submit(self._keep_calling, side, handler, served_at))
+                self._callers.append(self._pool.submit(self._keep_calling, pair, handler, served_at))
         self._callers.append(self._pool.submit(self._keep_starting))
 
     def stop(self) -> None:
@@ -62,14 +63,13 @@ class Traffic(ExitStack):
 
     def hold(self, queue: str, tasks: int) -> None:
         """Returns once that many more handlers are running. They run until the ledger is released."""
-        numbers = {self.submit(self._stage.sides[0], charge, queue, held=True) for _ in range(tasks)}
+        numbers = {self.submit(self._stage.pairs[0], charge, queue, held=True) for _ in range(tasks)}
         eventually(lambda: numbers <= self.ledger.count("charged").keys(), what="the long handlers to start")
 
-    def submit(self, side: Side, handler: Handler[Job, int], queue: str, held: bool = False) -> int:
+    def submit(self, pair: Pair, handler: Handler[Job, int], queue: str, held: bool = False) -> int:
         job = self._job(held)
-        submit = partial(self.clients[side].submit, handler, job, queue=queue, business_key=self.name)
-        self.tasks[job.number] = _insist(submit).id
-        self.acknowledged_at.append(time.monotonic())
+        submit = partial(self.clients[pair].submit, handler, job, queue=queue, business_key=self.name)
+        self.tasks[job.number] = _keep_trying(submit).id
         return job.number
 
     def wait_for_more(self, tasks: int = 3) -> None:
@@ -91,26 +91,26 @@ class Traffic(ExitStack):
     def _job(self, held: bool = False) -> Job:
         return Job(str(self.ledger.path), next(self._numbers), held)
 
-    def _keep_calling(self, side: Side, handler: Handler[Job, int], served_at: list[float]) -> None:
+    def _keep_calling(self, pair: Pair, handler: Handler[Job, int], served_at: list[float]) -> None:
         while not self._stopping.wait(self._pause):
-            self._await_result(side, self.submit(side, handler, side.queue))
+            self._await_result(pair, self.submit(pair, handler, pair.queue))
             served_at.append(time.monotonic())
 
-    def _await_result(self, side: Side, number: int) -> None:
-        handle = self.clients[side].task(self.tasks[number])
+    def _await_result(self, pair: Pair, number: int) -> None:
+        handle = self.clients[pair].task(self.tasks[number])
         with suppress(TaskReconciling):
-            if (result := _insist(lambda idempotency_key: handle.result(PATIENCE_SECONDS))) != -number:
+            if (result := _keep_trying(lambda idempotency_key: handle.result(PATIENCE_SECONDS))) != -number:
                 raise AssertionError(f"job {number} gave the result {result!r}")
 
     def _keep_starting(self) -> None:
-        client = self.clients[self._stage.sides[-1]]
+        client = self.clients[self._stage.pairs[-1]]
         while not self._stopping.wait(3 * self._pause):
             job = self._job()
-            self.workflows[job.number] = _insist(partial(client.start, order, job, business_key=self.name)).id
+            self.workflows[job.number] = _keep_trying(partial(client.start, order, job, business_key=self.name)).id
 
 
-def _insist(call: Callable[..., T]) -> T:
-    """Outlasts the SDK's own retries, under the same idempotency key."""
+def _keep_trying(call: Callable[..., T]) -> T:
+    """Goes on after the SDK's own retries have run out, under the same idempotency key."""
     key, deadline = None, time.monotonic() + PATIENCE_SECONDS
     while True:
         try:

@@ -25,7 +25,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Api:
-    """`request` returns whatever came. `get`, `post` and `put` return the decoded body, and insist on success."""
+    """`request` returns any reply. `get`, `post` and `put` return the decoded body, and raise on an error status."""
 
     url: str
     token: str | None = None

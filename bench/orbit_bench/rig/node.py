@@ -8,10 +8,13 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Self
 
+import psutil
 import trustme
 
 from orbit_bench.rig.api import Api
 from orbit_bench.rig.process import LOOPBACK, Process, environment, free_port, script
+
+MIB = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Tls:
 
 
 def throwaway_tls(folder: Path) -> Tls:
-    """A certificate for loopback, from an authority made on the spot."""
+    """A certificate for loopback, signed by a new authority."""
     files = Tls(folder / "cert.pem", folder / "key.pem", folder / "ca.pem")
     authority = trustme.CA()
     certificate = authority.issue_cert(LOOPBACK, "localhost")
@@ -75,9 +78,9 @@ class Node(Process):
         tls: Tls | None = None,
         beside: "Node | Path | None" = None,
     ) -> Self:
-        """`orbit serve` on a database that this migrates and bootstraps, unless it is shared with `beside`.
+        """`orbit serve`. It migrates and bootstraps the database first, unless `beside` shows that this was done.
 
-        That is another node, or a credentials file.
+        `beside` is another node on the same database, or a credentials file for it.
         """
         port = free_port()
         security = ["--tls-cert", tls.cert_file, "--tls-key", tls.key_file] if tls else []
@@ -105,6 +108,13 @@ class Node(Process):
         """The environment that points a client, a worker or a command at this node."""
         trust = {"ORBIT_CA_FILE": str(self.ca_file)} if self.ca_file else {}
         return {"ORBIT_CREDENTIALS_FILE": str(self.credentials_file), "ORBIT_URL": self.url, **trust}
+
+    def memory_mib(self) -> float:
+        """Its resident memory, or 0 while it is down."""
+        try:
+            return psutil.Process(self.pid).memory_info().rss / MIB
+        except psutil.Error:
+            return 0
 
     def is_ready(self) -> bool:
         try:

@@ -107,14 +107,14 @@ class Process:
         with suppress(TimeoutError):
             eventually(lambda: not self.running or condition(), timeout)
         if not condition():
-            fate = f"took over {timeout:g} s" if self.running else f"exited with {self.child.returncode} and failed"
-            raise RuntimeError(f"{self.name} {fate} to {what}:\n{self.log[-4000:]}")
+            outcome = f"took over {timeout:g} s" if self.running else f"exited with {self.child.returncode} and failed"
+            raise RuntimeError(f"{self.name} {outcome} to {what}:\n{self.log[-4000:]}")
 
     def wait(self, timeout: float = 60) -> int:
         return self.child.wait(timeout)
 
     def stop(self, timeout: float = 60) -> int:
-        """Send SIGTERM and return the exit status. Raises `subprocess.TimeoutExpired` if it outstays `timeout`."""
+        """Send SIGTERM and return the exit status. Raises `subprocess.TimeoutExpired` if it runs on past `timeout`."""
         self.child.terminate()
         return self.wait(timeout)
 

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that breaks a link on demand."""
+"""A TCP proxy on loopback that breaks connections on demand."""
 
 import socket
 import threading
@@ -15,23 +15,26 @@ CHUNK_BYTES = 1 << 18
 
 
 @dataclass
-class Trap:
-    """Cuts the first connection on which the client sends `pattern`, and then sets `sprung`."""
+class PlannedCut:
+    """Cuts the first connection on which the client sends `pattern`, and then sets `done`.
+
+    With `forward`, the server still gets that chunk, so that only the reply is lost.
+    """
 
     pattern: bytes
     forward: bool
-    sprung: threading.Event = field(default_factory=threading.Event)
+    done: threading.Event = field(default_factory=threading.Event)
 
 
 @dataclass(eq=False)
-class Link:
+class Connection:
     client: socket.socket
     server: socket.socket
-    # Once a trap has caught this link, no reply reaches the client.
-    doomed_by: Trap | None = None
+    # Once this is set, no reply reaches the client.
+    cut_by: PlannedCut | None = None
     stranded: bool = False
 
-    def pass_on_end(self) -> None:
+    def forward_close(self) -> None:
         if not self.stranded:
             self.cut()
 
@@ -39,8 +42,8 @@ class Link:
         for end in (self.client, self.server):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
-        if self.doomed_by:
-            self.doomed_by.sprung.set()
+        if self.cut_by:
+            self.cut_by.done.set()
 
 
 class Proxy:
@@ -56,8 +59,8 @@ class Proxy:
         self._listener = socket.create_server((LOOPBACK, 0), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
         self._lock = threading.Lock()
-        self._links: set[Link] = set()
-        self._traps: list[Trap] = []
+        self._connections: set[Connection] = set()
+        self._planned_cuts: list[PlannedCut] = []
         self._flowing = threading.Event()
         self._flowing.set()
         self._refusing = False
@@ -87,8 +90,8 @@ class Proxy:
         """Drop every open connection. With `refuse`, drop new ones too, until `restore`."""
         with self._lock:
             self._refusing = refuse
-            for link in self._links:
-                link.cut()
+            for connection in self._connections:
+                connection.cut()
 
     def silence(self) -> None:
         """Keep connections open but hold back all that they carry, their closing included, until `restore`."""
@@ -97,8 +100,8 @@ class Proxy:
     def strand(self) -> None:
         """Drop all that the open connections carry from now on, as a firewall that forgot them does. New ones work."""
         with self._lock:
-            for link in self._links:
-                link.stranded = True
+            for connection in self._connections:
+                connection.stranded = True
 
     def restore(self) -> None:
         self._refusing = False
@@ -111,11 +114,11 @@ class Proxy:
 
     def cut_before(self, pattern: bytes) -> threading.Event:
         """Once: drop the client's chunk that completes `pattern`, and its connection. The event tells when."""
-        return self._set(Trap(pattern, forward=False))
+        return self._plan(PlannedCut(pattern, forward=False))
 
     def cut_after(self, pattern: bytes) -> threading.Event:
         """Once: deliver the client's chunk that completes `pattern`, but cut the client off from the reply."""
-        return self._set(Trap(pattern, forward=True))
+        return self._plan(PlannedCut(pattern, forward=True))
 
     def close(self) -> None:
         self._closed = True
@@ -126,18 +129,18 @@ class Proxy:
         self.cut(refuse=True)
         self._flowing.set()
 
-    def _set(self, trap: Trap) -> threading.Event:
+    def _plan(self, planned: PlannedCut) -> threading.Event:
         with self._lock:
-            self._traps.append(trap)
-        return trap.sprung
+            self._planned_cuts.append(planned)
+        return planned.done
 
-    def _spring(self, earlier: bytes, chunk: bytes) -> Trap | None:
+    def _take_planned_cut(self, earlier: bytes, chunk: bytes) -> PlannedCut | None:
         with self._lock:
-            for trap in self._traps:
+            for planned in self._planned_cuts:
                 # A pattern may straddle two chunks, but one that ended in the earlier chunk has already passed.
-                if (earlier + chunk).find(trap.pattern, max(0, len(earlier) - len(trap.pattern) + 1)) >= 0:
-                    self._traps.remove(trap)
-                    return trap
+                if (earlier + chunk).find(planned.pattern, max(0, len(earlier) - len(planned.pattern) + 1)) >= 0:
+                    self._planned_cuts.remove(planned)
+                    return planned
         return None
 
     def _accept(self) -> None:
@@ -152,17 +155,17 @@ class Proxy:
             with socket.create_connection(self._target) as server:
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                link = Link(client, server)
+                connection = Connection(client, server)
                 with self._lock:
                     if self._refusing:
                         return
-                    self._links.add(link)
-                replies = threading.Thread(target=self._carry_replies, args=[link], daemon=True)
+                    self._connections.add(connection)
+                replies = threading.Thread(target=self._forward_replies, args=[connection], daemon=True)
                 replies.start()
-                self._carry_requests(link)
+                self._forward_requests(connection)
                 replies.join()
                 with self._lock:
-                    self._links.remove(link)
+                    self._connections.remove(connection)
 
     def _receive(self, source: socket.socket) -> bytes:
         try:
@@ -174,28 +177,28 @@ class Proxy:
         self._flowing.wait()
         return chunk
 
-    def _carry_requests(self, link: Link) -> None:
+    def _forward_requests(self, connection: Connection) -> None:
         earlier = b""
         with suppress(OSError):
-            while chunk := self._receive(link.client):
-                if link.stranded:
+            while chunk := self._receive(connection.client):
+                if connection.stranded:
                     continue
-                link.doomed_by = trap = self._spring(earlier, chunk) if self._traps else None
-                if trap and not trap.forward:
+                connection.cut_by = planned = self._take_planned_cut(earlier, chunk) if self._planned_cuts else None
+                if planned and not planned.forward:
                     break
-                link.server.sendall(chunk)
-                if trap:
+                connection.server.sendall(chunk)
+                if planned:
                     # Only the client is cut off. The server runs all that it was sent, and then reads the end.
-                    link.server.shutdown(socket.SHUT_WR)
-                    link.client.shutdown(socket.SHUT_RDWR)
-                    trap.sprung.set()
+                    connection.server.shutdown(socket.SHUT_WR)
+                    connection.client.shutdown(socket.SHUT_RDWR)
+                    planned.done.set()
                     return
                 earlier = chunk
-        link.pass_on_end()
+        connection.forward_close()
 
-    def _carry_replies(self, link: Link) -> None:
+    def _forward_replies(self, connection: Connection) -> None:
         with suppress(OSError):
-            while chunk := self._receive(link.server):
-                if not (link.doomed_by or link.stranded):
-                    link.client.sendall(self.rewrite(chunk))
-        link.pass_on_end()
+            while chunk := self._receive(connection.server):
+                if not (connection.cut_by or connection.stranded):
+                    connection.client.sendall(self.rewrite(chunk))
+        connection.forward_close()

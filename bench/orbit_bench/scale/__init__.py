@@ -1,1 +1,1 @@
-"""Measures Orbit alone, at size: under a large backlog, and through each of its interfaces."""
+"""Measures a private deployment at size: under a backlog, through each interface, and with a stalled consumer."""

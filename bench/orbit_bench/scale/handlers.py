@@ -1,12 +1,10 @@
-"""The handlers that the measurements run. As a program, many workers in one process."""
+"""The handlers that the measurements run."""
 
-import sys
 from typing import Any
 
-import trio
-
 from orbit_sdk import App, Uncertain
-from orbit_sdk.worker import Worker
+
+APP = f"{__name__}:app"
 
 app = App()
 
@@ -37,11 +35,6 @@ async def unsure(value: Any) -> Any:
     raise Uncertain("on purpose, so that the task keeps its mutex key")
 
 
-async def run_workers(count: int, capacity: int, queues: list[str]) -> None:
-    async with trio.open_nursery() as nursery:
-        for _ in range(count):
-            nursery.start_soon(Worker(app, capacity=capacity, queues=queues).run)
-
-
-if __name__ == "__main__":
-    trio.run(run_workers, int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] or ["default"])
+@app.task(safety="IDEMPOTENT")
+async def produce(number: int) -> int:
+    return number

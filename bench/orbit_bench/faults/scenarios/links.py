@@ -1,0 +1,61 @@
+"""Scenarios that cut or silence the links to MySQL and to workers."""
+
+import time
+
+from orbit_bench.faults.run import TAKEOVER_SECONDS, Run
+from orbit_bench.rig.proxy import Proxy
+from orbit_bench.rig.waiting import eventually
+
+# Time for a write to time out, then a read, and for the namespace to be rebuilt.
+SILENCE_SECONDS = 12
+CUTS = 5
+
+
+def cut_database_link(run: Run) -> None:
+    """Lose COMMITs and their replies, then cut the owner off from MySQL until the other node serves."""
+    for _ in range(run.settings.rounds):
+        link = run.cluster.owner().database_link
+        for cut in (Proxy.cut_before, Proxy.cut_after):
+            with run.fault("COMMIT cut", TAKEOVER_SECONDS):
+                run.require(cut(link, b"COMMIT").wait(60), "no COMMIT passed the proxy")
+        with run.fault("owner cut off", TAKEOVER_SECONDS):
+            link.cut(refuse=True)
+        link.restore()
+        run.cluster.wait_until_healthy()
+
+
+def silence_database_link(run: Run) -> None:
+    """Hold back the owner's traffic to MySQL until the other node serves, then deliver it late."""
+    link = run.cluster.owner().database_link
+    with run.fault("owner's link silent", SILENCE_SECONDS):
+        link.silence()
+    link.restore()
+
+
+def strand_database_link(run: Run) -> None:
+    """Let nothing pass on the open connections to MySQL, and close none. New ones work."""
+    with run.fault("connections stranded", SILENCE_SECONDS):
+        for pair in run.cluster.pairs:
+            pair.database_link.strand()
+
+
+def cut_worker_link(run: Run) -> None:
+    """Cut the workers' connections five times in three seconds, some of them during the handshake."""
+    cluster = run.cluster
+    with run.fault("connections cut", TAKEOVER_SECONDS):
+        for number in range(CUTS):
+            for pair in cluster.pairs:
+                if number % 2:
+                    # TLS begins with this byte, and a plain handshake with GET.
+                    pair.worker_link.cut_after(b"\x16" if cluster.tls else b"GET")
+                pair.worker_link.cut()
+            time.sleep(run.settings.rounds / CUTS)
+    eventually(lambda: len(list(cluster.api.items("/v1/workers"))) == len(cluster.pairs), what="one session a worker")
+
+
+def silence_worker_link(run: Run) -> None:
+    """Let nothing pass on the workers' open connections, and close none."""
+    for _ in range(run.settings.rounds):
+        with run.fault("connections stranded", TAKEOVER_SECONDS):
+            for pair in run.cluster.pairs:
+                pair.worker_link.strand()

@@ -1,0 +1,1 @@
+"""`orbit-load` and `orbit-exec-load`, which share their flags, their submits and their report."""

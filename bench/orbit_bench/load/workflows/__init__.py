@@ -1,0 +1,1 @@
+"""`orbit-workflow-load`: runs one shape of workflow, and checks what happened."""

@@ -1,1 +1,0 @@
-"""What the load tools share: flags, the submit phase, the checks and the statistics."""

@@ -1,1 +1,0 @@
-"""The `orbit-workflow-load` command."""
