@@ -11,7 +11,7 @@ from orbit.testing import engine
 from orbit_sdk import AsyncClient, Client
 from orbit_sdk.client.base import BaseClient
 from orbit_sdk.client.kinds import Kind
-from orbit_sdk.client.merging.waits import Cohort, Watcher
+from orbit_sdk.client.merging.waits import WaitGroup, WaitMerger
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.runtimes.on_threads import ThreadRuntime
 from orbit_sdk.client.session import Session
@@ -28,7 +28,7 @@ class Server(Protocol):
 
 
 class DirectRuntime(ThreadRuntime):
-    """It is its own one connection. Nothing suspends, so it serves blocking callers and any event loop alike."""
+    """A runtime that is also its only connection. It never suspends, so it suits blocking and async callers."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -43,18 +43,18 @@ class DirectRuntime(ThreadRuntime):
         reply.status, reply.body = answer.status, answer.body
         return reply
 
-    def is_quiet(self) -> bool:
+    def is_reusable(self) -> bool:
         return True
 
     def close(self) -> None:
         """There is no socket."""
 
 
-class SkippingWatcher(Watcher):
+class VirtualTimeWaits(WaitMerger):
     server: Server
 
-    async def outcome(self, id: str, cohort: Cohort, deadline: float) -> Outcome:
-        # Rounding up gives back the moments that have passed since the caller's timeout became a deadline.
+    async def outcome(self, id: str, group: WaitGroup, deadline: float) -> Outcome:
+        # Rounding up restores the real time that has passed since the caller's timeout became a deadline.
         timeout = None if deadline == math.inf else timedelta(seconds=max(0, math.ceil(deadline - monotonic())))
         return self.server.outcome(self.kind, id, timeout)
 
@@ -62,10 +62,10 @@ class SkippingWatcher(Watcher):
 class _Direct(BaseClient):
     def __init__(self, server: Server, token: str) -> None:
         super().__init__(URL, token, queue_id="default", retries=0, merge=False)
-        self._direct = Session(self._cluster, DirectRuntime(server))
-        for noun, watcher in self._direct.watchers.items():
-            skipping = self._direct.watchers[noun] = SkippingWatcher(watcher.pool, watcher.kind)
-            skipping.server = server
+        self._direct = Session(self._state, DirectRuntime(server))
+        for noun, merger in self._direct.wait_mergers.items():
+            waits = self._direct.wait_mergers[noun] = VirtualTimeWaits(merger.pool, merger.kind)
+            waits.server = server
 
     def _session(self) -> Session:
         self._direct.pool.check_open()

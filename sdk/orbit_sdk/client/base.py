@@ -13,7 +13,8 @@ from orbit_sdk import codec
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.seen import Seen
 from orbit_sdk.client.session import Session
-from orbit_sdk.client.transport.pool import CLOSED, Cluster, read
+from orbit_sdk.client.transport.pool import CLOSED, read
+from orbit_sdk.client.transport.state import ClientState
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import ClientClosed, InvalidArgument, OrbitError
@@ -48,22 +49,22 @@ class BaseClient:
             raise ValueError("timeout and max_connections must be above zero, and retries must not be negative")
         self.credentials = load_credentials(url, token, queue_id, credentials_file)
         self.queue_id = self.credentials.queue_id
-        self._cluster = Cluster(
+        self._state = ClientState(
             self.credentials, timeout_ms / 1000, retries, to_ms(retry_for, "retry_for") / 1000, merge, max_connections
         )
         self._sessions: dict[tuple[int, object], Session] = {}
         self._versions: dict[object, int] = {}
         self._seen = Seen()
-        self._result_type: Any = Any  # Of the one task or workflow, in a handle's own client
+        self._result_type: Any = Any  # Set in a handle's copy of the client: the type of that handle's result
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {','.join(self.credentials.urls)}>"
 
     def _for_handle(self, result_type: Any) -> Self:
-        """The same client, with its own memory of what was seen."""
-        twin = copy(self)
-        twin._seen, twin._result_type = Seen(self._seen), result_type
-        return twin
+        """A copy that shares the connections, and has its own record of what the caller has seen."""
+        client = copy(self)
+        client._seen, client._result_type = Seen(self._seen), result_type
+        return client
 
     def _current_loop(self) -> tuple[object, Callable[[], Runtime]]:
         """The loop that the caller runs on, if any, and the runtime for it."""
@@ -71,7 +72,7 @@ class BaseClient:
 
     def _session(self) -> Session:
         """Sockets, locks and futures cannot cross a fork or a loop, so each of those has a session of its own."""
-        if self._cluster.closed:
+        if self._state.closed:
             raise ClientClosed(CLOSED)
         loop, make_runtime = self._current_loop()
         key = os.getpid(), loop
@@ -80,10 +81,10 @@ class BaseClient:
         for other_key, other in list(self._sessions.items()):
             if other_key[0] == key[0] and other.pool.runtime.has_ended():
                 self._sessions.pop(other_key, None)
-        return self._sessions.setdefault(key, Session(self._cluster, make_runtime()))
+        return self._sessions.setdefault(key, Session(self._state, make_runtime()))
 
     def _close(self) -> None:
-        self._cluster.closed = True
+        self._state.closed = True
         here, _ = self._current_loop()
         for (pid, loop), session in list(self._sessions.items()):
             if pid == os.getpid():  # The others are a parent's, which still uses them.

@@ -1,4 +1,4 @@
-"""The two clients. Each method that is spelt out here is generic, which a shared `operation` cannot be."""
+"""The two clients. Generic methods are written out for each, since a shared `operation` cannot be generic."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from sniffio import current_async_library
 
 from orbit_sdk.client.base import Query, T
+from orbit_sdk.client.core import ClientCore
 from orbit_sdk.client.handles import (
     AsyncTaskHandle,
     AsyncWorkflowHandle,
@@ -19,8 +20,7 @@ from orbit_sdk.client.handles import (
 from orbit_sdk.client.operations import Awaiting, Blocking, iterate
 from orbit_sdk.client.requests import StartOptions, SubmitOptions
 from orbit_sdk.client.runtimes import Runtime
-from orbit_sdk.client.runtimes.on_threads import ThreadRuntime, finish
-from orbit_sdk.client.work import Work
+from orbit_sdk.client.runtimes.on_threads import ThreadRuntime, run_blocking
 from orbit_sdk.durations import Duration
 from orbit_sdk.errors import OutcomeError
 from orbit_sdk.flow import Workflow
@@ -41,7 +41,7 @@ else:
 Keys = Sequence[str] | None
 
 
-class Client(Work, Blocking):
+class Client(ClientCore, Blocking):
     """A blocking client. Share one between threads: their submits and waits are merged into batches."""
 
     def __enter__(self) -> Self:
@@ -63,7 +63,7 @@ class Client(Work, Blocking):
         **options: Unpack[SubmitOptions],
     ) -> TaskHandle[Out]:
         """Returns once the task is committed. Options override what the handler was registered with."""
-        return finish(self._make(TaskHandle, handler, input, idempotency_key, options))
+        return run_blocking(self._create(TaskHandle, handler, input, idempotency_key, options))
 
     def submit_many(
         self,
@@ -74,7 +74,7 @@ class Client(Work, Blocking):
         **options: Unpack[SubmitOptions],
     ) -> list[TaskHandle[Out]]:
         """One task for each input, in order. Items fail one by one: see `OrbitError.batch`."""
-        return finish(self._make_many(TaskHandle, handler, inputs, idempotency_keys, options))
+        return run_blocking(self._create_many(TaskHandle, handler, inputs, idempotency_keys, options))
 
     def start(
         self,
@@ -85,7 +85,7 @@ class Client(Work, Blocking):
         **options: Unpack[StartOptions],
     ) -> WorkflowHandle[Out]:
         """Publishes a `Workflow` on first use. A string names a definition that is already published."""
-        return finish(self._make(WorkflowHandle, workflow, input, idempotency_key, options))
+        return run_blocking(self._create(WorkflowHandle, workflow, input, idempotency_key, options))
 
     def start_many(
         self,
@@ -95,24 +95,24 @@ class Client(Work, Blocking):
         idempotency_keys: Keys = None,
         **options: Unpack[StartOptions],
     ) -> list[WorkflowHandle[Out]]:
-        return finish(self._make_many(WorkflowHandle, workflow, inputs, idempotency_keys, options))
+        return run_blocking(self._create_many(WorkflowHandle, workflow, inputs, idempotency_keys, options))
 
     def task(self, id: str, handler: Handler[Any, Out] | None = None) -> TaskHandle[Out]:
         """The handle of an existing task. With `handler`, its result has that handler's type."""
-        return self._rebuild(TaskHandle, id, handler)
+        return self._existing_handle(TaskHandle, id, handler)
 
     def workflow(self, id: str, workflow: Workflow[Any, Out] | None = None) -> WorkflowHandle[Out]:
-        return self._rebuild(WorkflowHandle, id, workflow)
+        return self._existing_handle(WorkflowHandle, id, workflow)
 
     def results(self, handles: Iterable[BlockingHandle[Out]], timeout: Duration | None = None) -> list[Out]:
         """Every result, in order. Raises the error of the first that has none. `timeout` covers them all."""
-        return finish(self._results(handles, timeout, return_errors=False))
+        return run_blocking(self._results(handles, timeout, return_errors=False))
 
     def outcomes(
         self, handles: Iterable[BlockingHandle[Out]], timeout: Duration | None = None
     ) -> list[Out | OutcomeError]:
         """Like `results`, but with the error in place of each result that is missing."""
-        return finish(self._results(handles, timeout, return_errors=True))
+        return run_blocking(self._results(handles, timeout, return_errors=True))
 
     def request(
         self,
@@ -128,7 +128,7 @@ class Client(Work, Blocking):
 
         By default GET and PUT are, and so is a struct that has an `idempotency_key`.
         """
-        return finish(self._request(method, path, reply_type, body, query=query, repeatable=repeatable))
+        return run_blocking(self._request(method, path, reply_type, body, query=query, repeatable=repeatable))
 
     def paginate(
         self, path: str, item_type: type[T], *, query: Query | None = None, limit: int | None = None
@@ -140,7 +140,7 @@ class Client(Work, Blocking):
         return None, ThreadRuntime
 
 
-class AsyncClient(Work, Awaiting):
+class AsyncClient(ClientCore, Awaiting):
     """`Client` for asyncio and Trio. It belongs to no task, so any number of them may share it."""
 
     async def __aenter__(self) -> Self:
@@ -162,7 +162,7 @@ class AsyncClient(Work, Awaiting):
         idempotency_key: str | None = None,
         **options: Unpack[SubmitOptions],
     ) -> AsyncTaskHandle[Out]:
-        return await self._make(AsyncTaskHandle, handler, input, idempotency_key, options)
+        return await self._create(AsyncTaskHandle, handler, input, idempotency_key, options)
 
     async def submit_many(
         self,
@@ -172,7 +172,7 @@ class AsyncClient(Work, Awaiting):
         idempotency_keys: Keys = None,
         **options: Unpack[SubmitOptions],
     ) -> list[AsyncTaskHandle[Out]]:
-        return await self._make_many(AsyncTaskHandle, handler, inputs, idempotency_keys, options)
+        return await self._create_many(AsyncTaskHandle, handler, inputs, idempotency_keys, options)
 
     async def start(
         self,
@@ -182,7 +182,7 @@ class AsyncClient(Work, Awaiting):
         idempotency_key: str | None = None,
         **options: Unpack[StartOptions],
     ) -> AsyncWorkflowHandle[Out]:
-        return await self._make(AsyncWorkflowHandle, workflow, input, idempotency_key, options)
+        return await self._create(AsyncWorkflowHandle, workflow, input, idempotency_key, options)
 
     async def start_many(
         self,
@@ -192,13 +192,13 @@ class AsyncClient(Work, Awaiting):
         idempotency_keys: Keys = None,
         **options: Unpack[StartOptions],
     ) -> list[AsyncWorkflowHandle[Out]]:
-        return await self._make_many(AsyncWorkflowHandle, workflow, inputs, idempotency_keys, options)
+        return await self._create_many(AsyncWorkflowHandle, workflow, inputs, idempotency_keys, options)
 
     def task(self, id: str, handler: Handler[Any, Out] | None = None) -> AsyncTaskHandle[Out]:
-        return self._rebuild(AsyncTaskHandle, id, handler)
+        return self._existing_handle(AsyncTaskHandle, id, handler)
 
     def workflow(self, id: str, workflow: Workflow[Any, Out] | None = None) -> AsyncWorkflowHandle[Out]:
-        return self._rebuild(AsyncWorkflowHandle, id, workflow)
+        return self._existing_handle(AsyncWorkflowHandle, id, workflow)
 
     async def results(self, handles: Iterable[AwaitingHandle[Out]], timeout: Duration | None = None) -> list[Out]:
         return await self._results(handles, timeout, return_errors=False)

@@ -9,11 +9,11 @@ from msgspec import Raw
 from orbit_sdk import codec
 from orbit_sdk.client.base import BaseClient
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
-from orbit_sdk.client.merging.waits import Cohort
+from orbit_sdk.client.merging.waits import WaitGroup
 from orbit_sdk.client.operations import Awaiting, Blocking
 from orbit_sdk.client.routes.tasks import TaskRoutes
 from orbit_sdk.client.routes.workflows import WorkflowRoutes
-from orbit_sdk.client.runtimes.on_threads import finish
+from orbit_sdk.client.runtimes.on_threads import run_blocking
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import OutcomeError
 
@@ -27,17 +27,17 @@ def deadline_after(timeout: Duration | None) -> float:
 class Handle(Generic[Result]):
     """`duplicate` says that the idempotency key was already in use, by another call or an earlier try of this one."""
 
-    __slots__ = ("_cohort", "_own", "_result_type", "client", "duplicate", "id")
+    __slots__ = ("_own", "_result_type", "_wait_group", "client", "duplicate", "id")
     kind: ClassVar[Kind]
 
     def __init__(
-        self, client: BaseClient, id: str, result_type: Any, duplicate: bool = False, cohort: Cohort | None = None
+        self, client: BaseClient, id: str, result_type: Any, duplicate: bool = False, group: WaitGroup | None = None
     ) -> None:
         self.client = client
         self.id = id
         self.duplicate = duplicate
         self._result_type = result_type
-        self._cohort = cohort
+        self._wait_group = group
         self._own: BaseClient | None = None
 
     def __repr__(self) -> str:
@@ -55,10 +55,10 @@ class Handle(Generic[Result]):
         return self._own
 
     async def _raw_result(self, deadline: float) -> Raw:
-        cohort = self._cohort = self._cohort or Cohort([self.id])
-        outcome = cohort.known.get(self.id)
+        group = self._wait_group = self._wait_group or WaitGroup([self.id])
+        outcome = group.known.get(self.id)
         if outcome is None:
-            outcome = await self.client._session().watchers[self.kind.noun].outcome(self.id, cohort, deadline)
+            outcome = await self.client._session().wait_mergers[self.kind.noun].outcome(self.id, group, deadline)
         if outcome.state != "SUCCEEDED":
             self._own_client()._seen.put(self.id, outcome.seen)
             raise self.kind.errors.get(outcome.state, OutcomeError)(self.id, outcome.error, outcome.effect_uncertain)
@@ -79,11 +79,11 @@ class BlockingHandle(Handle[Result], Blocking):
 
     def result(self, timeout: Duration | None = None) -> Result:
         """Waits for the result. Raises an `OutcomeError` if there is none, or `WaitTimeout`."""
-        return finish(self._result(deadline_after(timeout)))
+        return run_blocking(self._result(deadline_after(timeout)))
 
     def raw_result(self, timeout: Duration | None = None) -> Raw:
         """Like `result`, but gives the JSON exactly as it was stored."""
-        return finish(self._raw_result(deadline_after(timeout)))
+        return run_blocking(self._raw_result(deadline_after(timeout)))
 
 
 class AwaitingHandle(Handle[Result], Awaiting):
@@ -97,7 +97,7 @@ class AwaitingHandle(Handle[Result], Awaiting):
         return await self._raw_result(deadline_after(timeout))
 
 
-class _OfTask:
+class _TaskMethods:
     __slots__ = ()
     kind: ClassVar[Kind] = TASKS
 
@@ -109,7 +109,7 @@ class _OfTask:
     retry = TaskRoutes.retry_task.for_handle()
 
 
-class _OfWorkflow:
+class _WorkflowMethods:
     __slots__ = ()
     kind: ClassVar[Kind] = WORKFLOWS
 
@@ -129,17 +129,17 @@ class _OfWorkflow:
     resolve = WorkflowRoutes.resolve_workflow.for_handle()
 
 
-class TaskHandle(_OfTask, BlockingHandle[Result]):
+class TaskHandle(_TaskMethods, BlockingHandle[Result]):
     __slots__ = ()
 
 
-class AsyncTaskHandle(_OfTask, AwaitingHandle[Result]):
+class AsyncTaskHandle(_TaskMethods, AwaitingHandle[Result]):
     __slots__ = ()
 
 
-class WorkflowHandle(_OfWorkflow, BlockingHandle[Result]):
+class WorkflowHandle(_WorkflowMethods, BlockingHandle[Result]):
     __slots__ = ()
 
 
-class AsyncWorkflowHandle(_OfWorkflow, AwaitingHandle[Result]):
+class AsyncWorkflowHandle(_WorkflowMethods, AwaitingHandle[Result]):
     __slots__ = ()

@@ -1,4 +1,4 @@
-"""What differs between tasks and workflows when they are made or awaited."""
+"""What differs between tasks and workflows when they are created or awaited."""
 
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ from functools import update_wrapper, wraps
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from orbit_sdk.client.runtimes.on_threads import finish
+from orbit_sdk.client.runtimes.on_threads import run_blocking
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -24,7 +24,7 @@ class Awaiting:
     __slots__ = ()
 
 
-class _Twofold:
+class _BlockingOrAwaited:
     def __init__(self, function: Callable[..., Any], block_on: Callable[[Any], Any]) -> None:
         update_wrapper(self, function)  # type: ignore[arg-type]
         self._awaiting = function
@@ -43,9 +43,9 @@ class _Twofold:
         return method
 
 
-class operation(_Twofold, Generic[P, T]):
+class operation(_BlockingOrAwaited, Generic[P, T]):
     def __init__(self, function: Callable[Concatenate[Any, P], Awaitable[T]]) -> None:
-        super().__init__(function, finish)
+        super().__init__(function, run_blocking)
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
@@ -61,7 +61,7 @@ class operation(_Twofold, Generic[P, T]):
         return operation(self._by_handle())
 
 
-class listing(_Twofold, Generic[P, T]):
+class listing(_BlockingOrAwaited, Generic[P, T]):
     """An operation that is iterated: with `for` on a `Client`, and with `async for` on an `AsyncClient`."""
 
     def __init__(self, function: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> None:
@@ -83,6 +83,6 @@ class listing(_Twofold, Generic[P, T]):
 def iterate(items: AsyncIterator[T]) -> Iterator[T]:
     while True:
         try:
-            yield finish(anext(items))
+            yield run_blocking(anext(items))
         except StopAsyncIteration:
             return

@@ -65,7 +65,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def task_opening(handler: Handler[Any, Any] | str, queue_id: str, options: Mapping[str, Any]) -> bytes:
-    """A submit's JSON, short of its input, its key and the closing brace."""
+    """The start of a submit's JSON, which many tasks can share. `complete` adds the key, the input and the brace."""
     if isinstance(handler, Handler):
         name, version, policy = handler.name, handler.version, handler.policy
         queue_id = handler.queue_id or queue_id
@@ -85,8 +85,8 @@ def workflow_opening(name: str, options: Mapping[str, Any]) -> bytes:
     return _encode(StartWorkflow(name, **given(in_current_trace(options), StartOptions)))[:-1]
 
 
-def complete(opening: bytes, input: bytes, key: str) -> bytes:
-    return b'%b,"idempotency_key":%b,"input":%b}' % (opening, _encode(key), input)
+def complete(prefix: bytes, input: bytes, key: str) -> bytes:
+    return b'%b,"idempotency_key":%b,"input":%b}' % (prefix, _encode(key), input)
 
 
 def encode_input(target: object, input: object) -> bytes:

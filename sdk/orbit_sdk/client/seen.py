@@ -1,4 +1,4 @@
-"""Remembers what a caller has seen of a task or workflow, so that a control acts on that and on nothing later."""
+"""Remembers what a caller has seen of a task or workflow, so that `resolve` and `recover` act only on that."""
 
 from collections import OrderedDict
 
@@ -16,19 +16,19 @@ class Seen:
 
     def __init__(self, shared: "Seen | None" = None) -> None:
         self._shared = shared
-        self._marks: OrderedDict[str, int] = OrderedDict()
+        self._numbers: OrderedDict[str, int] = OrderedDict()
 
     def get(self, id: str) -> int | None:
-        return self._marks.get(id, self._shared.get(id) if self._shared else None)
+        return self._numbers.get(id, self._shared.get(id) if self._shared else None)
 
-    def put(self, id: str, mark: int | None) -> None:
-        self._marks.pop(id, None)
-        if mark is not None:
-            self._marks[id] = mark
-            if len(self._marks) > MOST_REMEMBERED:
-                self._marks.popitem(last=False)
+    def put(self, id: str, number: int | None) -> None:
+        self._numbers.pop(id, None)
+        if number is not None:
+            self._numbers[id] = number
+            if len(self._numbers) > MOST_REMEMBERED:
+                self._numbers.popitem(last=False)
         if self._shared:
-            self._shared.put(id, mark)
+            self._shared.put(id, number)
 
     def task(self, task: TaskView) -> TaskView:
         unknown = task.effect_uncertain and task.state not in ("QUEUED", "RUNNING")

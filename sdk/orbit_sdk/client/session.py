@@ -1,22 +1,23 @@
 """A client's connections and merged calls within one process and one event loop."""
 
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
-from orbit_sdk.client.merging.submits import Admitter, Created
-from orbit_sdk.client.merging.waits import Watcher
+from orbit_sdk.client.merging.submits import Created, SubmitMerger
+from orbit_sdk.client.merging.waits import WaitMerger
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.transport.http import Reply
-from orbit_sdk.client.transport.pool import Cluster, Pool, read
-from orbit_sdk.client.transport.retries import Retries, last_word
+from orbit_sdk.client.transport.pool import Pool, read
+from orbit_sdk.client.transport.retries import Retries, error_to_report
+from orbit_sdk.client.transport.state import ClientState
 from orbit_sdk.errors import OrbitError, Unavailable
 from orbit_sdk.wire.common import Receipt
 
 
 class Session:
-    def __init__(self, cluster: Cluster, runtime: Runtime) -> None:
-        self.pool = Pool(cluster, runtime)
-        self.admitters = {kind.noun: Admitter(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
-        self.watchers = {kind.noun: Watcher(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
-        self.slots = runtime.limiter(cluster.max_connections)
+    def __init__(self, state: ClientState, runtime: Runtime) -> None:
+        self.pool = Pool(state, runtime)
+        self.submit_mergers = {kind.noun: SubmitMerger(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
+        self.wait_mergers = {kind.noun: WaitMerger(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
+        self.slots = runtime.limiter(state.max_connections)
 
     async def send(self, method: str, target: str, body: bytes, *, repeatable: bool, wait: float = 0) -> Reply:
         """Makes one unmerged call, with retries."""
@@ -26,14 +27,14 @@ class Session:
                 async with self.slots:
                     return await self.pool.exchange(method, target, body, wait)
             except OrbitError as error:
-                failure = error if method == "GET" else last_word(failure, error)
+                failure = error if method == "GET" else error_to_report(failure, error)
                 if not await retries.pause(error):
                     raise failure from None
 
     async def admit(self, kind: Kind, body: bytes, key: str) -> Receipt:
         try:
-            if self.pool.cluster.merge:
-                return await self.admitters[kind.noun].admit(body)
+            if self.pool.state.merge:
+                return await self.submit_mergers[kind.noun].admit(body)
             reply = await self.send("POST", kind.path, body, repeatable=True)
             return Receipt(read(reply, Created).id, duplicate=reply.status == 200)
         except OrbitError as error:
@@ -42,6 +43,6 @@ class Session:
 
     def attach_key(self, error: OrbitError, key: str | None) -> None:
         error.idempotency_key = key
-        if isinstance(error, Unavailable) and self.pool.cluster.has_connected:
+        if isinstance(error, Unavailable) and self.pool.state.has_connected:
             error.message += f" To repeat the call without doing the work twice, give it the idempotency key {key}"
             error.args = (error.message,)

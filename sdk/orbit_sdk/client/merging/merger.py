@@ -21,19 +21,20 @@ Call = TypeVar("Call", bound=Waiting)
 
 
 class Merger(ABC, Generic[Call]):
-    """Calls queue up, and a few lanes each carry whatever is queued. Nothing waits for company.
+    """Calls go into a queue. A sender is a thread or task that sends all that is queued as one request, until none is.
 
-    A lane tries once. Each caller retries for itself, so one that is refused or cancelled holds up nobody.
+    Up to `max_senders` run at once. No call is delayed to fill a batch: batches form while the senders are busy.
+    A sender tries once. Each caller retries for itself, so one that is refused or cancelled delays no other.
     """
 
-    max_lanes: int
+    max_senders: int
 
     def __init__(self, pool: Pool, kind: Kind) -> None:
         self.pool = pool
         self.kind = kind
         self.queue: deque[Call] = deque()
-        self.lanes = 0
-        self._lane_is_coming = False
+        self.senders = 0
+        self._sender_is_starting = False
         self.lock = threading.Lock()
 
     @abstractmethod
@@ -41,67 +42,68 @@ class Merger(ABC, Generic[Call]):
         """Removes one request's worth of calls from the queue, leaving out those whose callers have gone."""
 
     @abstractmethod
-    async def carry(self, calls: list[Call]) -> None:
+    async def send(self, calls: list[Call]) -> None:
         """Resolves each call's promise, or queues it again."""
 
     def enqueue(self, call: Call) -> None:
         with self.lock:
             self.queue.append(call)
-            needs_lane = self._reserve_lane()
-        if needs_lane:
-            self._open_lane()
+            needs_sender = self._reserve_sender()
+        if needs_sender:
+            self._start_sender()
 
-    async def carry_alone(self, call: Call) -> bool:
-        """If nothing else is under way, carries the call on its own thread, which spares it two thread switches."""
+    async def send_directly(self, call: Call) -> bool:
+        """If nothing else is under way, sends the call on the caller's thread, which saves two thread switches."""
         with self.lock:
-            if self.lanes:
+            if self.senders:
                 return False
-            self.lanes += 1
+            self.senders += 1
         try:
-            await self._carry_or_fail([call])
+            await self._send_or_fail([call])
         finally:
             with self.lock:
-                self.lanes -= 1
-                needs_lane = self._reserve_lane()
-            if needs_lane:
-                self._open_lane()
+                self.senders -= 1
+                needs_sender = self._reserve_sender()
+            if needs_sender:
+                self._start_sender()
         return True
 
-    def _reserve_lane(self) -> bool:
-        if self._lane_is_coming or self.lanes >= self.max_lanes or not self.queue:
+    def _reserve_sender(self) -> bool:
+        """Call it with the lock held. If it returns True, call `_start_sender` after releasing the lock."""
+        if self._sender_is_starting or self.senders >= self.max_senders or not self.queue:
             return False
-        self._lane_is_coming = True
-        self.lanes += 1
+        self._sender_is_starting = True
+        self.senders += 1
         return True
 
-    def _open_lane(self) -> None:
+    def _start_sender(self) -> None:
         try:
-            self.pool.runtime.spawn(self._run_lane)
-        except RuntimeError:  # No thread is to be had. The next call tries again.
+            self.pool.runtime.spawn(self._run_sender)
+        except RuntimeError:  # No thread could be started. The next call tries again.
             with self.lock:
-                self._lane_is_coming = False
-                self.lanes -= 1
+                self._sender_is_starting = False
+                self.senders -= 1
             raise
 
-    async def _run_lane(self) -> None:
+    async def _run_sender(self) -> None:
         first = True
         while True:
             with self.lock:
                 if first:
-                    self._lane_is_coming = first = False
+                    self._sender_is_starting = first = False
                 calls = self.take()
                 if not calls:
-                    self.lanes -= 1
+                    self.senders -= 1
                     return
-                needs_lane = self._reserve_lane()
+                needs_sender = self._reserve_sender()
             try:
-                if needs_lane:
-                    self._open_lane()
-                await self._carry_or_fail(calls)
+                if needs_sender:
+                    self._start_sender()
+                await self._send_or_fail(calls)
             except BaseException as error:
-                # Cancelled along with every task of the loop, as a rule. Any caller that remains will retry.
+                # Usually the event loop is cancelling all of its tasks. Any caller that remains will retry.
                 with self.lock:
-                    self.lanes -= 1
+                    self.senders -= 1
                     while self.queue:
                         calls.append(self.queue.popleft())
                 _fail(calls, Unavailable(f"The request was interrupted by {error!r}."))
@@ -109,9 +111,9 @@ class Merger(ABC, Generic[Call]):
                     return
                 raise
 
-    async def _carry_or_fail(self, calls: list[Call]) -> None:
+    async def _send_or_fail(self, calls: list[Call]) -> None:
         try:
-            await self.carry(calls)
+            await self.send(calls)
         except OrbitError as error:
             _fail(calls, error)
 

@@ -8,11 +8,11 @@ from msgspec import Struct
 from orbit_sdk.client.merging.merger import Merger
 from orbit_sdk.client.runtimes import Promise
 from orbit_sdk.client.transport.pool import read
-from orbit_sdk.client.transport.retries import Retries, last_word
+from orbit_sdk.client.transport.retries import Retries, error_to_report
 from orbit_sdk.errors import InvalidArgument, OrbitError, ResourceExhausted, TooLarge, Unavailable, from_api_error
 from orbit_sdk.wire.common import MAX_BATCH, Receipt, Receipts
 
-# Well under the request limit, so that one batch neither hogs a node nor outlasts the timeout on a slow link.
+# Well under the request limit, so that one batch neither blocks a node for long nor times out on a slow link.
 BATCH_BYTES = 4 << 20
 
 Answer = Receipt | OrbitError
@@ -27,8 +27,8 @@ class Created(Struct):
     id: str
 
 
-class Admitter(Merger[Submission]):
-    max_lanes = 4
+class SubmitMerger(Merger[Submission]):
+    max_senders = 4
 
     def take(self) -> list[Submission]:
         calls: list[Submission] = []
@@ -44,22 +44,22 @@ class Admitter(Merger[Submission]):
             calls.append(call)
         return calls
 
-    async def carry(self, calls: list[Submission]) -> None:
+    async def send(self, calls: list[Submission]) -> None:
         for call, answer in zip(calls, await self._post([call.body for call in calls]), strict=True):
             call.promise.resolve(answer)
 
     async def admit(self, body: bytes) -> Receipt:
-        """Sends one item in the company of whatever else is ready."""
+        """Sends one item, in a batch with any others that are queued, and retries it."""
         runtime, retries, failure = self.pool.runtime, None, None
         while True:
             call = Submission(body, runtime.promise())
-            if not (runtime.blocking and await self.carry_alone(call)):
+            if not (runtime.blocking and await self.send_directly(call)):
                 self.enqueue(call)
             answer: Answer = await call.promise.wait()
             if isinstance(answer, Receipt):
                 return answer
             retries = retries or Retries(self.pool)
-            failure = last_word(failure, answer)
+            failure = error_to_report(failure, answer)
             if not await retries.pause(answer):
                 raise failure
 
@@ -71,52 +71,52 @@ class Admitter(Merger[Submission]):
             batch = bodies[start : start + MAX_BATCH]
             while len(batch) > 1 and sum(map(len, batch)) > BATCH_BYTES:
                 batch = batch[: len(batch) // 2]
-            settled, fatal = await self._admit_batch(batch)
-            answers += settled
-            if fatal:
-                answers += [copy(fatal) for _ in range(len(bodies) - len(answers))]
+            batch_answers, request_error = await self._admit_batch(batch)
+            answers += batch_answers
+            if request_error:
+                answers += [copy(request_error) for _ in range(len(bodies) - len(answers))]
         return answers
 
     async def _admit_batch(self, bodies: Sequence[bytes]) -> tuple[list[Answer], OrbitError | None]:
-        """Also returns the error of the request as a whole, if that was the last word."""
+        """Retries the items that may yet be accepted. Also returns the last request's error, if it failed whole."""
         answers: dict[int, Answer] = {}
-        unsettled: Sequence[int] = range(len(bodies))
+        pending: Sequence[int] = range(len(bodies))
         retries = Retries(self.pool)
         while True:
-            fatal = None
+            request_error = None
             try:
-                replies = await self._post([bodies[index] for index in unsettled])
+                replies = await self._post([bodies[index] for index in pending])
             except OrbitError as error:
-                fatal, replies = error, [copy(error) for _ in unsettled]
-            for index, reply in zip(unsettled, replies, strict=True):
+                request_error, replies = error, [copy(error) for _ in pending]
+            for index, reply in zip(pending, replies, strict=True):
                 earlier = answers.get(index)
                 if isinstance(earlier, OrbitError) and isinstance(reply, OrbitError):
-                    reply = last_word(earlier, reply)
+                    reply = error_to_report(earlier, reply)
                 answers[index] = reply
-            passing = {
+            retryable = {
                 index: reply
-                for index, reply in zip(unsettled, replies, strict=True)
+                for index, reply in zip(pending, replies, strict=True)
                 if isinstance(reply, (Unavailable, ResourceExhausted))
             }
-            if len(passing) < len(unsettled):
+            if len(retryable) < len(pending):
                 retries.reset()
-            unsettled = list(passing)
-            if not passing or not await retries.pause(passing[unsettled[0]]):
-                return list(answers.values()), fatal
+            pending = list(retryable)
+            if not retryable or not await retries.pause(retryable[pending[0]]):
+                return list(answers.values()), request_error
 
     async def _post(self, bodies: list[bytes]) -> list[Answer]:
         request = b'{"%bs":[%b]}' % (self.kind.noun.encode(), b",".join(bodies))
         try:
             reply = await self.pool.exchange("POST", f"{self.kind.path}/batch", request)
         except (InvalidArgument, TooLarge) as error:
-            # One item has spoilt the whole request, or a proxy has a lower limit than the node.
+            # One bad item failed the whole request, or a proxy has a lower limit than the node. Try each half.
             if len(bodies) == 1:
                 return [error]
             half = len(bodies) // 2
             first = await self._post(bodies[:half])
             try:
                 return first + await self._post(bodies[half:])
-            except OrbitError as later:  # It says nothing of the first half, which has had its answers.
+            except OrbitError as later:  # The first half already has its answers, so this applies only to the second.
                 return [*first, *(copy(later) for _ in bodies[half:])]
         receipts: list[Receipt] = read(reply, Receipts).items
         if len(receipts) != len(bodies):

@@ -96,7 +96,7 @@ class ScheduleRoutes(WorkflowRoutes):
     async def backfill_schedule(
         self, name: str, start: datetime, end: datetime, *, force: bool = False, reason: str | None = None
     ) -> list[datetime]:
-        """Puts in line the past ticks from `start` through `end` that have not started, and gives their times.
+        """Queues the past ticks from `start` through `end` that have not started, and gives their times.
 
         Ticks whose history is past the retention may have run already, and are refused without `force`.
         """

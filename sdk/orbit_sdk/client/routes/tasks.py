@@ -96,7 +96,7 @@ class TaskRoutes(BaseClient):
         value = NULL if result is None else Raw(codec.encode_as(result, self._result_type, relayed=True))
         if generation is None and (generation := self._seen.get(task_id)) is None:
             task = await self._request("GET", route, TaskView)
-            # A caller who has not looked may be repeating the decision that led to the latest attempt.
+            # A caller who has not read the task may be repeating the decision that led to the latest attempt.
             earlier = task.resolution if outcome == "RETRY" else None
             generation = earlier.generation if earlier else task.attempt_count
         body = Resolve(outcome, value, reason, generation, key_or_new(idempotency_key))

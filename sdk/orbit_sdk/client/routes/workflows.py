@@ -144,18 +144,18 @@ class WorkflowRoutes(BaseClient):
 
     @operation
     async def pause_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
-        return await self._steer(workflow_id, "/pause", Control(reason))
+        return await self._control(workflow_id, "/pause", Control(reason))
 
     @operation
     async def resume_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
-        return await self._steer(workflow_id, "/resume", Control(reason))
+        return await self._control(workflow_id, "/resume", Control(reason))
 
     @operation
     async def cancel_workflow(
         self, workflow_id: str, /, *, reason: str | None = None, force: bool = False
     ) -> WorkflowView:
         """`force` also interrupts running RECONCILE_ONLY tasks, which makes them uncertain."""
-        return await self._steer(workflow_id, "/cancel", CancelWorkflow(reason, force))
+        return await self._control(workflow_id, "/cancel", CancelWorkflow(reason, force))
 
     @operation
     async def recover_workflow(
@@ -180,7 +180,7 @@ class WorkflowRoutes(BaseClient):
         if activation is None:
             revision = self._seen.get(workflow_id) if revision is None else revision
             if step is not None:
-                activation = await self._activation_meant(workflow_id, step, action, has_looked=revision is not None)
+                activation = await self._intended_activation(workflow_id, step, action, has_looked=revision is not None)
             elif revision is None:
                 revision = 0
         key = key_or_new(idempotency_key)
@@ -192,16 +192,19 @@ class WorkflowRoutes(BaseClient):
     @operation
     async def resolve_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
         """Says that someone has checked the uncertain steps of a finished workflow, so that it may be purged."""
-        return await self._steer(workflow_id, "/resolve", Control(reason))
+        return await self._control(workflow_id, "/resolve", Control(reason))
 
-    async def _activation_meant(self, workflow_id: str, step: str, action: RecoveryAction, has_looked: bool) -> int:
-        """A caller who has not looked may be repeating a retry, or about to skip a step that someone has retried."""
+    async def _intended_activation(self, workflow_id: str, step: str, action: RecoveryAction, has_looked: bool) -> int:
+        """The activation to name when the caller gave none, so that the node refuses a recovery that is out of date.
+
+        A caller who has not read the workflow may be repeating a retry, or skipping a step that someone has retried.
+        """
         if not has_looked and action != "SKIP":
             return 1
         every = [each async for each in self._list(_instance(workflow_id, "/steps"), StepView) if each.name == step]
         return every[-1].activation if every and (has_looked or every[-1].state != "ACTIVE") else 1
 
-    async def _steer(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
+    async def _control(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
         return await self._request("POST", _instance(workflow_id, action), WorkflowView, body, repeatable=True)
 
     async def _publish(self, workflow: Workflow[Any, Any], current: bool, done: dict[object, int]) -> DefinitionView:

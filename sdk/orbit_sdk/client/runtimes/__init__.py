@@ -31,7 +31,7 @@ class Connection(Protocol):
     async def exchange(self, request: bytes, timeout: float) -> Reply:
         """Raises `OSError`, of which `TimeoutError` is one."""
 
-    def is_quiet(self) -> bool:
+    def is_reusable(self) -> bool:
         """False once the other end has closed an idle connection."""
 
     def interrupt(self) -> None:

@@ -8,7 +8,7 @@ from contextvars import Context
 from time import monotonic
 from typing import Any, cast
 
-from orbit_sdk.client.runtimes.on_threads import is_quiet
+from orbit_sdk.client.runtimes.on_threads import is_reusable
 from orbit_sdk.client.transport.http import Address, Reply
 
 current_loop = asyncio.get_running_loop
@@ -71,11 +71,11 @@ class AsyncioConnection(asyncio.Protocol):
             raise answer or TimeoutError()
         return answer
 
-    def is_quiet(self) -> bool:
+    def is_reusable(self) -> bool:
         if self._transport.is_closing():
             return False
         # The loop notices a close by itself, unless something has kept it from running.
-        return monotonic() - self._last_used < 0.01 or is_quiet(self._transport.get_extra_info("socket"))
+        return monotonic() - self._last_used < 0.01 or is_reusable(self._transport.get_extra_info("socket"))
 
     def close(self) -> None:
         if not self._transport.is_closing():

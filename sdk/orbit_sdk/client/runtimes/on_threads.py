@@ -14,11 +14,11 @@ from orbit_sdk.client.transport.http import Address, Reply
 
 T = TypeVar("T")
 
-# The default selector would open and close a descriptor for each look, and select() fails on descriptors past 1023.
+# The default selector would open and close a descriptor for each check, and select() fails on descriptors past 1023.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-def finish(work: Awaitable[T]) -> T:
+def run_blocking(work: Awaitable[T]) -> T:
     """Runs a coroutine that waits only by blocking."""
     try:
         work.__await__().send(None)
@@ -27,30 +27,30 @@ def finish(work: Awaitable[T]) -> T:
     raise RuntimeError("A blocking call awaited something that needs an event loop")
 
 
-def is_quiet(connected: Any) -> bool:
+def is_reusable(connected: Any) -> bool:
     with _Selector() as selector:
         selector.register(connected, selectors.EVENT_READ)
         return not selector.select(0)
 
 
 class ThreadPromise:
-    __slots__ = ("_done", "_gate", "_value")
+    __slots__ = ("_done", "_unresolved", "_value")
 
     def __init__(self) -> None:
         self._done = False
         self._value: object = None
-        self._gate = threading.Lock()
-        self._gate.acquire()
+        self._unresolved = threading.Lock()
+        self._unresolved.acquire()
 
     def resolve(self, value: object) -> None:
         if not self._done:
             self._value, self._done = value, True
             with suppress(RuntimeError):  # Two threads resolved it at once.
-                self._gate.release()
+                self._unresolved.release()
 
     async def wait(self, timeout: float | None = None) -> Any:
         try:
-            self._gate.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+            self._unresolved.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
         finally:
             self._done = True
         return self._value
@@ -82,8 +82,8 @@ class BlockingConnection:
                 return reply
         raise TimeoutError
 
-    def is_quiet(self) -> bool:
-        return self._socket.fileno() >= 0 and is_quiet(self._socket)
+    def is_reusable(self) -> bool:
+        return self._socket.fileno() >= 0 and is_reusable(self._socket)
 
     def interrupt(self) -> None:
         with suppress(OSError):
@@ -101,7 +101,7 @@ class ThreadRuntime:
     limiter = ThreadLimiter
 
     def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
-        threading.Thread(target=lambda: finish(work()), name="orbit-client", daemon=True).start()
+        threading.Thread(target=lambda: run_blocking(work()), name="orbit-client", daemon=True).start()
 
     async def connect(self, address: Address, tls: ssl.SSLContext | None, timeout: float) -> BlockingConnection:
         connected = socket.create_connection((address.host, address.port), timeout)

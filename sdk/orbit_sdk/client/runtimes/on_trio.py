@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from orbit_sdk.client.runtimes import RECEIVE_BYTES
-from orbit_sdk.client.runtimes.on_threads import is_quiet
+from orbit_sdk.client.runtimes.on_threads import is_reusable
 from orbit_sdk.client.transport.http import Address, Reply
 
 current_loop = trio.lowlevel.current_trio_token
@@ -62,8 +62,8 @@ class TrioConnection:
                 pass
         return reply
 
-    def is_quiet(self) -> bool:
-        return self._socket.fileno() >= 0 and is_quiet(self._socket)
+    def is_reusable(self) -> bool:
+        return self._socket.fileno() >= 0 and is_reusable(self._socket)
 
     def close(self) -> None:
         self._socket.close()

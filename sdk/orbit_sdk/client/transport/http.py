@@ -40,7 +40,7 @@ class Reply:
         self.status = 0
         self.body = b""
         self.keep_alive = False
-        self.moved = False  # The namespace changed hands under the request, and the node itself is well.
+        self.moved = False  # The namespace moved to another node during the request. This node is healthy.
         self.retry_after: float | None = None
         self._chunks: list[bytes] = []
         self._size = 0

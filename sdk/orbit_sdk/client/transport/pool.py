@@ -2,8 +2,6 @@
 
 import os
 import ssl
-from dataclasses import dataclass, field
-from functools import cached_property
 from time import monotonic
 from typing import Any
 
@@ -13,7 +11,7 @@ from orbit_sdk import codec
 from orbit_sdk.client.runtimes import Connection, Runtime
 from orbit_sdk.client.transport.http import Address, Reply, format_request
 from orbit_sdk.client.transport.liveness import ANSWER_SECONDS, LivenessCheck
-from orbit_sdk.credentials import Credentials
+from orbit_sdk.client.transport.state import ClientState
 from orbit_sdk.errors import (
     ClientClosed,
     OrbitError,
@@ -30,74 +28,39 @@ CLOSED = "The client is closed. Make the call inside its `with` block, or make a
 CONNECT_SECONDS = 5.0
 # Nodes and proxies drop idle connections, and a request that crosses such a close has an unknown outcome.
 MAX_IDLE_SECONDS = 20.0
-# Longer than a takeover, during which the other nodes may refuse a request or two.
-SHUN_SECONDS = 15.0
-
-
-@dataclass
-class Cluster:
-    """A client's settings, and what it has learnt about its nodes."""
-
-    credentials: Credentials
-    timeout: float
-    retries: int | None
-    retry_for: float
-    merge: bool
-    max_connections: int
-    preferred: int = 0
-    has_connected: bool = False
-    closed: bool = False
-    shunned_until: dict[Address, float] = field(default_factory=dict)
-
-    @cached_property
-    def addresses(self) -> list[Address]:
-        return [Address.parse(url) for url in self.credentials.urls]
-
-    @cached_property
-    def tls(self) -> ssl.SSLContext:
-        return self.credentials.ssl_context()
-
-    def move_on_from(self, address: Address) -> None:
-        if self.addresses[self.preferred] is address:
-            count, now = len(self.addresses), monotonic()
-            turn = [(self.preferred + step) % count for step in range(1, count + 1)]
-            self.preferred = next((n for n in turn if self.shunned_until.get(self.addresses[n], 0) < now), turn[0])
-
-    def shun(self, address: Address) -> None:
-        """For a node that is silent: going back to it would cost another time-out."""
-        self.shunned_until[address] = monotonic() + SHUN_SECONDS
-        self.move_on_from(address)
 
 
 class Pool:
     """Callers bound how many requests they make at once, and that bounds the connections."""
 
-    def __init__(self, cluster: Cluster, runtime: Runtime) -> None:
-        self.cluster = cluster
+    def __init__(self, state: ClientState, runtime: Runtime) -> None:
+        self.state = state
         self.runtime = runtime
         self._idle: list[tuple[Address, Connection, float]] = []
         self._open: set[Connection] = set()
-        self._liveness = LivenessCheck(runtime, self._dial, cluster.shun) if len(cluster.addresses) > 1 else None
+        self._liveness = (
+            LivenessCheck(runtime, self._open_connection, state.avoid) if len(state.addresses) > 1 else None
+        )
 
     async def exchange(self, method: str, target: str, body: bytes = b"", wait: float = 0) -> Reply:
         """Sends the request once and returns a successful reply. The node may hold it for `wait` seconds."""
-        cluster = self.cluster
+        state = self.state
         if len(body) > MAX_REQUEST_BYTES:
             raise TooLarge(f"The request is {len(body):,} bytes, over the limit of 16 MiB. Send a reference instead.")
         address, connection = self._reuse() or await self._connect()
         reusable = False
         try:
             self.check_open()
-            request = format_request(address, cluster.credentials.token, method, target, body)
+            request = format_request(address, state.credentials.token, method, target, body)
             if self._liveness:
                 self._liveness.watch(connection, address)
-            reply = await connection.exchange(request, cluster.timeout + wait)
-            reusable = reply.keep_alive and not cluster.closed
+            reply = await connection.exchange(request, state.timeout + wait)
+            reusable = reply.keep_alive and not state.closed
         except OSError as error:
             self.check_open()
-            cluster.move_on_from(address)
+            state.move_on_from(address)
             if isinstance(error, TimeoutError):
-                raise RequestTimeout(f"{address.url} did not answer within {cluster.timeout + wait:g} s.") from None
+                raise RequestTimeout(f"{address.url} did not answer within {state.timeout + wait:g} s.") from None
             raise Unavailable(f"No answer from {address.url}: {_reason(error)}.") from None
         finally:
             if self._liveness:
@@ -107,57 +70,59 @@ class Pool:
             else:
                 self._discard(connection)
         if reply.status >= 500 and not reply.moved:
-            cluster.move_on_from(address)
+            state.move_on_from(address)
         if reply.status >= 300:
             raise _refusal(address, reply)
         return reply
 
     def check_open(self) -> None:
-        if self.cluster.closed:
+        if self.state.closed:
             raise ClientClosed(CLOSED)
 
     def close(self) -> None:
         if self._liveness:
-            self._liveness.dismiss()
+            self._liveness.close()
         self._idle.clear()
         for connection in list(self._open):
             self._discard(connection)
 
     def _reuse(self) -> tuple[Address, Connection] | None:
-        preferred = self.cluster.addresses[self.cluster.preferred]
+        preferred = self.state.addresses[self.state.preferred]
         while True:
             try:
                 address, connection, since = self._idle.pop()
             except IndexError:
                 return None
-            if address is preferred and monotonic() - since < MAX_IDLE_SECONDS and connection.is_quiet():
+            if address is preferred and monotonic() - since < MAX_IDLE_SECONDS and connection.is_reusable():
                 return address, connection
             self._discard(connection)
 
     async def _connect(self) -> tuple[Address, Connection]:
-        cluster, reasons, first = self.cluster, [], self.cluster.preferred
+        state, reasons, first = self.state, [], self.state.preferred
         fix = "Start a node with `orbit dev`, or set ORBIT_URL to one that is running."
-        turn = cluster.addresses[first:] + cluster.addresses[:first]
-        for address in turn:
+        order = state.addresses[first:] + state.addresses[:first]
+        for address in order:
             self.check_open()
             try:
-                connection = await self._dial(address, CONNECT_SECONDS if address is turn[-1] else ANSWER_SECONDS)
+                connection = await self._open_connection(
+                    address, CONNECT_SECONDS if address is order[-1] else ANSWER_SECONDS
+                )
             except (OSError, UnicodeError) as error:
-                (cluster.shun if isinstance(error, TimeoutError) else cluster.move_on_from)(address)
+                (state.avoid if isinstance(error, TimeoutError) else state.move_on_from)(address)
                 reasons.append(f"{address.url} ({_reason(error)})")
                 if isinstance(error, ssl.SSLCertVerificationError):
                     fix = "Set ORBIT_CA_FILE to the PEM file of the authority that signed the node's certificate."
                 elif isinstance(error, ssl.SSLError):
                     fix = "If the node has no TLS, use http:// in its URL."
             else:
-                cluster.has_connected = True
+                state.has_connected = True
                 self._open.add(connection)
                 return address, connection
         raise Unreachable(f"Cannot connect to {', '.join(reasons)}. {fix}")
 
-    async def _dial(self, address: Address, timeout: float) -> Connection:
-        tls = self.cluster.tls if address.secure else None
-        return await self.runtime.connect(address, tls, min(self.cluster.timeout, timeout))
+    async def _open_connection(self, address: Address, timeout: float) -> Connection:
+        tls = self.state.tls if address.secure else None
+        return await self.runtime.connect(address, tls, min(self.state.timeout, timeout))
 
     def _discard(self, connection: Connection) -> None:
         self._open.discard(connection)

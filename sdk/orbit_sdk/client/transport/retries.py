@@ -17,7 +17,7 @@ from orbit_sdk.errors import (
 
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 1.0
-# Overload passes quickly. A full queue may not, and its caller should hear of it.
+# How long to retry `ResourceExhausted`. Overload passes quickly, but a full queue may not, and its caller should know.
 EXHAUSTED_SECONDS = 5.0
 
 _jitter = random.SystemRandom()
@@ -38,14 +38,14 @@ class Retries:
 
     async def pause(self, error: OrbitError) -> bool:
         """Waits before the next try, or returns False at once if there should be none."""
-        cluster, now = self._pool.cluster, monotonic()
+        state, now = self._pool.state, monotonic()
         exhausted = isinstance(error, ResourceExhausted)
         did_nothing = exhausted or isinstance(error, Unreachable)
         if not (did_nothing or (self._repeatable and isinstance(error, Unavailable))):
             return False
-        if not cluster.has_connected or (cluster.retries is not None and self._count >= cluster.retries):
+        if not state.has_connected or (state.retries is not None and self._count >= state.retries):
             return False
-        budget = min(cluster.retry_for, EXHAUSTED_SECONDS) if exhausted else cluster.retry_for
+        budget = min(state.retry_for, EXHAUSTED_SECONDS) if exhausted else state.retry_for
         backoff = min(FIRST_PAUSE_SECONDS * 2 ** min(self._count, 10), LONGEST_PAUSE_SECONDS)
         seconds = (error.retry_after or 0) + backoff * _jitter.uniform(0.5, 1)
         if now + seconds > self._since.setdefault(exhausted, now) + budget:
@@ -55,11 +55,11 @@ class Retries:
         return True
 
 
-def last_word(earlier: OrbitError | None, error: OrbitError) -> OrbitError:
-    """The error for a write after this try, given that for the tries before it.
+def error_to_report(earlier: OrbitError | None, error: OrbitError) -> OrbitError:
+    """The error to raise for a write, given this try's `error` and the one for the tries before it.
 
-    A refusal speaks only of its own try. Unless it judges the content, which was the same each time, an earlier try
-    that went unanswered may still have been committed.
+    A refusal shows only that its own try did nothing: an earlier try that got no answer may have been committed.
+    The exception is a refusal of the request's content, which was the same each time.
     """
     if not _is_unknown(earlier) or _is_unknown(error) or isinstance(error, InvalidArgument | TooLarge | Conflict):
         return error

@@ -1,4 +1,4 @@
-"""Making tasks and workflows, and collecting their results."""
+"""What `Client` and `AsyncClient` share: submitting tasks, starting workflows and collecting their results."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from orbit_sdk.client.handles import Handle, deadline_after
 from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.client.merging.submits import Answer
-from orbit_sdk.client.merging.waits import COHORT_SIZE, Cohort
+from orbit_sdk.client.merging.waits import WAIT_GROUP_SIZE, WaitGroup
 from orbit_sdk.client.operations import operation
 from orbit_sdk.client.routes.namespace import NamespaceRoutes
 from orbit_sdk.client.routes.schedules import ScheduleRoutes
@@ -34,7 +34,7 @@ Options = Mapping[str, Any]
 _ID = re.compile("[0-9a-f]{32}")
 
 
-class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
+class ClientCore(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
     """Everything that both clients do. They add only the types."""
 
     @operation
@@ -56,47 +56,47 @@ class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
         bodies = [codec.encode(each) for each in keyed]
         return await self._admit_all(kind, bodies, [each.idempotency_key for each in keyed])
 
-    async def _make(self, make: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
+    async def _create(self, handle_type: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
         # Publishing may take a while, and the caller may change its input meanwhile.
         data = requests.encode_input(target, input)
-        if make.kind is TASKS:
-            opening = requests.task_opening(target, self.queue_id, options)
+        if handle_type.kind is TASKS:
+            prefix = requests.task_opening(target, self.queue_id, options)
         else:
-            opening = await self._workflow_opening(target, options)
+            prefix = await self._workflow_prefix(target, options)
         result_type, key = _result_type(target), key_or_new(key)
-        receipt = await self._session().admit(make.kind, requests.complete(opening, data, key), key)
-        return make(self, receipt.id or "", result_type, receipt.duplicate)
+        receipt = await self._session().admit(handle_type.kind, requests.complete(prefix, data, key), key)
+        return handle_type(self, receipt.id or "", result_type, receipt.duplicate)
 
-    async def _make_many(
-        self, make: type[H], target: Any, inputs: Iterable[object], keys: Sequence[str] | None, options: Options
+    async def _create_many(
+        self, handle_type: type[H], target: Any, inputs: Iterable[object], keys: Sequence[str] | None, options: Options
     ) -> list[H]:
         encoded = requests.encode_all(target, inputs)
-        if make.kind is TASKS:
-            opening = requests.task_opening(target, self.queue_id, options)
+        if handle_type.kind is TASKS:
+            prefix = requests.task_opening(target, self.queue_id, options)
         else:
-            opening = await self._workflow_opening(target, options)
+            prefix = await self._workflow_prefix(target, options)
         result_type, keys = _result_type(target), requests.keys_for(len(encoded), keys)
-        bodies = [requests.complete(opening, data, key) for data, key in zip(encoded, keys, strict=True)]
-        made = [
-            make(self, answer.id or "", result_type, answer.duplicate) if isinstance(answer, Receipt) else answer
-            for answer in await self._admit_all(make.kind, bodies, keys)
+        bodies = [requests.complete(prefix, data, key) for data, key in zip(encoded, keys, strict=True)]
+        created = [
+            handle_type(self, answer.id or "", result_type, answer.duplicate) if isinstance(answer, Receipt) else answer
+            for answer in await self._admit_all(handle_type.kind, bodies, keys)
         ]
-        handles = [item for item in made if not isinstance(item, OrbitError)]
-        _form_cohorts(handles)
-        if len(handles) < len(made):
-            raise _partial_failure(made)
+        handles = [item for item in created if not isinstance(item, OrbitError)]
+        _assign_wait_groups(handles)
+        if len(handles) < len(created):
+            raise _partial_failure(created)
         return handles
 
     async def _admit_all(self, kind: Kind, bodies: list[bytes], keys: Sequence[str | None]) -> list[Answer]:
         session = self._session()
         async with session.slots:
-            answers = await session.admitters[kind.noun].admit_all(bodies)
+            answers = await session.submit_mergers[kind.noun].admit_all(bodies)
         for answer, key in zip(answers, keys, strict=True):
             if not isinstance(answer, Receipt):
                 session.attach_key(answer, key)
         return answers
 
-    async def _workflow_opening(self, workflow: object, options: Options) -> bytes:
+    async def _workflow_prefix(self, workflow: object, options: Options) -> bytes:
         if isinstance(workflow, str):
             return requests.workflow_opening(workflow, options)
         if not isinstance(workflow, Workflow):
@@ -107,18 +107,20 @@ class Work(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes):
         version = options.get("version") or await self._version_of(workflow)
         return requests.workflow_opening(workflow.name, {**options, "version": version})
 
-    def _rebuild(self, make: type[H], id: str, of: object) -> H:
+    def _existing_handle(self, handle_type: type[H], id: str, of: object) -> H:
         # Checked here, since a node would refuse the whole of a merged wait.
         if not isinstance(id, str) or not _ID.fullmatch(id):
-            raise InvalidArgument(f"{id!r} is not a {make.kind.noun} id, which is 32 hex digits.")
-        return make(self, id, _result_type(of))
+            raise InvalidArgument(f"{id!r} is not a {handle_type.kind.noun} id, which is 32 hex digits.")
+        return handle_type(self, id, _result_type(of))
 
     async def _results(
         self, handles: Iterable[Handle[Any]], timeout: Duration | None, return_errors: bool
     ) -> list[Any]:
         deadline, handles = deadline_after(timeout), list(handles)
         for noun in {handle.kind.noun for handle in handles}:
-            _form_cohorts([handle for handle in handles if handle.kind.noun == noun and handle._cohort is None])
+            _assign_wait_groups(
+                [handle for handle in handles if handle.kind.noun == noun and handle._wait_group is None]
+            )
         results = []
         for handle in handles:
             try:
@@ -134,18 +136,18 @@ def _result_type(target: object) -> Any:
     return target.result_type if isinstance(target, (Handler, Workflow)) else Any
 
 
-def _form_cohorts(handles: Sequence[Handle[Any]]) -> None:
-    for start in range(0, len(handles), COHORT_SIZE):
-        members = handles[start : start + COHORT_SIZE]
-        cohort = Cohort([handle.id for handle in members])
+def _assign_wait_groups(handles: Sequence[Handle[Any]]) -> None:
+    for start in range(0, len(handles), WAIT_GROUP_SIZE):
+        members = handles[start : start + WAIT_GROUP_SIZE]
+        group = WaitGroup([handle.id for handle in members])
         for handle in members:
-            handle._cohort = cohort
+            handle._wait_group = group
 
 
-def _partial_failure(made: list[Any]) -> OrbitError:
-    failed = [index for index, item in enumerate(made) if isinstance(item, OrbitError)]
-    error: OrbitError = copy(made[failed[0]])
-    error.message = f"{len(failed)} of {len(made)} items failed, first item {failed[0]}: {error.message}"
-    error.args, error.batch = (error.message,), made
+def _partial_failure(created: list[Any]) -> OrbitError:
+    failed = [index for index, item in enumerate(created) if isinstance(item, OrbitError)]
+    error: OrbitError = copy(created[failed[0]])
+    error.message = f"{len(failed)} of {len(created)} items failed, first item {failed[0]}: {error.message}"
+    error.args, error.batch = (error.message,), created
     error.__notes__ = ["The error's `batch` has a handle or an error for each input. Each error has its item's key."]
     return error
