@@ -24,12 +24,12 @@ SECTIONS = {
     },
     "Operate": {
         "queues": ("commands.queues", "Create, limit and pause queues, and see why one is stuck."),
-        "workers": ("commands.queues", "List connected workers."),
+        "workers": ("commands.workers", "List connected workers."),
         "repl": ("repl", "Inspect and restart the actors of a live node."),
-        "quarantine": ("commands.access", "List and release work that was set aside as corrupt."),
-        "namespace": ("commands.queues", "Show or change the namespace's settings."),
-        "tokens": ("commands.access", "Create, list and revoke tokens."),
-        "audit": ("commands.access", "List who did what."),
+        "quarantine": ("commands.quarantine", "List and release work that was set aside as corrupt."),
+        "namespace": ("commands.namespace", "Show or change the namespace's settings."),
+        "tokens": ("commands.tokens", "Create, list and revoke tokens."),
+        "audit": ("commands.audit", "List who did what."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

@@ -11,7 +11,7 @@ import click
 import pymysql
 
 from orbit.cli.common.logs import configure_logging, log_options
-from orbit.cli.common.options import Parsed, options, paging
+from orbit.cli.common.options import Parsed, json_option, options, paging
 from orbit.cli.common.output import Columns, Output, escape
 from orbit.store.mysql import tls_for
 from orbit.store.sql import StoreError
@@ -35,7 +35,7 @@ database_option = click.option(
     metavar="URL",
     help="Your application's database: mysql://user:password@host:port/name",
 )
-table_options = options(database_option, click.option("--json", "as_json", is_flag=True, help="Print JSON."))
+table_options = options(database_option, json_option)
 row_options = options(
     click.argument("ids", type=click.IntRange(1), nargs=-1),
     click.option("--all", "every", is_flag=True, help="Every row that is set aside."),
@@ -102,28 +102,28 @@ def relay(database: str, poll_ms: int, once: bool, log_format: str, log_level: s
     """
     configure_logging(log_format, log_level)
     with _table(database) as table, Client(retries=0) as client:
-        table.due(1, 0)  # A wrong URL or a missing table is told at once.
-        courier = Relay(client)
+        table.due(1, 0)  # So that a wrong URL or a missing table fails at once.
+        outbox_relay = Relay(client)
         if not once:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
-                _keep_relaying(courier, database, max(poll_ms, 1) / 1000)
+                _keep_relaying(outbox_relay, database, max(poll_ms, 1) / 1000)
             return
         left = table.status().waiting
-        while left > 0 and (tried := courier.relay_batch(table)):
+        while left > 0 and (tried := outbox_relay.relay_batch(table)):
             left -= tried
         status = table.status()
         if status.put_off or status.set_aside:
             raise click.ClickException(f"{status.put_off} rows are put off, and {status.set_aside} set aside.")
 
 
-def _keep_relaying(courier: Relay, database: str, poll_seconds: float) -> None:
+def _keep_relaying(outbox_relay: Relay, database: str, poll_seconds: float) -> None:
     log.info("Relaying the outbox")
     while True:
         try:
             with _open_table(database) as table:
                 while True:
-                    if not courier.relay_batch(table):
+                    if not outbox_relay.relay_batch(table):
                         time.sleep(poll_seconds)
         except (Unauthenticated, CredentialsError):
             raise
@@ -170,7 +170,7 @@ def list_rows(database: str, as_json: bool, limit: int, all_items: bool) -> None
 def retry(database: str, as_json: bool, ids: tuple[int, ...], every: bool) -> None:
     """Give rows that are set aside back to the relay."""
     with _table(database) as table:
-        if rows := _chosen(table, ids, every):
+        if rows := _chosen_rows(table, ids, every):
             table.defer([row.id for row in rows], "retried by an operator", 0)
     Output(as_json).say(rows, f"{len(rows)} rows will be tried again.")
 
@@ -181,12 +181,12 @@ def retry(database: str, as_json: bool, ids: tuple[int, ...], every: bool) -> No
 def discard(database: str, as_json: bool, ids: tuple[int, ...], every: bool) -> None:
     """Delete rows that are set aside. Their work never runs."""
     with _table(database) as table:
-        rows = _chosen(table, ids, every)
+        rows = _chosen_rows(table, ids, every)
         table.delete([row.id for row in rows])
     Output(as_json).say(rows, f"{len(rows)} rows were deleted.")
 
 
-def _chosen(table: Table, ids: tuple[int, ...], every: bool) -> list[AsideRow]:
+def _chosen_rows(table: Table, ids: tuple[int, ...], every: bool) -> list[AsideRow]:
     if bool(ids) == every:
         raise click.UsageError("Give the ids of rows, or --all.")
     rows = table.set_aside(ids=ids)

@@ -1,11 +1,11 @@
-"""`orbit queues`, `orbit namespace` and `orbit workers`."""
+"""`orbit queues`."""
 
 from typing import Any
 
 import click
 from msgspec import structs
 
-from orbit.cli.common.options import DURATION, limit_of, paging, typed_only, with_client
+from orbit.cli.common.options import concurrency_option, limit_of, paging, typed_only, with_client
 from orbit.cli.common.output import Columns, Output
 from orbit_sdk import Client
 from orbit_sdk.durations import parse_ms
@@ -21,18 +21,8 @@ QUEUE_COLUMNS: Columns = {
     "CONCURRENCY": "max_concurrency",
     "STARTS/S": "max_starts_per_second",
 }
-WORKER_COLUMNS: Columns = {
-    "ID": "id",
-    "NAME": "name",
-    "RUNNING": "running",
-    "CAPACITY": "capacity",
-    "DRAINING": "draining",
-    "QUEUES": "queues",
-    "HANDLERS": lambda worker: [f"{handler.name} v{handler.version}" for handler in worker.handlers],
-}
 
 queue_argument = click.argument("queue", required=False)
-concurrency_option = click.option("--max-concurrency", type=limit_of(int), help='Tasks running at once, or "none".')
 
 
 @click.group()
@@ -112,32 +102,3 @@ def _print_queue(output: Output, view: QueueView) -> None:
     if not output.as_json:
         fields |= fields.pop("priorities")
     output.record(fields)
-
-
-@click.group()
-def namespace() -> None:
-    """Show or change the namespace's settings."""
-
-
-@namespace.command("show")
-@with_client
-def show_namespace(client: Client, output: Output) -> None:
-    """Show the settings."""
-    output.record(client.get_namespace())
-
-
-@namespace.command("set")
-@concurrency_option
-@click.option("--retention", type=DURATION, help="How long finished work is kept, such as 30d.")
-@with_client
-def set_namespace(client: Client, output: Output, **settings: Any) -> None:
-    """Change the settings that you name."""
-    output.record(client.update_namespace(**typed_only(settings)))
-
-
-@click.command()
-@paging(100)
-@with_client
-def workers(client: Client, output: Output, limit: int | None) -> None:
-    """List connected workers."""
-    output.table(client.list_workers(limit=limit), WORKER_COLUMNS, limit)

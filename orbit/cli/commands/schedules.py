@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from orbit.cli.commands.task_submit import PRIORITY
 from orbit.cli.common.options import (
     DURATION,
     JSON,
+    PRIORITY,
     TIME,
     OneOf,
     key_option,
@@ -121,7 +121,7 @@ def apply(client: Client, output: Output, target: str, prune: bool) -> None:
         declared = load_app(target).schedules
         for name, (work, settings) in declared.items():
             before = _saved_at(client, name)
-            # `paused` in code is only for a new schedule: later it is the operator's to say.
+            # `paused` in code is only for a new schedule: after that, operators decide.
             settings = settings if before is None else {**settings, "paused": None}
             after = client.put_schedule(name, work, declared_by=label, **settings).updated_at
             changes[name] = "created" if before is None else "unchanged" if before == after else "updated"

@@ -4,8 +4,7 @@ from typing import Any, get_args
 
 import click
 
-from orbit.cli.commands.task_submit import PRIORITY
-from orbit.cli.common.options import OneOf, paging, with_client
+from orbit.cli.common.options import PRIORITY, OneOf, paging, with_client
 from orbit.cli.common.output import Columns, Output
 from orbit_sdk import Client
 from orbit_sdk.wire.subscriptions import EventKind, EventState

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from orbit.cli.common.options import (
     DURATION,
     JSON,
+    PRIORITY,
     TIME,
     OneOf,
-    Parsed,
     key_option,
-    print_result,
+    print_id_or_result,
     wait_options,
     with_client,
 )
@@ -27,21 +27,11 @@ from orbit.domain.tasks import admission
 from orbit_sdk import Client, OrbitError
 from orbit_sdk.client.requests import task_opening
 from orbit_sdk.wire.common import MAX_BATCH
-from orbit_sdk.wire.tasks import LEVELS, Safety, SubmitTask
+from orbit_sdk.wire.tasks import Safety, SubmitTask
 
 ERRORS_SHOWN = 10
-# Any other refusal would meet every later line too.
-FAULTS_OF_ONE_LINE = ("INVALID_ARGUMENT", "CONFLICT", "TOO_LARGE")
-
-
-def _priority(text: str) -> int | str:
-    try:
-        return text.upper() if text.upper() in LEVELS else int(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a whole number or one of {', '.join(LEVELS)}") from None
-
-
-PRIORITY = Parsed("priority", _priority)
+# Errors that concern only their own line. Any other would refuse every later line too, so submitting stops.
+LINE_ERRORS = ("INVALID_ARGUMENT", "CONFLICT", "TOO_LARGE")
 
 
 @click.command()
@@ -88,10 +78,9 @@ def submit(
     The whole file is checked before anything is sent. Line N gets the idempotency key KEY-N, so a second run with the
     same --idempotency-key submits only what is missing.
     """
-    wait = wait or timeout is not None
     template = None if handler is None else _template(handler, client.queue_id, options)
     if file is not None:
-        if input is not None or wait:
+        if input is not None or wait or timeout is not None:
             raise click.UsageError("--file does not go with INPUT, --wait or --timeout.")
         if handler is None and any(value is not None for name, value in options.items() if name != "queue"):
             raise click.UsageError("Task options need a HANDLER. Without one, put them in each line of the file.")
@@ -102,11 +91,7 @@ def submit(
         raise click.UsageError("Give a HANDLER, or --file.")
     else:
         handle = client.submit(handler, input, idempotency_key=idempotency_key, **options)
-        if wait:
-            note(f"Waiting for task {handle.id}")
-            print_result(handle, timeout)
-        else:
-            output.say({"id": handle.id, "duplicate": handle.duplicate}, handle.id)
+        print_id_or_result(output, handle, wait, timeout)
 
 
 def _template(handler: str, queue_id: str, options: dict[str, Any]) -> SubmitTask:
@@ -117,16 +102,16 @@ def _template(handler: str, queue_id: str, options: dict[str, Any]) -> SubmitTas
 
 
 def _checked(task: SubmitTask) -> SubmitTask:
-    """Applies the rules that a node will."""
+    """Checks the task by the node's own rules, before anything is sent."""
     admission.admit(task, Origin("caller", ""), "", 0)
     return task
 
 
 def _read_tasks(file: TextIO, template: SubmitTask | None, queue_id: str, run_key: str) -> dict[int, SubmitTask]:
-    """The tasks by line number. Blank lines are passed over."""
+    """The tasks by line number. Blank lines are skipped."""
     tasks: dict[int, SubmitTask] = {}
     first_use: dict[str, int] = {}
-    faults: dict[int, str] = {}
+    errors: dict[int, str] = {}
     try:
         with progress("Checking") as advance:
             for number, line in enumerate(file, 1):
@@ -137,17 +122,17 @@ def _read_tasks(file: TextIO, template: SubmitTask | None, queue_id: str, run_ke
                     key = task.idempotency_key or f"{run_key}-{number}"
                     tasks[number] = _checked(replace(task, idempotency_key=key))
                     if tasks[first_use.setdefault(key, number)] != tasks[number]:
-                        faults[number] = f"line {first_use[key]} has the same `idempotency_key` and other content"
+                        errors[number] = f"line {first_use[key]} has the same `idempotency_key` and other content"
                 except (ValueError, RecursionError, Refused) as error:
-                    faults[number] = str(error)
+                    errors[number] = str(error)
                 advance(1)
     except UnicodeDecodeError:
         raise click.ClickException("The file is not UTF-8, so nothing was sent: save it as UTF-8.") from None
-    if faults:
-        _note_faults(faults.items())
+    if errors:
+        _note_errors(errors.items())
         form = "one JSON input" if template else 'one task, as {"handler": ..., "input": ...} (or name a HANDLER)'
         raise click.ClickException(
-            f"{len(faults):,} bad line(s), so nothing was sent. Each line must be {form}: no comments, NaN or "
+            f"{len(errors):,} bad line(s), so nothing was sent. Each line must be {form}: no comments, NaN or "
             "trailing commas. `jq -c '.[]'` turns a JSON array into lines."
         )
     if not tasks:
@@ -166,7 +151,7 @@ def _parse(line: bytes, template: SubmitTask | None, queue_id: str) -> SubmitTas
 def _submit_all(client: Client, output: Output, tasks: dict[int, SubmitTask], run_key: str) -> None:
     numbers = list(tasks)
     rows: list[dict[str, Any]] = []
-    faults: dict[int, str] = {}
+    errors: dict[int, str] = {}
     try:
         with progress("Submitting", len(numbers)) as advance:
             for start in range(0, len(numbers), MAX_BATCH):
@@ -174,12 +159,12 @@ def _submit_all(client: Client, output: Output, tasks: dict[int, SubmitTask], ru
                 answers = client.submit_batch(tasks[number] for number in batch)
                 for number, answer in zip(batch, answers, strict=True):
                     if isinstance(answer, OrbitError):
-                        faults[number] = answer.message
+                        errors[number] = answer.message
                         rows.append({"line": number, "error": {"code": answer.code, "message": answer.message}})
                     else:
                         rows.append({"line": number, "id": answer.id, "duplicate": answer.duplicate})
                 advance(len(batch))
-                if all(isinstance(item, OrbitError) and item.code not in FAULTS_OF_ONE_LINE for item in answers):
+                if all(isinstance(item, OrbitError) and item.code not in LINE_ERRORS for item in answers):
                     break
     except KeyboardInterrupt:
         note("Interrupted.")
@@ -188,7 +173,7 @@ def _submit_all(client: Client, output: Output, tasks: dict[int, SubmitTask], ru
         print_json(rows)
     elif accepted:
         click.echo("\n".join(row["id"] for row in accepted))
-    _note_faults(faults.items())
+    _note_errors(errors.items())
     duplicates = sum(row["duplicate"] for row in accepted)
     summary = f"Submitted {len(accepted) - duplicates:,} of {len(tasks):,} task(s)"
     summary += f"; {duplicates:,} already existed." if duplicates else "."
@@ -197,10 +182,10 @@ def _submit_all(client: Client, output: Output, tasks: dict[int, SubmitTask], ru
     note(summary)
 
 
-def _note_faults(faults: Iterable[tuple[int, str]]) -> None:
+def _note_errors(errors: Iterable[tuple[int, str]]) -> None:
     """Each cause once, with the first line that has it."""
     lines_by_cause: dict[str, list[int]] = {}
-    for number, cause in faults:
+    for number, cause in errors:
         lines_by_cause.setdefault(cause, []).append(number)
     for cause, (first, *others) in list(lines_by_cause.items())[:ERRORS_SHOWN]:
         more = f" (and {len(others):,} more)" if others else ""

@@ -130,7 +130,7 @@ def explain(client: Client, output: Output, task_id: str) -> None:
 @with_client
 def cancel(client: Client, output: Output, task_id: str | None, reason: str | None, **selection: Any) -> None:
     """Cancel one task, or all that match the filters."""
-    if _names_one(task_id, selection):
+    if _is_single_task(task_id, selection):
         task = client.task(task_id or "").cancel(reason=reason)
         stopping = " until its handler has stopped" if task.state == "RUNNING" else ""
         output.say(task, f"Task {task.id} is {task.state}{stopping}.")
@@ -162,7 +162,7 @@ def resolve(
     orbit tasks resolve ID --outcome SUCCEEDED --result '{"charge": "ch_1"}'
     orbit tasks resolve --handler capture --outcome RETRY --reason "None got through"
     """
-    if _names_one(task_id, selection):
+    if _is_single_task(task_id, selection):
         task = client.task(task_id or "").resolve(
             outcome, value, generation=generation, reason=reason, idempotency_key=idempotency_key
         )
@@ -190,7 +190,7 @@ def retry(
 
     A task is retried once. With filters, tasks that are uncertain or were resolved by a person are left alone.
     """
-    if _names_one(task_id, selection):
+    if _is_single_task(task_id, selection):
         task = client.task(task_id or "").retry(reason=reason, idempotency_key=idempotency_key)
         output.say(task, task.id)
     else:
@@ -199,7 +199,7 @@ def retry(
         )
 
 
-def _names_one(task_id: str | None, selection: dict[str, Any]) -> bool:
+def _is_single_task(task_id: str | None, selection: dict[str, Any]) -> bool:
     has_filter = any(value is not None for name, value in selection.items() if name not in ("dry_run", "yes", "as_of"))
     if task_id is None and not has_filter:
         raise click.UsageError("Give a TASK_ID, or a filter such as --queue or --state.")
@@ -237,9 +237,9 @@ def _changes(verb: str, items: list[BulkItem]) -> str:
     states = Counter(item.state for item in items if item.changed)
     if verb != "cancel":
         return f"{'Resolved' if verb == 'resolve' else 'Retried'} {states.total():,} task(s)"
-    said = [f"Cancelled {states['CANCELLED']:,} task(s)"]
+    parts = [f"Cancelled {states['CANCELLED']:,} task(s)"]
     if states["RUNNING"]:
-        said.append(f"asked {states['RUNNING']:,} to stop, which may still succeed")
+        parts.append(f"asked {states['RUNNING']:,} to stop, which may still succeed")
     if states["RECONCILING"]:
-        said.append(f"{states['RECONCILING']:,} stay RECONCILING until they are resolved")
-    return "; ".join(said)
+        parts.append(f"{states['RECONCILING']:,} stay RECONCILING until they are resolved")
+    return "; ".join(parts)

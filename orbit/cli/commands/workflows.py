@@ -1,13 +1,12 @@
 """`orbit workflows`."""
 
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from msgspec import Raw
 
+from orbit.cli.commands import workflow_definitions
 from orbit.cli.common.options import (
     JSON,
     TIME,
@@ -15,17 +14,15 @@ from orbit.cli.common.options import (
     created_options,
     key_option,
     paging,
+    print_id_or_result,
     print_result,
     reason_option,
     timeout_option,
     wait_options,
     with_client,
 )
-from orbit.cli.common.output import Columns, Output, escape, note, print_json
-from orbit.domain.definitions import decode_errors
-from orbit_sdk import BuildError, Client, Workflow
-from orbit_sdk.loading import LoadError, load_app
-from orbit_sdk.wire.definitions import Definition
+from orbit.cli.common.output import Columns, Output, escape
+from orbit_sdk import Client
 from orbit_sdk.wire.workflows import RecoveryAction, StepState, WorkflowState, WorkflowView
 
 INSTANCE_COLUMNS: Columns = {
@@ -62,12 +59,11 @@ SIGNAL_COLUMNS: Columns = {
     "REASON": "reason",
 }
 EVENT_COLUMNS: Columns = {"ID": "id", "AT": "at", "AGGREGATE": "aggregate", "TYPE": "type", "NAME": "name"}
-DEFINITION_COLUMNS: Columns = {"NAME": "name", "VERSION": "version", "QUEUES": "queues", "CREATED": "created_at"}
 
 id_argument = click.argument("workflow_id")
 
 
-@click.group()
+@click.group(commands=[workflow_definitions.publish, workflow_definitions.definitions, workflow_definitions.definition])
 def workflows() -> None:
     """Publish, start, inspect and control workflows.
 
@@ -77,53 +73,6 @@ def workflows() -> None:
     orbit workflows signal ID review '{"approved": true}'
     orbit workflows list --needs-attention
     """
-
-
-@workflows.command()
-@click.argument("source")
-@with_client
-def publish(client: Client, output: Output, source: str) -> None:
-    """Publish a JSON file, or every workflow of MODULE:APP.
-
-    Content that has not changed keeps its version.
-    """
-    try:
-        published = [client.publish(definition) for definition in _definitions_in(source)]
-    except (LoadError, BuildError) as error:
-        raise click.ClickException(escape(str(error))) from None
-    output.table(published, DEFINITION_COLUMNS)
-
-
-def _definitions_in(source: str) -> list[Definition | Workflow[Any, Any]]:
-    if not (source.endswith(".json") or Path(source).is_file()) or source.endswith(".py"):
-        return list(load_app(source).workflows.values())
-    try:
-        text = Path(source).read_text(encoding="utf-8-sig")
-        return [msgspec.json.decode(text, type=Definition)]
-    except msgspec.ValidationError as error:
-        raise LoadError(f"{source} is not a definition in UTF-8 JSON: {decode_errors.locate(error, text)}") from None
-    except OSError as error:
-        raise LoadError(f"Cannot read {source}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise LoadError(f"{source} is not a definition in UTF-8 JSON: {error}") from None
-
-
-@workflows.command()
-@paging(100)
-@with_client
-def definitions(client: Client, output: Output, limit: int | None) -> None:
-    """List published definitions."""
-    output.table(client.list_definitions(limit=limit), DEFINITION_COLUMNS, limit)
-
-
-@workflows.command()
-@click.argument("name")
-@click.option("--version", type=click.IntRange(1), help="By default, the newest.")
-@with_client
-def definition(client: Client, output: Output, name: str, version: int | None) -> None:
-    """Print a definition's JSON."""
-    view = client.get_definition(name, version)
-    print_json(view if output.as_json else view.definition)
 
 
 @workflows.command()
@@ -138,12 +87,7 @@ def start(
     client: Client, output: Output, name: str, input: Raw | None, wait: bool, timeout: timedelta | None, **options: Any
 ) -> None:
     """Start a published workflow, and print its id."""
-    handle = client.start(name, input, **options)
-    if wait or timeout is not None:
-        note(f"Waiting for workflow {handle.id}")
-        print_result(handle, timeout)
-    else:
-        output.say({"id": handle.id, "duplicate": handle.duplicate}, handle.id)
+    print_id_or_result(output, client.start(name, input, **options), wait, timeout)
 
 
 @workflows.command("list")

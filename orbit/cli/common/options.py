@@ -13,6 +13,7 @@ from orbit_sdk import Client, OrbitError, OutcomeError, TaskReconciling, WaitTim
 from orbit_sdk.client.handles import BlockingHandle
 from orbit_sdk.durations import parse_ms
 from orbit_sdk.wire.common import MAX_DURATION_MS, Time
+from orbit_sdk.wire.tasks import LEVELS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
@@ -23,7 +24,7 @@ EXIT_CODES = {TaskReconciling: 3, WaitTimeout: 4}
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --json, and calls the command with a `Client` and an `Output` before its own parameters."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @json_option
     @wraps(command)
     def run(as_json: bool, **parameters: Any) -> None:
         if parameters.pop("all_items", False):
@@ -52,6 +53,15 @@ def _failure(error: OrbitError) -> click.ClickException:
 
 def print_result(handle: BlockingHandle[Any], timeout: timedelta | None) -> None:
     print_json(handle.raw_result(timeout))
+
+
+def print_id_or_result(output: Output, handle: BlockingHandle[Any], wait: bool, timeout: timedelta | None) -> None:
+    """For work that was just created. --timeout implies --wait."""
+    if wait or timeout is not None:
+        note(f"Waiting for {handle.kind.noun} {handle.id}")
+        print_result(handle, timeout)
+    else:
+        output.say({"id": handle.id, "duplicate": handle.duplicate}, handle.id)
 
 
 class Parsed(click.ParamType[Any]):
@@ -90,8 +100,15 @@ def _time(text: str) -> datetime:
         raise ValueError(f"{text!r} is not a time with a zone, such as 2030-01-31T09:00:00Z") from None
 
 
+def _priority(text: str) -> int | str:
+    try:
+        return text.upper() if text.upper() in LEVELS else int(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a whole number or one of {', '.join(LEVELS)}") from None
+
+
 def limit_of(number: Callable[[str], float]) -> Parsed:
-    """A limit that "none" lifts."""
+    """A number, or "none" for no limit."""
 
     def parse(text: str) -> float | None:
         if text.lower() == "none":
@@ -107,6 +124,7 @@ def limit_of(number: Callable[[str], float]) -> Parsed:
 
 JSON = Parsed("json", _json)
 DURATION = Parsed("duration", _duration)
+PRIORITY = Parsed("priority", _priority)
 TIME = Parsed("time", _time)
 
 
@@ -142,6 +160,8 @@ def paging(default: int = 20) -> Callable[[Command], Command]:
     )
 
 
+concurrency_option = click.option("--max-concurrency", type=limit_of(int), help='Tasks running at once, or "none".')
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 reason_option = click.option("--reason", help="Why, for the audit.")
 key_option = click.option("--idempotency-key", help="A repeat with the same key does nothing new.")
 timeout_option = click.option("--timeout", type=DURATION, help="Stop waiting after this long, such as 30s.")

@@ -19,7 +19,7 @@ MAX_CELL_CHARACTERS = 80
 
 Columns = Mapping[str, str | Callable[[Any], object]]
 
-_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
+_NON_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 def escape(text: str) -> str:
@@ -58,7 +58,7 @@ def _grouped(value: object) -> str:
 
 def print_json(value: object) -> None:
     text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
-    click.echo(_BEYOND_ASCII.sub(lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], text))
+    click.echo(_NON_ASCII.sub(lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], text))
 
 
 def note(text: str) -> None:
@@ -93,7 +93,7 @@ class Output:
             print_json(listed)
         elif listed:
             getters = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
-            print_rows([list(columns), *([_cut(as_text(get(item))) for get in getters] for item in listed)])
+            print_rows([list(columns), *([_truncate(as_text(get(item))) for get in getters] for item in listed)])
         else:
             note("None found.")
         if len(listed) == limit:
@@ -109,7 +109,7 @@ class Output:
                 click.echo(f"  Fix: {escape(cause.fix)}")
 
 
-def _cut(text: str) -> str:
+def _truncate(text: str) -> str:
     return text if len(text) <= MAX_CELL_CHARACTERS else text[: MAX_CELL_CHARACTERS - 3] + "..."
 
 

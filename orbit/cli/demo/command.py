@@ -19,7 +19,7 @@ from rich.table import Table
 from orbit.cli.demo.shop import Order, Review, charge_card, count_words, fetch_cover, fulfil
 from orbit_sdk import Client, OrbitError, TaskHandle, TaskReconciling
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 STOP_SECONDS = 10
 BATCH = 1000
 COLOURS = {"SUCCEEDED": "green", "FAILED": "red", "UNKNOWN": "yellow"}
@@ -56,7 +56,7 @@ def demo() -> None:
 
 @contextmanager
 def _orbit(log: Path, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs an `orbit` command beside `log`, clear of the user's own Orbit settings."""
+    """Runs an `orbit` command in the folder of `log`, without the user's own Orbit settings."""
     command = [sys.executable, "-c", "from orbit.cli.main import main; main(prog_name='orbit')", *arguments]
     env = {name: value for name, value in os.environ.items() if not name.startswith("ORBIT_")}
     with log.open("ab") as output:
@@ -74,7 +74,7 @@ def _orbit(log: Path, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
 
 def _wait_for_credentials(node: subprocess.Popen[bytes], folder: Path) -> Path:
     credentials = folder / ".orbit" / "credentials.json"
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not credentials.exists():
         if node.poll() is not None or time.monotonic() > deadline:
             raise ChildProcessError("the node did not start")
@@ -85,9 +85,9 @@ def _wait_for_credentials(node: subprocess.Popen[bytes], folder: Path) -> Path:
 def _show_tasks(client: Client, console: Console) -> None:
     _heading(console, "1. Tasks", "Each is committed before it is acknowledged, and so is its result.")
     text = "acknowledged means committed"
-    words = client.submit(count_words, text).result(PATIENCE_SECONDS)
+    words = client.submit(count_words, text).result(TIMEOUT_SECONDS)
     began = time.monotonic()
-    results = client.results(client.submit_many(count_words, [text] * BATCH), PATIENCE_SECONDS)
+    results = client.results(client.submit_many(count_words, [text] * BATCH), TIMEOUT_SECONDS)
     seconds = time.monotonic() - began
     rows = [
         (f"count_words({text!r})", _state("SUCCEEDED"), str(words)),
@@ -99,20 +99,20 @@ def _show_tasks(client: Client, console: Console) -> None:
 def _show_retry(client: Client, console: Console) -> None:
     _heading(console, "2. A retry", "fetch_cover is declared IDEMPOTENT, so it is tried again after an error.")
     task = client.submit(fetch_cover, "Orbits")
-    _show_attempts(console, task, repr(task.result(PATIENCE_SECONDS)))
+    _show_attempts(console, task, repr(task.result(TIMEOUT_SECONDS)))
 
 
 def _show_uncertainty(client: Client, console: Console) -> None:
     _heading(console, "3. An unknown outcome", "charge_card times out. The card may have been charged all the same.")
     task = client.submit(charge_card, Order("A-17", "Orbits", 4200))
     try:
-        task.result(PATIENCE_SECONDS)
+        task.result(TIMEOUT_SECONDS)
     except TaskReconciling:
         _show_attempts(console, task, "")
         console.print(f"   The task is [yellow]{task.get().state}[/]: Orbit neither charges again nor calls it failed.")
         console.print("   The bank's statement shows the charge, so we resolve the task.")
         resolved = task.resolve("SUCCEEDED", result="charge-A-17", reason="Seen on the bank's statement")
-        _show_rows(console, [("resolved", _state(resolved.state), repr(task.result(PATIENCE_SECONDS)))])
+        _show_rows(console, [("resolved", _state(resolved.state), repr(task.result(TIMEOUT_SECONDS)))])
 
 
 def _show_workflow(client: Client, console: Console) -> None:
@@ -120,7 +120,7 @@ def _show_workflow(client: Client, console: Console) -> None:
     order = Order("B-52", "Comets", 89_000)
     workflow = client.start(fulfil, order)
     workflow.signal("review", Review(approved=True), correlation_key=order.id)
-    receipt = workflow.result(PATIENCE_SECONDS)
+    receipt = workflow.result(TIMEOUT_SECONDS)
     rows = [
         (step.name, _state(step.state), step.kind.lower(), escape(bytes(step.output).decode()))
         for step in workflow.steps()

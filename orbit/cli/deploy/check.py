@@ -1,4 +1,4 @@
-"""Judges the calls that waiting work can still make against an app's code."""
+"""Checks the calls that waiting work can still make against an app's code."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -63,7 +63,7 @@ class DeployCheck:
     def findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: not finding.fails)
 
-    def take(self, kind: WorkKind, work: Forecast) -> None:
+    def add(self, kind: WorkKind, work: Forecast) -> None:
         if work.id is None or (kind, work.id) != (self._work[0], self._work[1].id):
             self._counted.clear()
         self._work = kind, work
@@ -84,7 +84,7 @@ class DeployCheck:
         if work.declared_by == self._label and work.id not in self._app.schedules:
             self._report("DROPPED_SCHEDULE", f"{self._label} declared it, and no longer does")
 
-    def refuse(self, kind: WorkKind, reason: str) -> None:
+    def add_forbidden(self, kind: WorkKind, reason: str) -> None:
         """Records that no work of this kind could be read."""
         self._findings["FORBIDDEN", kind] = Finding("FORBIDDEN", True, f"not checked: {reason}", kind)
 
@@ -105,7 +105,7 @@ class DeployCheck:
             if isinstance(call.input, Known):
                 problem = wanted.refusal(call.input.value)
             else:
-                problem = next(filter(None, map(wanted.mismatch, self._results.outcomes(call.input))), None)
+                problem = next(filter(None, map(wanted.mismatch, self._results.possible_values(call.input))), None)
                 if wanted.schema is None and problem is None:
                     reason = f"the input type of {callee.label} has no JSON Schema"
                     self._report("NO_SCHEMA", f"an input that is known only in part was not checked: {reason}", call)

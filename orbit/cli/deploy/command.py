@@ -47,20 +47,20 @@ def check(client: Client, output: Output, target: str, queues: tuple[str, ...]) 
     for queue in queues:
         client.get_queue(queue)  # A misspelt queue needs nothing, and would pass.
     workers = list(client.list_workers())
-    judge = DeployCheck(app, canonical(target), queues)
+    deploy_check = DeployCheck(app, canonical(target), queues)
     for kind in KINDS:
         try:
             for only in dict.fromkeys(queues) if queues and kind == "task" else [None]:
                 for work in client.list_forecasts(kind, queue_id=only):
-                    judge.take(kind, work)
+                    deploy_check.add(kind, work)
         except PermissionDenied as error:
-            judge.refuse(kind, error.message)
-    findings = judge.findings
+            deploy_check.add_forbidden(kind, error.message)
+    findings = deploy_check.findings
     _print(workers, output, findings)
-    counts = ", ".join(counted(count, kind) for kind, count in judge.checked.items())
+    counts = ", ".join(counted(count, kind) for kind, count in deploy_check.checked.items())
     note(f"Checked {counts}." if counts else "No waiting work was checked.")
-    if judge.partial:
-        note(f"Known only in part, and checked as far as that goes: {counted(judge.partial, 'input')}.")
+    if deploy_check.partial:
+        note(f"Known only in part, and checked as far as that goes: {counted(deploy_check.partial, 'input')}.")
     for code in dict.fromkeys(finding.code for finding in findings if finding.code in FIXES):
         note(FIXES[code].format(target=target))
     if any(finding.code == "INVALID_INPUT" and set(finding.ids) & set(app.schedules) for finding in findings):

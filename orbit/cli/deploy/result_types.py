@@ -32,8 +32,8 @@ SHAPES: dict[str, Shape] = {name: kinds[0]() for name, kinds in JSON_TYPES.items
 }
 
 
-class Gap:
-    """Stands in JSON for a value that has one of these shapes. `source` names the handler that will give it."""
+class Placeholder:
+    """An unknown value that has one of these shapes. `source` names the handler that will give it."""
 
     def __init__(self, shapes: tuple[Shape, ...] = (ANY,), source: str | None = None) -> None:
         self.shapes, self.source = shapes, source
@@ -43,49 +43,50 @@ class ResultTypes:
     def __init__(self, find: Callable[[str, int, str], Handler[Any, Any] | None]) -> None:
         """`find` gives the handler that will serve a name, version and queue, if it is the app's."""
         self._find = find
-        self._gaps: dict[Result | Unknown, Gap] = {}
+        self._placeholders: dict[Result | Unknown, Placeholder] = {}
 
     def lacks(self, result: Result) -> bool:
-        return not self._gap(result).shapes
+        return not self._placeholder(result).shapes
 
-    def outcomes(self, part: Part) -> list[Any]:
-        """Values, with a `Gap` for each unknown part, in which every option appears at least once."""
+    def possible_values(self, part: Part) -> list[Any]:
+        """Values, with a `Placeholder` for each unknown part, in which every option appears at least once."""
         match part:
             case Known():
                 return [msgspec.json.decode(part.value)]
             case Object():
-                return [dict(zip(part.members, row, strict=True)) for row in self._side_by_side(part.members.values())]
+                return [dict(zip(part.members, row, strict=True)) for row in self._combine(part.members.values())]
             case Array():
-                return self._side_by_side(part.items)
+                return self._combine(part.items)
             case ListOf():
-                return [list(self.outcomes(part.item))]
+                return [list(self.possible_values(part.item))]
             case OneOf():
-                return list(chain.from_iterable(map(self.outcomes, part.options)))
+                return list(chain.from_iterable(map(self.possible_values, part.options)))
             case FirstOf():
                 present = (each for each in part.options if not (isinstance(each, Result) and self.lacks(each)))
-                return self.outcomes(next(present, Unknown()))
-        gap = self._gap(part)
-        return [gap if gap.shapes else self._gap(Unknown())]
+                return self.possible_values(next(present, Unknown()))
+        placeholder = self._placeholder(part)
+        return [placeholder if placeholder.shapes else self._placeholder(Unknown())]
 
-    def _side_by_side(self, parts: Iterable[Part]) -> list[Any]:
-        columns = list(map(self.outcomes, parts))
+    def _combine(self, parts: Iterable[Part]) -> list[Any]:
+        """Rows with a value for each part. Each value appears in some row, but not every combination does."""
+        columns = list(map(self.possible_values, parts))
         return [[each[min(row, len(each) - 1)] for each in columns] for row in range(max(map(len, columns), default=1))]
 
-    def _gap(self, part: Result | Unknown) -> Gap:
-        if part not in self._gaps:
-            self._gaps[part] = self._new_gap(part)
-        return self._gaps[part]
+    def _placeholder(self, part: Result | Unknown) -> Placeholder:
+        if part not in self._placeholders:
+            self._placeholders[part] = self._new_placeholder(part)
+        return self._placeholders[part]
 
-    def _new_gap(self, part: Result | Unknown) -> Gap:
+    def _new_placeholder(self, part: Result | Unknown) -> Placeholder:
         if isinstance(part, Unknown):
-            return Gap(tuple(SHAPES[name] for name in part.types) or (ANY,))
+            return Placeholder(tuple(SHAPES[name] for name in part.types) or (ANY,))
         handler = self._find(part.handler, part.handler_version, part.queue_id)
         if handler is None:
-            return Gap()
+            return Placeholder()
         found = shapes.variants(shapes.shape_of(handler.result_type))
         for key in part.path:
             found = [variant for shape in found if (inner := _at(shape, key)) for variant in shapes.variants(inner)]
-        return Gap(tuple(found), part.handler)
+        return Placeholder(tuple(found), part.handler)
 
 
 def members_of(shape: Shape) -> dict[str | int, Shape] | None:

@@ -8,7 +8,7 @@ import click
 
 from orbit.cli.common.options import with_client
 from orbit.cli.common.output import Output, escape, note
-from orbit.cli.repl.commands import Attached, Leave, commands
+from orbit.cli.repl.commands import ExitRepl, ReplContext, commands
 from orbit_sdk import Client, OrbitError
 from orbit_sdk.wire.node import NodeView
 
@@ -24,25 +24,25 @@ def repl(client: Client, output: Output) -> None:
     \b
     echo tree | orbit repl
     """
-    attached = Attached(client, output)
+    context = ReplContext(client, output)
     node = client.request("GET", "/v1/node", NodeView)
     try:
         if sys.stdin.isatty():
             from orbit.cli.repl.prompt import read_lines  # Only a terminal pays for this import.
 
             note(f"Attached to {node.address}, where {node.namespace!r} is {node.state}. Type help, or press Tab.")
-            _converse(attached, read_lines(attached, escape(node.namespace)))
+            _run_interactively(context, read_lines(context, escape(node.namespace)))
         else:
             for line in sys.stdin:
-                _run(attached, line)
-    except Leave:
+                _run(context, line)
+    except ExitRepl:
         pass
 
 
-def _converse(attached: Attached, lines: Iterable[str]) -> None:
+def _run_interactively(context: ReplContext, lines: Iterable[str]) -> None:
     for line in lines:
         try:
-            _run(attached, line)
+            _run(context, line)
         except click.ClickException as error:
             error.show()
         except OrbitError as error:
@@ -51,13 +51,13 @@ def _converse(attached: Attached, lines: Iterable[str]) -> None:
             note("Interrupted.")
 
 
-def _run(attached: Attached, line: str) -> None:
+def _run(context: ReplContext, line: str) -> None:
     try:
         words = shlex.split(line, comments=True)
     except ValueError as error:
         raise click.ClickException(f"{error}: quote as in a shell.") from None
     if words:
         try:
-            commands.main(words, prog_name="", standalone_mode=False, obj=attached)
+            commands.main(words, prog_name="", standalone_mode=False, obj=context)
         except click.UsageError as error:
             raise click.UsageError(f"{escape(error.format_message())} Type help for the commands.") from None

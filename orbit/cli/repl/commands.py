@@ -52,12 +52,12 @@ COMMIT_COLUMNS: Columns = {
 }
 
 
-class Leave(Exception):
+class ExitRepl(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Attached:
+class ReplContext:
     client: Client
     output: Output
 
@@ -95,7 +95,7 @@ def commands() -> None:
 @commands.command()
 @click.argument("actor", required=False)
 @click.pass_obj
-def tree(node: Attached, actor: str | None) -> None:
+def tree(node: ReplContext, actor: str | None) -> None:
     """Show the supervision tree, or one branch of it."""
     top = node.actor(actor).actor if actor else node.tree()
     if node.output.as_json:
@@ -108,7 +108,7 @@ def tree(node: Attached, actor: str | None) -> None:
 @click.option("--over", type=DURATION, default="1s", show_default=True, help="How long to count for.")
 @click.option("--limit", type=click.IntRange(1), default=12, show_default=True, help="How many actors to show.")
 @click.pass_obj
-def top(node: Attached, over: timedelta, limit: int) -> None:
+def top(node: ReplContext, over: timedelta, limit: int) -> None:
     """Show the busiest actors."""
     before, began = {row.actor.path: row.actor for row in rows(node.tree())}, time.monotonic()
     time.sleep(over.total_seconds())
@@ -129,7 +129,7 @@ def top(node: Attached, over: timedelta, limit: int) -> None:
 @commands.command()
 @click.argument("actor")
 @click.pass_obj
-def inspect(node: Attached, actor: str) -> None:
+def inspect(node: ReplContext, actor: str) -> None:
     """Show an actor, and how much it holds."""
     detail = node.actor(actor)
     fields = structs.asdict(detail.actor)
@@ -144,18 +144,18 @@ def inspect(node: Attached, actor: str) -> None:
 @click.option("--count", type=click.IntRange(1, MAX_TRACE_MESSAGES), default=20, show_default=True)
 @click.option("--for", "duration", type=DURATION, default="5s", show_default=True, help="At most 30s.")
 @click.pass_obj
-def trace(node: Attached, actor: str, count: int, duration: timedelta) -> None:
+def trace(node: ReplContext, actor: str, count: int, duration: timedelta) -> None:
     """Show the next messages to an actor: their types and sizes."""
     if duration > MAX_TRACE_MS * MILLISECOND:
         raise click.BadParameter(f"give at most {MAX_TRACE_MS // 1000}s", param_hint="--for")
     query = {"count": count, "wait_ms": duration // MILLISECOND}
-    heard = node.client.request("GET", path("/v1/node/actors/{}/trace", actor), Trace, query=query)
-    node.output.table(heard.items, TRACE_COLUMNS)
+    traced = node.client.request("GET", path("/v1/node/actors/{}/trace", actor), Trace, query=query)
+    node.output.table(traced.items, TRACE_COLUMNS)
 
 
 @commands.command()
 @click.pass_obj
-def crashes(node: Attached) -> None:
+def crashes(node: ReplContext) -> None:
     """List recent crashes, newest first."""
     node.output.table(node.client.request("GET", "/v1/node/crashes", Crashes).items, CRASH_COLUMNS)
 
@@ -163,18 +163,18 @@ def crashes(node: Attached) -> None:
 @commands.command()
 @click.option("--limit", type=click.IntRange(1), default=10, show_default=True, help="How many to list.")
 @click.pass_obj
-def commits(node: Attached, limit: int) -> None:
+def commits(node: ReplContext, limit: int) -> None:
     """Show the sizes and times of recent commits."""
     recent = node.client.request("GET", "/v1/node/commits", Commits).items
     node.output.table(recent[:limit], COMMIT_COLUMNS)
     if recent and not node.output.as_json:
         times, sizes = [commit.duration_ms for commit in recent], [commit.bytes for commit in recent]
-        click.echo(f"Of the last {len(recent):,}, ms: {_spread(times, '.1f')}; bytes: {_spread(sizes, ',')}.")
+        click.echo(f"Of the last {len(recent):,}, ms: {_percentiles(times, '.1f')}; bytes: {_percentiles(sizes, ',')}.")
 
 
 @commands.command()
 @click.pass_obj
-def status(node: Attached) -> None:
+def status(node: ReplContext) -> None:
     """Show the node, and the state of the namespace."""
     node.output.record(node.client.request("GET", "/v1/node", NodeView))
 
@@ -184,7 +184,7 @@ def status(node: Attached) -> None:
 @click.option("--kill", is_flag=True, help="Stop as in a crash, without committing what is open.")
 @reason_option
 @click.pass_obj
-def restart(node: Attached, actor: str, kill: bool, reason: str | None) -> None:
+def restart(node: ReplContext, actor: str, kill: bool, reason: str | None) -> None:
     """Restart an actor, with the rest of its namespace. Audited."""
     body = RestartActor(kill, reason)
     view = node.client.request("POST", path("/v1/node/actors/{}/restart", actor), ActorView, body)
@@ -210,20 +210,20 @@ def show_help(context: click.Context, command: str | None) -> None:
 
 
 @commands.command("exit")
-def leave() -> None:
+def exit_repl() -> None:
     """Leave. So do `quit` and Ctrl-D."""
-    raise Leave
+    raise ExitRepl
 
 
 LISTED = dict(commands.commands)
-commands.add_command(leave, "quit")
+commands.add_command(exit_repl, "quit")
 
 
 def _age(milliseconds: int) -> str:
     return f"{milliseconds / 1000:.1f}s" if milliseconds < 60_000 else str(timedelta(seconds=milliseconds // 1000))
 
 
-def _spread(values: list[float] | list[int], style: str) -> str:
+def _percentiles(values: list[float] | list[int], style: str) -> str:
     ordered = sorted(values)
     ranks = {"p50": 0.5, "p99": 0.99, "max": 1}
     return ", ".join(f"{name} {ordered[ceil(rank * len(ordered)) - 1]:{style}}" for name, rank in ranks.items())

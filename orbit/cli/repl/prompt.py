@@ -11,14 +11,14 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
-from orbit.cli.repl.commands import LISTED, Attached, rows
+from orbit.cli.repl.commands import LISTED, ReplContext, rows
 from orbit_sdk import OrbitError
 
 
-class Words(Completer):
+class CommandCompleter(Completer):
     """Completes commands, their options, and the paths of the actors that are alive now."""
 
-    def __init__(self, node: Attached) -> None:
+    def __init__(self, node: ReplContext) -> None:
         self._node = node
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
@@ -39,9 +39,13 @@ class Words(Completer):
         return []
 
 
-def read_lines(node: Attached, name: str) -> Iterator[str]:
+def read_lines(node: ReplContext, name: str) -> Iterator[str]:
     session = PromptSession[str](
-        f"{name}> ", history=_history(), completer=Words(node), complete_while_typing=False, complete_in_thread=True
+        f"{name}> ",
+        history=_history(),
+        completer=CommandCompleter(node),
+        complete_while_typing=False,
+        complete_in_thread=True,
     )
     while True:
         try:

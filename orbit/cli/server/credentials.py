@@ -1,4 +1,4 @@
-"""Writes credentials files. A token's secret is kept nowhere else, so nobody else's file is ever replaced."""
+"""Writes credentials files. A token's secret is kept nowhere else, so a file from elsewhere is never replaced."""
 
 import json
 import os
@@ -20,7 +20,7 @@ DEV_TOKEN_NAME = "dev"
 
 
 def create(path: Path, url: str, make_token: Callable[[], str]) -> None:
-    """Takes the name first, so that no token is made for a file that cannot be written. Others cannot read it."""
+    """Creates the file first, so that no token is made if it cannot be written. Only its owner can read it."""
     try:
         with open(path, "x", opener=partial(os.open, mode=0o600)) as file:
             try:
@@ -38,17 +38,17 @@ def create(path: Path, url: str, make_token: Callable[[], str]) -> None:
 
 def keep_for_dev(path: Path, url: str, database: str) -> None:
     """Points the file at `url`, with the token that it has if that still works, or else with a new one."""
-    # The digests tell the command's own file from another's even after its database is deleted or swapped.
-    digests, draft = path.with_name("dev-tokens.sha256"), path.with_name(f".{os.urandom(8).hex()}.json")
-    known = ""
+    # The digests of the tokens made here show that `orbit dev` wrote the file, even after its database is replaced.
+    digests, temporary = path.with_name("dev-tokens.sha256"), path.with_name(f".{os.urandom(8).hex()}.json")
+    old_token = ""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        known = str(json.loads(path.read_bytes())["token"])
+        old_token = str(json.loads(path.read_bytes())["token"])
 
-    async def choose_token(connection: Connection, own: bool) -> str:
-        if await provisioning.is_current(connection, known, SCOPES):
-            return known
-        stored = await tokens.by_digest(connection, digest_of(known))
-        if os.path.lexists(path) and not own and not (stored and stored.name == DEV_TOKEN_NAME):
+    async def choose_token(connection: Connection, written_by_dev: bool) -> str:
+        if await provisioning.is_current(connection, old_token, SCOPES):
+            return old_token
+        stored = await tokens.by_digest(connection, digest_of(old_token))
+        if os.path.lexists(path) and not written_by_dev and not (stored and stored.name == DEV_TOKEN_NAME):
             raise click.ClickException(
                 f"{path} is not known to come from `orbit dev`, and may hold the only copy of a secret:"
                 " move it away, or give another folder with --data"
@@ -59,8 +59,8 @@ def keep_for_dev(path: Path, url: str, database: str) -> None:
         return secret
 
     try:
-        own = digests.exists() and digest_of(known) in digests.read_text().split()
-        create(draft, url, lambda: run_job(database, partial(choose_token, own=own)))
-        draft.replace(path)  # Readers see the old file or the new one, whole.
+        written_by_dev = digests.exists() and digest_of(old_token) in digests.read_text().split()
+        create(temporary, url, lambda: run_job(database, partial(choose_token, written_by_dev=written_by_dev)))
+        temporary.replace(path)  # Readers see the old file or the new one, whole.
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""`orbit tokens`, `orbit audit` and `orbit quarantine`."""
+"""`orbit tokens`."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -17,15 +17,6 @@ TOKEN_COLUMNS: Columns = {
     "REVOKED": "revoked_at",
     "SCOPES": "scopes",
 }
-AUDIT_COLUMNS: Columns = {
-    "AT": "at",
-    "TOKEN": "token_name",
-    "ACTION": "action",
-    "TARGET": "target",
-    "REASON": "reason",
-    "DETAIL": "detail",
-}
-QUARANTINE_COLUMNS: Columns = {"ID": "id", "KIND": "kind", "AT": "at", "REASON": "reason"}
 
 
 @click.group()
@@ -76,34 +67,3 @@ def revoke(client: Client, output: Output, token_id: str, reason: str | None) ->
     """Revoke a token by its id, and disconnect its workers."""
     token = client.revoke_token(token_id, reason=reason)
     output.say(token, f"Token {token.id} ({token.name}) is revoked.")
-
-
-@click.command()
-@paging()
-@with_client
-def audit(client: Client, output: Output, limit: int | None) -> None:
-    """List who did what."""
-    output.table(client.list_audit(limit=limit), AUDIT_COLUMNS, limit)
-
-
-@click.group()
-def quarantine() -> None:
-    """List and release work that was set aside as corrupt."""
-
-
-@quarantine.command("list")
-@paging(100)
-@with_client
-def list_quarantine(client: Client, output: Output, limit: int | None) -> None:
-    """List quarantined tasks and workflows."""
-    output.table(client.list_quarantine(limit=limit), QUARANTINE_COLUMNS, limit)
-
-
-@quarantine.command()
-@click.argument("id")
-@reason_option
-@with_client
-def release(client: Client, output: Output, id: str, reason: str | None) -> None:
-    """Let a task or workflow carry on, once its fault is mended."""
-    released = client.release_quarantined(id, reason=reason)
-    output.say(released, f"Released {released.kind} {released.id}.")
