@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from orbit_bench.workflow_load.crew import Crew
-from orbit_bench.workflow_load.main import main
+from orbit_bench.load.workflows.main import main
+from orbit_bench.load.workflows.worker import RecordingWorker
 from tests.support import run
 
 GUIDE = (Path(__file__).parents[2] / "docs/how-to/load-tools.md").read_text()
@@ -50,8 +50,8 @@ def errors_of(line):
 
 def test_a_lost_repeated_or_misplaced_call_fails_the_run(node, point_at, monkeypatch):
     point_at(node)
-    calls = Crew.calls
-    monkeypatch.setattr(Crew, "calls", lambda crew: calls(crew)[:0:-1] * 2)
+    calls = RecordingWorker.calls
+    monkeypatch.setattr(RecordingWorker, "calls", lambda worker: calls(worker)[:0:-1] * 2)
 
     assert errors_of("graph -file graph.json") == {"MISSING_INVOCATION", "DUPLICATE_INVOCATION", "OUT_OF_ORDER"}
 
@@ -63,3 +63,13 @@ def test_a_run_that_cannot_measure_says_why(node, point_at):
     assert errors_of("graph -file cycle.json") == {"INVALID_ARGUMENT"}
     assert errors_of("timers -instances 1000 -delay 1ms") == {"STARTED_AFTER_DUE"}
     assert errors_of("chain -instances 1 -queue held -run-timeout 1s") <= {"WAIT_TIMEOUT", "WORKFLOW_FAILED"}
+
+
+@pytest.mark.parametrize("safety", ["IDEMPOTENT", "RECONCILE_ONLY"])
+def test_every_task_has_the_safety_that_the_report_names(node, safety):
+    finished = run("orbit-workflow-load", "fan-out", "-items", 3, "-safety", safety, env=node.client_env)
+    report = json.loads(finished.stdout)
+
+    for handler in ("step", "page"):
+        tasks = node.api.items("/v1/tasks", handler=f"{report['definition']}.{handler}")
+        assert {task["policy"]["safety"] for task in tasks} == {report["settings"]["safety"]} == {safety}
