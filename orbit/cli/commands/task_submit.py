@@ -25,7 +25,7 @@ from orbit.cli.common.output import Output, escape, note, print_json, progress
 from orbit.domain.base import Origin, Refused
 from orbit.domain.tasks import admission
 from orbit_sdk import Client, OrbitError
-from orbit_sdk.client.requests import task_opening
+from orbit_sdk.client.requests import task_prefix
 from orbit_sdk.wire.common import MAX_BATCH
 from orbit_sdk.wire.tasks import Safety, SubmitTask
 
@@ -96,7 +96,7 @@ def submit(
 
 def _template(handler: str, queue_id: str, options: dict[str, Any]) -> SubmitTask:
     try:
-        return _checked(msgspec.json.decode(task_opening(handler, queue_id, options) + b"}", type=SubmitTask))
+        return _checked(msgspec.json.decode(task_prefix(handler, queue_id, options) + b"}", type=SubmitTask))
     except (ValueError, Refused) as error:
         raise click.UsageError(escape(str(error))) from None
 

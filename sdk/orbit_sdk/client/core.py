@@ -60,7 +60,7 @@ class ClientCore(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes
         # Publishing may take a while, and the caller may change its input meanwhile.
         data = requests.encode_input(target, input)
         if handle_type.kind is TASKS:
-            prefix = requests.task_opening(target, self.queue_id, options)
+            prefix = requests.task_prefix(target, self.queue_id, options)
         else:
             prefix = await self._workflow_prefix(target, options)
         result_type, key = _result_type(target), key_or_new(key)
@@ -72,7 +72,7 @@ class ClientCore(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes
     ) -> list[H]:
         encoded = requests.encode_all(target, inputs)
         if handle_type.kind is TASKS:
-            prefix = requests.task_opening(target, self.queue_id, options)
+            prefix = requests.task_prefix(target, self.queue_id, options)
         else:
             prefix = await self._workflow_prefix(target, options)
         result_type, keys = _result_type(target), requests.keys_for(len(encoded), keys)
@@ -98,14 +98,14 @@ class ClientCore(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes
 
     async def _workflow_prefix(self, workflow: object, options: Options) -> bytes:
         if isinstance(workflow, str):
-            return requests.workflow_opening(workflow, options)
+            return requests.workflow_prefix(workflow, options)
         if not isinstance(workflow, Workflow):
             raise TypeError(
                 f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or the name of a "
                 "published definition. Run a task with client.submit"
             )
         version = options.get("version") or await self._version_of(workflow)
-        return requests.workflow_opening(workflow.name, {**options, "version": version})
+        return requests.workflow_prefix(workflow.name, {**options, "version": version})
 
     def _existing_handle(self, handle_type: type[H], id: str, of: object) -> H:
         # Checked here, since a node would refuse the whole of a merged wait.

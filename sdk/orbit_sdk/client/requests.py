@@ -64,7 +64,7 @@ _NO_POLICY = Policy()
 _encode = msgspec.json.Encoder().encode
 
 
-def task_opening(handler: Handler[Any, Any] | str, queue_id: str, options: Mapping[str, Any]) -> bytes:
+def task_prefix(handler: Handler[Any, Any] | str, queue_id: str, options: Mapping[str, Any]) -> bytes:
     """The start of a submit's JSON, which many tasks can share. `complete` adds the key, the input and the brace."""
     if isinstance(handler, Handler):
         name, version, policy = handler.name, handler.version, handler.policy
@@ -81,7 +81,7 @@ def task_opening(handler: Handler[Any, Any] | str, queue_id: str, options: Mappi
     return _encode(_amend(task, options) if options else task)[:-1]
 
 
-def workflow_opening(name: str, options: Mapping[str, Any]) -> bytes:
+def workflow_prefix(name: str, options: Mapping[str, Any]) -> bytes:
     return _encode(StartWorkflow(name, **given(in_current_trace(options), StartOptions)))[:-1]
 
 

@@ -42,7 +42,7 @@ def submit(
 ) -> str:
     """`Client.submit`, if and when the cursor's transaction commits. Gives the idempotency key."""
     data = requests.encode_input(handler, input)
-    return _write(cursor, "task", requests.task_opening(handler, "default", options), data, idempotency_key, None)
+    return _write(cursor, "task", requests.task_prefix(handler, "default", options), data, idempotency_key, None)
 
 
 def start(
@@ -61,13 +61,13 @@ def start(
     else:
         raise TypeError(f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or a name")
     data = requests.encode_input(workflow, input)
-    return _write(cursor, "workflow", requests.workflow_opening(name, options), data, idempotency_key, family)
+    return _write(cursor, "workflow", requests.workflow_prefix(name, options), data, idempotency_key, family)
 
 
-def _write(cursor: Cursor, kind: str, opening: bytes, input: bytes, key: str | None, family: bytes | None) -> str:
+def _write(cursor: Cursor, kind: str, prefix: bytes, input: bytes, key: str | None, family: bytes | None) -> str:
     """Raises for what can be told without a node, while the caller can still roll back."""
     key = key_or_new(key)
-    request = requests.complete(opening, codec.storable(input, MAX_VALUE_BYTES), key)
+    request = requests.complete(prefix, codec.storable(input, MAX_VALUE_BYTES), key)
     try:
         codec.decode(request, REQUESTS[kind])
     except codec.DecodeError as error:
