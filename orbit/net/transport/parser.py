@@ -21,7 +21,6 @@ class RequestParser:
     def __init__(self) -> None:
         self.requests: deque[tuple[Request, bool]] = deque()
         self.refusal: Refused | None = None
-        self.in_message = False
         self.in_body = False
         self.expects_continue = False
         self.upgraded: bytes | None = None  # What followed the head of an upgrade
@@ -43,7 +42,6 @@ class RequestParser:
             self.refusal = self.refusal or _head_too_large()
 
     def on_message_begin(self) -> None:
-        self.in_message = True
         self._target, self._headers, self._body = b"", {}, []
         self._head_size = self._body_size = 0
 
@@ -68,7 +66,7 @@ class RequestParser:
         self._check_body(self._body_size)
 
     def on_message_complete(self) -> None:
-        self.in_message = self.in_body = self.expects_continue = False
+        self.in_body = self.expects_continue = False
         request = Request(self._parser.get_method().decode(), self._target, self._headers, b"".join(self._body))
         self._body = []
         self.requests.append((request, self._parser.should_keep_alive()))

@@ -1,37 +1,7 @@
-"""The HTTP routes, one file for each resource. Importing a file adds its routes to the table."""
+"""The HTTP routes, one file for each resource. Importing this package adds the routes of every file to the table."""
 
-from orbit.net.api.routes import (
-    access,
-    console,
-    definitions,
-    forecasts,
-    health,
-    monitoring,
-    node,
-    queues,
-    schedules,
-    subscriptions,
-    task_controls,
-    tasks,
-    timeline,
-    workflow_controls,
-    workflows,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "access",
-    "console",
-    "definitions",
-    "forecasts",
-    "health",
-    "monitoring",
-    "node",
-    "queues",
-    "schedules",
-    "subscriptions",
-    "task_controls",
-    "tasks",
-    "timeline",
-    "workflow_controls",
-    "workflows",
-]
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")
