@@ -6,10 +6,9 @@ import time
 
 import trio
 
-from orbit.actors.node.refusals import Moved
+from orbit.actors.node.refusals import UNKNOWN, Moved
 from orbit.actors.runtime.promise import spawn
 from orbit.domain.base import Refused
-from orbit.domain.forecasts.parts import UNKNOWN
 from orbit.net.api.dispatch import Api
 from orbit.net.http import Request, Response, error_response
 from orbit.net.transport import request_log, worker_socket
