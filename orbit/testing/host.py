@@ -10,7 +10,7 @@ import trio
 
 from orbit_sdk import App, Handler, TaskContext
 from orbit_sdk.wire.worker import Report
-from orbit_sdk.worker.calls import Calls
+from orbit_sdk.worker.running.calls import Calls
 
 Call = tuple[Handler[Any, Any], TaskContext]
 

@@ -76,7 +76,6 @@ def buy(client):
 def work():
     """What the released `orbit worker` does."""
     import trio
-
     from orbit_sdk.worker.process import Settings
     from orbit_sdk.worker.supervisor import Supervisor
 

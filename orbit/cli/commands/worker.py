@@ -9,9 +9,9 @@ import trio
 from orbit_sdk.durations import parse_ms
 from orbit_sdk.wire.common import MAX_KEY_BYTES
 from orbit_sdk.wire.worker import MAX_CAPACITY
-from orbit_sdk.worker.process import Settings, log_to_stderr
-from orbit_sdk.worker.runtime import DEFAULT_CAPACITY, WorkerError
-from orbit_sdk.worker.supervisor import Supervisor
+from orbit_sdk.worker.supervision.messages import Settings, log_to_stderr
+from orbit_sdk.worker.supervision.supervisor import Supervisor
+from orbit_sdk.worker.worker import DEFAULT_CAPACITY, WorkerError
 
 
 def _queue_name(text: str) -> str:

@@ -1,6 +1,6 @@
 """Runs an app's handlers for a node. `orbit worker` supervises it in processes; `Worker` embeds it under Trio."""
 
-from orbit_sdk.worker.invoke import invoke, invoke_blocking
-from orbit_sdk.worker.runtime import HandlerStuck, Worker, WorkerError, WorkerStats
+from orbit_sdk.worker.running.invoke import invoke, invoke_blocking
+from orbit_sdk.worker.worker import HandlerStuck, Worker, WorkerError, WorkerStats
 
 __all__ = ["HandlerStuck", "Worker", "WorkerError", "WorkerStats", "invoke", "invoke_blocking"]

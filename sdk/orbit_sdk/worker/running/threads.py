@@ -5,44 +5,45 @@ import threading
 import time
 from collections import deque
 
-from orbit_sdk.worker.calls import Calls
-from orbit_sdk.worker.hooks import pass_for_main_thread
-from orbit_sdk.worker.invoke import not_started
-from orbit_sdk.worker.lease import Lease
-from orbit_sdk.worker.ledger import Attempt, Mailbox
+from orbit_sdk.worker.children.hooks import clear_daemon_flag
+from orbit_sdk.worker.protocol.lease import Lease
+from orbit_sdk.worker.protocol.outstanding import Attempt, Outgoing
+from orbit_sdk.worker.running.calls import Calls
+from orbit_sdk.worker.running.invoke import not_started
 
 log = logging.getLogger("orbit.worker")
 
 
 class HandlerThreads:
-    """While attempts wait, exactly one thread is on its way to them, and it summons the next before it starts work.
+    """Threads are woken one at a time: each takes an attempt, and wakes or starts the next if more are waiting.
 
-    So blocking handlers each get a thread at once, while a batch of quick ones is finished by a few.
+    So blocking handlers each get a thread at once, while a batch of quick ones is finished by a few. An idle thread
+    blocks on a lock of its own, which is kept in `_idle` and released to wake it.
     """
 
-    def __init__(self, calls: Calls, lease: Lease, mailbox: Mailbox) -> None:
+    def __init__(self, calls: Calls, lease: Lease, outgoing: Outgoing) -> None:
         self._calls = calls
         self._lease = lease
-        self._mailbox = mailbox
-        self._guard = threading.Lock()
+        self._outgoing = outgoing
+        self._lock = threading.Lock()
         self._waiting: deque[Attempt] = deque()
         self._idle: list[threading.Lock] = []
-        self._summoned = False
+        self._thread_is_waking = False
         self._closed = False
 
     def start(self, attempts: list[Attempt]) -> None:
-        with self._guard:
+        with self._lock:
             self._waiting.extend(attempts)
-            self._summon()
+            self._wake_a_thread()
 
     def close(self) -> None:
-        with self._guard:
+        with self._lock:
             self._closed = True
             while self._idle:
                 self._idle.pop().release()
 
-    def _summon(self) -> None:
-        if self._summoned:
+    def _wake_a_thread(self) -> None:
+        if self._thread_is_waking:
             return
         if self._idle:
             self._idle.pop().release()
@@ -52,32 +53,32 @@ class HandlerThreads:
             except RuntimeError:
                 log.warning("The system allows no more threads, so tasks wait for one: lower --capacity")
                 return
-        self._summoned = True
+        self._thread_is_waking = True
 
     def _serve(self) -> None:
-        pass_for_main_thread()
-        bell = threading.Lock()
-        bell.acquire()
+        clear_daemon_flag()
+        wakeup = threading.Lock()
+        wakeup.acquire()
         while not self._closed:
-            with self._guard:
-                self._summoned = False
-            while attempt := self._take(bell):
+            with self._lock:
+                self._thread_is_waking = False
+            while attempt := self._take(wakeup):
                 self._run(attempt)
-            bell.acquire()
+            wakeup.acquire()
 
-    def _take(self, bell: threading.Lock) -> Attempt | None:
-        with self._guard:
+    def _take(self, wakeup: threading.Lock) -> Attempt | None:
+        with self._lock:
             attempt = self._waiting.popleft() if self._waiting else None
             more = bool(self._waiting)
             if more:
-                self._summon()
+                self._wake_a_thread()
             elif attempt is None and self._closed:
-                bell.release()
+                wakeup.release()
             elif attempt is None:
-                self._idle.append(bell)
+                self._idle.append(wakeup)
         # Whoever takes a batch's last attempt announces the reports so far, so none waits on a slow handler.
-        if not more and self._mailbox.reports:
-            self._mailbox.ring_from_thread()
+        if not more and self._outgoing.reports:
+            self._outgoing.wake_from_thread()
         return attempt
 
     def _run(self, attempt: Attempt) -> None:
@@ -86,4 +87,4 @@ class HandlerThreads:
             report = not_started(attempt.grant)
         else:
             report = self._calls.call_blocking(attempt.handler, attempt)
-        self._mailbox.reports.append(report)
+        self._outgoing.reports.append(report)

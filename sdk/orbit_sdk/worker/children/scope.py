@@ -18,12 +18,12 @@ import trio
 
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.endings import Interrupted
-from orbit_sdk.worker.family import FAMILY
-from orbit_sdk.worker.process_table import Table, kill, with_descendants
+from orbit_sdk.worker.children.marks import MARKER
+from orbit_sdk.worker.children.process_table import Table, kill, with_descendants
 
 log = logging.getLogger("orbit.worker")
 
-_POOL_PATIENCE = 0.25
+_POOL_TIMEOUT = 0.25
 _DEEPEST_REFERENCE = 10
 # Through these, any object leads to all others.
 _NOT_CONTAINERS = (
@@ -37,7 +37,7 @@ def _nothing() -> None:
 
 
 @dataclass(slots=True, eq=False)
-class Start:
+class Child:
     """One child process. Its descendants have the same `mark`.
 
     `handle` and `pool` are weak references to its `Popen` and its pool. `daemon` is the daemon thread that started it.
@@ -56,28 +56,30 @@ class Start:
 
 
 class Scope:
-    """`work` is what it has given to executors and is unfinished, with whether it has been cancelled in vain.
+    """The child processes of one attempt, and the work that it has given to thread pools.
 
-    What is started in a scope that has `ended` belongs to the worker. `forked` is true in a fork made in the scope.
+    `work` maps each unfinished future to whether the handler tried to cancel it when it was already running.
+    What is started after the scope has `ended` belongs to the worker. `abandoned` means that the worker is stopping, so
+    nothing more may child. `forked` is true in a fork that was made in the scope.
     """
 
-    __slots__ = ("abandoned", "ended", "forked", "resources", "starts", "task", "work")
+    __slots__ = ("abandoned", "children", "ended", "forked", "resources", "task", "work")
 
     def __init__(self, task: TaskContext, resources: object) -> None:
         self.task = task
         self.resources = resources
-        self.starts: list[Start] = []
+        self.children: list[Child] = []
         self.work: dict[futures.Future[Any], bool] = {}
         self.ended = self.abandoned = self.forked = False
 
-    def add_start(self) -> Start:
+    def add_child(self) -> Child:
         thread = threading.current_thread()
-        # With the scope in its context, a thread is running this attempt's own work.
-        start = Start(FAMILY.new_mark(), daemon=thread if thread.daemon and SCOPE.get(None) is None else None)
-        self.starts.append(start)
+        # With the scope in its context, even a daemon thread is doing this attempt's own work.
+        child = Child(MARKER.new_mark(), daemon=thread if thread.daemon and SCOPE.get(None) is None else None)
+        self.children.append(child)
         if self.abandoned:
             raise Interrupted
-        return start
+        return child
 
     def add_work(self, future: futures.Future[Any], cancelled: bool) -> None:
         self.work[future] = cancelled
@@ -98,23 +100,23 @@ class Scope:
             futures.wait([future for future in work if not future.cancel()])
             for future in work:
                 self.work.pop(future, None)
-        with FAMILY.lock:
+        with MARKER.lock:
             self.ended = True
         self.kill_processes()
-        self.starts.clear()
+        self.children.clear()
 
     def kill_processes(self) -> None:
-        with FAMILY.lock:
-            starts = self.starts.copy()
-        if not starts:
+        with MARKER.lock:
+            children = self.children.copy()
+        if not children:
             return
-        running = {id(start.handle()): start for start in starts if start.is_running()}
+        running = {id(child.handle()): child for child in children if child.is_running()}
         kept = {running[key] for key in _referenced(self.resources, set(running))}
-        kept_pools = {start.pool() for start in kept} - {None}
-        starts = [start for start in starts if start not in kept and start.pool() not in kept_pools]
-        for pool in {start.pool() for start in starts}:
+        kept_pools = {child.pool() for child in kept} - {None}
+        children = [child for child in children if child not in kept and child.pool() not in kept_pools]
+        for pool in {child.pool() for child in children}:
             _terminate(pool)
-        killed, forbidden = _kill([start for start in starts if not (start.daemon and start.daemon.is_alive())])
+        killed, forbidden = _kill([child for child in children if not (child.daemon and child.daemon.is_alive())])
         about = (self.task.id, self.task.grant.handler)
         if killed and not self.task.cancelled:
             fix = "Wait for a process in its handler, or start it in a resource"
@@ -123,24 +125,24 @@ class Scope:
             log.warning("Task %s (%r) left processes that this user may not kill: %s", *about, sorted(forbidden))
 
 
-# None in what a worker runs outside any attempt. Where it is unset, the thread's starter decides.
+# None in what a worker runs outside any attempt. Where it is unset, the scope that started the thread counts.
 SCOPE: ContextVar[Scope | None] = ContextVar("orbit_scope")
 
 
-def _kill(starts: list[Start]) -> tuple[set[int], set[int]]:
-    marks, pids, me = {start.mark for start in starts}, {start.pid for start in starts}, os.getpid()
-    children: set[int] = set()
+def _kill(children: list[Child]) -> tuple[set[int], set[int]]:
+    marks, pids, me = {child.mark for child in children}, {child.pid for child in children}, os.getpid()
+    to_reap: set[int] = set()
 
     def choose(table: Table) -> set[int]:
         marked = {pid for pid, entry in table.items() if entry.mark in marks}
         mine = {pid for pid in marked if table[pid].parent == me}
-        children.update(mine & pids)
-        held = {start.pid for start in starts if start.pid and start.is_running()}
+        to_reap.update(mine & pids)
+        held = {child.pid for child in children if child.pid and child.is_running()}
         # C code on another thread may have forked at the moment when the mark was set.
         return with_descendants(table, marked | held) - with_descendants(table, mine - pids)
 
     result = kill(choose)
-    for pid in children - {start.pid for start in starts if start.handle() is not None}:
+    for pid in to_reap - {child.pid for child in children if child.handle() is not None}:
         with suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
     return result
@@ -152,7 +154,7 @@ def _terminate(pool: Any) -> None:
         thread = threading.Thread(target=pool.terminate, name="orbit-pool-end", daemon=True)
         with suppress(RuntimeError):  # The system allows no more threads.
             thread.start()
-            thread.join(_POOL_PATIENCE)
+            thread.join(_POOL_TIMEOUT)
 
 
 def _referenced(root: object, wanted: set[int]) -> set[int]:

@@ -1,4 +1,8 @@
-"""One worker process under the supervisor: `python -m orbit_sdk.worker.child SETTINGS FAMILY LIFELINE FAREWELL`."""
+"""One worker process, which the supervisor runs with `python -m`.
+
+Its arguments are the `Settings` as JSON, the first mark for its child processes, and two descriptors: a pipe that
+closes when the supervisor dies, and the file for its `ExitSummary`.
+"""
 
 import logging
 import os
@@ -13,44 +17,46 @@ import trio
 
 from orbit_sdk.errors import CredentialsError
 from orbit_sdk.loading import LoadError, load_app
-from orbit_sdk.worker.declarations import register_schedules
-from orbit_sdk.worker.family import FAMILY
-from orbit_sdk.worker.hooks import install_hooks
-from orbit_sdk.worker.process import Farewell, Settings, log_to_stderr
-from orbit_sdk.worker.process_table import CAN_MARK, kill_family
-from orbit_sdk.worker.runtime import HandlerStuck, Worker, WorkerError
+from orbit_sdk.worker.children.hooks import install_hooks
+from orbit_sdk.worker.children.marks import MARKER
+from orbit_sdk.worker.children.process_table import CAN_MARK, kill_mark_range
+from orbit_sdk.worker.supervision.messages import ExitSummary, Settings, log_to_stderr
+from orbit_sdk.worker.supervision.schedules import register_schedules
+from orbit_sdk.worker.worker import HandlerStuck, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
 
 _EXIT_HOOKS_TIMEOUT = 2.0
 
 
-def main(settings: Settings, family: int, lifeline: int, farewell_file: int) -> None:
+def main(settings: Settings, first_mark: int, supervisor_pipe: int, summary_file: int) -> None:
     _ignore_ctrl_c()
     # The connection needs the GIL a dozen times for a renewal, and waits this long for each busy handler thread.
-    # It is set before the import, so that the application has the last word.
+    # It is set before the import, so that the application can override it.
     sys.setswitchinterval(0.001)
-    FAMILY.include_everything(family)
+    MARKER.mark_whole_process(first_mark)
     install_hooks()
-    for descriptor in (lifeline, farewell_file):
+    for descriptor in (supervisor_pipe, summary_file):
         os.set_inheritable(descriptor, False)
-    threading.Thread(target=_die_with_parent, args=(lifeline, family), name="orbit-lifeline", daemon=True).start()
-    worker, mistake, replace, status = None, None, False, 1
+    threading.Thread(
+        target=_exit_with_supervisor, args=(supervisor_pipe, first_mark), name="orbit-supervisor-watch", daemon=True
+    ).start()
+    worker, setup_error, replace, status = None, None, False, 1
     try:
         worker = _make_worker(settings)
         _ignore_ctrl_c()  # The import may have set a handler.
         trio.run(_serve, worker)
         status = 0
     except (LoadError, CredentialsError, WorkerError) as error:
-        mistake = str(error)
+        setup_error = str(error)
     except HandlerStuck as error:
         replace = True
         log.warning("%s, so this process is ending", error)
     except BaseException:
         traceback.print_exc()
-    estate = worker.estate() if worker and worker.stats.started else None
-    with open(farewell_file, "wb") as file:
-        file.write(msgspec.json.encode(Farewell(estate, mistake, replace)))
+    last_reports = worker.last_reports() if worker and worker.stats.started else None
+    with open(summary_file, "wb") as file:
+        file.write(msgspec.json.encode(ExitSummary(last_reports, setup_error, replace)))
     if worker and worker.stats.running:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
@@ -89,10 +95,10 @@ async def _serve(worker: Worker) -> None:
     await worker.run()
 
 
-def _die_with_parent(lifeline: int, family: int) -> None:
-    os.read(lifeline, 1)  # Nothing is ever written: this returns when the supervisor's end closes.
+def _exit_with_supervisor(supervisor_pipe: int, first_mark: int) -> None:
+    os.read(supervisor_pipe, 1)  # Nothing is ever written: this returns when the supervisor's end closes.
     if not CAN_MARK:  # Otherwise the watchdog does it, once no handler can take a killed child for a finished one.
-        kill_family(family, os.getpid())
+        kill_mark_range(first_mark, os.getpid())
     os._exit(1)
 
 

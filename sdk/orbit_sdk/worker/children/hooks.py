@@ -1,4 +1,4 @@
-"""Wraps the standard library's ways to start processes and threads, so that each is put down to the right attempt.
+"""Wraps the standard library's ways to start processes and threads, to learn which attempt started each.
 
 Audit hooks could not do this: they learn no process id, and they slow every call of `id` or `open`.
 """
@@ -19,20 +19,20 @@ from subprocess import Popen
 from types import BuiltinFunctionType, FrameType
 from typing import Any
 
-from orbit_sdk.worker.family import FAMILY, PickledMark
-from orbit_sdk.worker.process_table import CAN_MARK
-from orbit_sdk.worker.scope import SCOPE, Scope, Start, log
+from orbit_sdk.worker.children.marks import MARKER, PickledMark
+from orbit_sdk.worker.children.process_table import CAN_MARK
+from orbit_sdk.worker.children.scope import SCOPE, Child, Scope, log
 
 if sys.platform != "win32":
     import _posixsubprocess
 
-    from orbit_sdk.worker.family import NO_MARK
+    from orbit_sdk.worker.children.marks import NO_MARK
 
 Function = Callable[..., Any]
 
 # Set in all that a worker runs. A fork inherits it, but the signal handlers that it goes on to set are its own.
 WORKER_PID: ContextVar[int] = ContextVar("orbit_worker_pid")
-_STARTING: ContextVar[Start | None] = ContextVar("orbit_starting", default=None)
+_STARTING: ContextVar[Child | None] = ContextVar("orbit_starting", default=None)
 _PLAIN_SIGNALS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 _SHARED_HELPERS = (".resource_tracker", ".forkserver")
 
@@ -54,8 +54,8 @@ def install_hooks() -> None:
             getattr(module, name).__module__ = module.__name__  # Where pickle will find it.
 
 
-def pass_for_main_thread() -> None:
-    """Threads inherit `daemon`, and those that a handler starts must not, just as in a direct call."""
+def clear_daemon_flag() -> None:
+    """Threads inherit `daemon`. The worker's are daemons, but those that a handler starts must not be by default."""
     threading.current_thread()._daemonic = False  # type: ignore[attr-defined]
 
 
@@ -82,12 +82,12 @@ def _scope() -> Scope | None:
 
 
 @contextmanager
-def _starting(scope: Scope | None) -> Iterator[Start]:
-    """One `Start` serves all the hooks that one call goes through."""
-    start = _STARTING.get() or (scope.add_start() if scope else Start(FAMILY.common_mark()))
-    token = _STARTING.set(start)
+def _starting(scope: Scope | None) -> Iterator[Child]:
+    """One `Child` serves all the hooks that one call goes through."""
+    child = _STARTING.get() or (scope.add_child() if scope else Child(MARKER.common_mark()))
+    token = _STARTING.set(child)
     try:
-        yield start
+        yield child
     finally:
         _STARTING.reset(token)
 
@@ -100,22 +100,22 @@ def _callers() -> Iterator[FrameType]:
 
 
 def _spawn(spawn: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with FAMILY.lock, _starting(_scope()) as start, FAMILY.marking(start.mark):
+    with MARKER.lock, _starting(_scope()) as child, MARKER.marking(child.mark):
         result = spawn(*args, **kwargs)
-        start.pid = result[0] if isinstance(result, tuple) else result
+        child.pid = result[0] if isinstance(result, tuple) else result
         return result
 
 
 def _fork_exec(fork_exec: Function, /, *args: Any) -> Any:
     if any(frame.f_globals.get("__name__", "").endswith(_SHARED_HELPERS) for frame in _callers()):
-        with FAMILY.marking(NO_MARK):  # They serve all attempts, and exit by themselves after the worker.
+        with MARKER.marking(NO_MARK):  # They serve all attempts, and exit by themselves after the worker.
             return fork_exec(*args)
     return _spawn(fork_exec, *args)
 
 
 def _fork(fork: Function) -> Any:
     parent = os.getpid()
-    if not (FAMILY.supervised or _scope() or WORKER_PID.get(None) == parent):
+    if not (MARKER.supervised or _scope() or WORKER_PID.get(None) == parent):
         return _spawn(fork)
     # A signal that reached the fork before its handlers are reset would be lost.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PLAIN_SIGNALS)
@@ -133,13 +133,13 @@ def _after_fork() -> None:
     if scope := _scope():
         scope.ended = scope.forked = True
         log.addFilter(lambda _: SCOPE.get(None) is not scope)  # The end of a fork is not the end of its task.
-    FAMILY.leave()
+    MARKER.reset_in_fork()
     _STARTING.set(None)
 
 
 def _system(system: Function, /, command: Any) -> Any:
     """The real one returns only when the command ends, and no other process could start until then."""
-    if not (FAMILY.supervised or _scope()):
+    if not (MARKER.supervised or _scope()):
         return system(command)
     sys.audit("os.system", command)
     code = Popen(os.fspath(command), shell=True, close_fds=False, restore_signals=False).wait()
@@ -147,22 +147,22 @@ def _system(system: Function, /, command: Any) -> Any:
 
 
 def _open_subprocess(initialize: Function, popen: Any, /, *args: Any, **kwargs: Any) -> None:
-    with FAMILY.lock, _starting(_scope()) as start, FAMILY.marking(start.mark):
+    with MARKER.lock, _starting(_scope()) as child, MARKER.marking(child.mark):
         initialize(popen, *args, **kwargs)
-        start.pid, start.handle = popen.pid, weakref.ref(popen)
+        child.pid, child.handle = popen.pid, weakref.ref(popen)
 
 
 def _start_process(start_process: Function, process: Any) -> None:
     scope, pool = _scope(), _calling_pool()
     if isinstance(pool, Executor) and getattr(pool, "_orbit_scope", None) is not scope:
         scope = None  # An executor starts its processes on first use, but they belong to whoever made it.
-    with _starting(scope) as start:
-        if CAN_MARK and start.mark is not None:
-            process._orbit_mark = PickledMark(start.mark)
+    with _starting(scope) as child:
+        if CAN_MARK and child.mark is not None:
+            process._orbit_mark = PickledMark(child.mark)
         start_process(process)
-        start.pid, start.handle = process.pid, weakref.ref(process._popen)
+        child.pid, child.handle = process.pid, weakref.ref(process._popen)
         if pool is not None:
-            start.pool = weakref.ref(pool)
+            child.pool = weakref.ref(pool)
 
 
 def _calling_pool() -> object:

@@ -11,10 +11,10 @@ from contextlib import suppress
 import trio
 
 from orbit_sdk.wire.worker import Report
-from orbit_sdk.worker.calls import Calls
-from orbit_sdk.worker.invoke import not_started
-from orbit_sdk.worker.lease import Lease
-from orbit_sdk.worker.ledger import Attempt, Mailbox
+from orbit_sdk.worker.protocol.lease import Lease
+from orbit_sdk.worker.protocol.outstanding import Attempt, Outgoing
+from orbit_sdk.worker.running.calls import Calls
+from orbit_sdk.worker.running.invoke import not_started
 
 
 class HandlerLoop(ABC):
@@ -23,12 +23,12 @@ class HandlerLoop(ABC):
     `opened` is set once the resources are, and `ended` once the loop is gone, with the reason if it failed.
     """
 
-    def __init__(self, calls: Calls, lease: Lease, mailbox: Mailbox) -> None:
+    def __init__(self, calls: Calls, lease: Lease, outgoing: Outgoing) -> None:
         self.opened = False
         self.ended: Future[None] = Future()
         self._calls = calls
         self._lease = lease
-        self._mailbox = mailbox
+        self._outgoing = outgoing
         self._closing = False
         self._announcing = False
 
@@ -69,20 +69,20 @@ class HandlerLoop(ABC):
         attempt.interrupt = None
         if report is None:
             return
-        self._mailbox.reports.append(report)
+        self._outgoing.reports.append(report)
         if not self._announcing:
             self._announcing = True
             self._call_soon(self._announce)
 
     def _report_from_thread(self, report: Report) -> None:
-        self._mailbox.reports.append(report)
-        self._mailbox.ring_from_thread()
+        self._outgoing.reports.append(report)
+        self._outgoing.wake_from_thread()
 
     def _announce(self) -> None:
         """Runs after the handlers that were ready, so that their reports share one wake-up and one frame."""
         self._announcing = False
-        if self._mailbox.reports:
-            self._mailbox.ring_from_thread()
+        if self._outgoing.reports:
+            self._outgoing.wake_from_thread()
 
     def _interrupt(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
@@ -135,7 +135,7 @@ class AsyncioLoop(HandlerLoop):
 
     def _after_first_steps(self, attempts: list[Attempt]) -> None:
         """A task that is cancelled before its first step runs none of its code, so it cannot report for itself."""
-        self._mailbox.reports.extend([not_started(attempt.grant) for attempt in attempts if not attempt.started])
+        self._outgoing.reports.extend([not_started(attempt.grant) for attempt in attempts if not attempt.started])
         self._announce()
 
     def _wake_to_close(self) -> None:

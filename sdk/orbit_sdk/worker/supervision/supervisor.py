@@ -14,9 +14,9 @@ import trio
 
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.errors import CredentialsError
-from orbit_sdk.worker.process import Farewell, Settings
-from orbit_sdk.worker.process_table import kill_family, new_family
-from orbit_sdk.worker.runtime import CLOSE_TIMEOUT, LAST_CALL, Estate, Worker, WorkerError
+from orbit_sdk.worker.children.process_table import kill_mark_range, new_mark_range
+from orbit_sdk.worker.supervision.messages import ExitSummary, Settings
+from orbit_sdk.worker.worker import CLOSE_TIMEOUT, REPORT_TIMEOUT, LastReports, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
 
@@ -35,7 +35,7 @@ class Supervisor:
         self._changes = changes
         self._stopping = False
         self._failure: str | None = None
-        self._retire = trio.Event()  # Set when the present processes are to drain, for a reload or for good.
+        self._drain = trio.Event()  # Set when the present processes are to drain, for a reload or for good.
         self._children: set[trio.Process] = set()
 
     async def run(self) -> None:
@@ -45,18 +45,18 @@ class Supervisor:
                 watchers.start_soon(self._watch_signals, signals)
                 if self._changes is not None:
                     watchers.start_soon(self._watch_changes, self._changes)
-                async with trio.open_nursery() as self._executors:
+                async with trio.open_nursery() as self._deliveries:
                     async with trio.open_nursery() as slots:
                         for _ in range(self._processes):
                             slots.start_soon(self._keep_running)
-                    self._executors.cancel_scope.relative_deadline = LAST_CALL
+                    self._deliveries.cancel_scope.relative_deadline = REPORT_TIMEOUT
                 watchers.cancel_scope.cancel()
         if self._failure is not None:
             raise WorkerError(self._failure)
 
     def _stop(self) -> None:
         self._stopping = True
-        self._retire.set()
+        self._drain.set()
 
     async def _watch_signals(self, signals: AsyncIterator[int]) -> None:
         async for number in signals:
@@ -72,73 +72,79 @@ class Supervisor:
         async for _ in changes:
             if not self._stopping:
                 log.info("The code has changed: reloading")
-                retire, self._retire = self._retire, trio.Event()
-                retire.set()
+                drain, self._drain = self._drain, trio.Event()
+                drain.set()
 
     async def _keep_running(self) -> None:
         crashes: deque[float] = deque()
         while not self._stopping:
-            retire = self._retire
-            status, farewell = await self._run_child(retire)
-            if farewell.estate is not None and (farewell.estate.reports or farewell.replace) and not farewell.mistake:
-                self._executors.start_soon(_settle, farewell.estate)
-            if retire.is_set() or farewell.replace:
+            drain = self._drain
+            status, summary = await self._run_child(drain)
+            if (
+                summary.last_reports is not None
+                and (summary.last_reports.reports or summary.replace)
+                and not summary.setup_error
+            ):
+                self._deliveries.start_soon(_deliver, summary.last_reports)
+            if drain.is_set() or summary.replace:
                 continue
             now = trio.current_time()
             crashes.append(now)
             while crashes[0] < now - RESTART_WINDOW:
                 crashes.popleft()
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            if farewell.mistake or len(crashes) > RESTART_BUDGET:
+            if summary.setup_error or len(crashes) > RESTART_BUDGET:
                 crashes.clear()
                 looping = f"A worker process {ending}, after {RESTART_BUDGET} restarts in a minute: see the log above"
-                await self._give_up(farewell.mistake or looping, retire)
+                await self._give_up(summary.setup_error or looping, drain)
             else:
                 log.warning("A worker process %s: restarting it", ending)
                 with trio.move_on_after(min(_FIRST_PAUSE * 2 ** (len(crashes) - 1), _LONGEST_PAUSE)):
-                    await retire.wait()
+                    await drain.wait()
 
-    async def _give_up(self, reason: str, retire: trio.Event) -> None:
+    async def _give_up(self, reason: str, drain: trio.Event) -> None:
         if self._changes is None:
             self._failure = reason
             self._stop()
         else:
             log.error("%s. Waiting for the code to change", reason)
-            await retire.wait()
+            await drain.wait()
 
-    async def _run_child(self, retire: trio.Event) -> tuple[int, Farewell]:
-        family = new_family()
-        lifeline, held_end = os.pipe()
-        with open(lifeline, "rb"), open(held_end, "wb"), tempfile.TemporaryFile() as farewell_file:
-            descriptors = (lifeline, farewell_file.fileno())
+    async def _run_child(self, drain: trio.Event) -> tuple[int, ExitSummary]:
+        first_mark = new_mark_range()
+        read_end, write_end = os.pipe()
+        with open(read_end, "rb"), open(write_end, "wb"), tempfile.TemporaryFile() as summary_file:
+            descriptors = (read_end, summary_file.fileno())
             # -P keeps the working directory off the path until Orbit's own imports are done.
-            command = [sys.executable, "-P", "-m", "orbit_sdk.worker.child"]
+            command = [sys.executable, "-P", "-m", "orbit_sdk.worker.supervision.worker_process"]
             if self._changes is not None:
                 command.insert(1, "-B")  # Cached bytecode misses a second edit within the same second.
-            arguments = [msgspec.json.encode(self._settings).decode(), *map(str, (family, *descriptors))]
+            arguments = [msgspec.json.encode(self._settings).decode(), *map(str, (first_mark, *descriptors))]
             child = await trio.lowlevel.open_process([*command, *arguments], pass_fds=descriptors)
             self._children.add(child)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._drain_when, retire, child)
+                nursery.start_soon(self._drain_when, drain, child)
                 status = await child.wait()
                 nursery.cancel_scope.cancel()
             self._children.remove(child)
-            await trio.to_thread.run_sync(kill_family, family, child.pid)  # Before its last reports are delivered.
-            farewell_file.seek(0)
+            await trio.to_thread.run_sync(
+                kill_mark_range, first_mark, child.pid
+            )  # Before its last reports are delivered.
+            summary_file.seek(0)
             try:
-                return status, msgspec.json.decode(farewell_file.read(), type=Farewell)
-            except msgspec.DecodeError:  # It died without a word, or half-way through one.
-                return status, Farewell()
+                return status, msgspec.json.decode(summary_file.read(), type=ExitSummary)
+            except msgspec.DecodeError:  # It died before it had written all of the summary.
+                return status, ExitSummary()
 
-    async def _drain_when(self, retire: trio.Event, child: trio.Process) -> None:
-        await retire.wait()
+    async def _drain_when(self, drain: trio.Event, child: trio.Process) -> None:
+        await drain.wait()
         child.terminate()
-        await trio.sleep(self._settings.grace + LAST_CALL + CLOSE_TIMEOUT)
+        await trio.sleep(self._settings.grace + REPORT_TIMEOUT + CLOSE_TIMEOUT)
         log.warning("Process %d has outlived its grace period: killing it", child.pid)
         child.kill()
 
 
-async def _settle(estate: Estate) -> None:
+async def _deliver(last_reports: LastReports) -> None:
     """Delivers a dead process's reports, so that its results are kept and its permits need not wait for the lease."""
     with suppress(WorkerError, CredentialsError):
-        await Worker.executor_of(estate, load_credentials()).run()
+        await Worker.for_last_reports(last_reports, load_credentials()).run()

@@ -13,10 +13,10 @@ from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
 from orbit_sdk.wire.worker import Report
-from orbit_sdk.worker.hooks import WORKER_PID, install_hooks, pass_for_main_thread
-from orbit_sdk.worker.invoke import Invoke, interrupted, invoke, invoke_blocking
-from orbit_sdk.worker.scope import SCOPE, Scope
-from orbit_sdk.worker.tracing import traced
+from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
+from orbit_sdk.worker.children.scope import SCOPE, Scope
+from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
+from orbit_sdk.worker.running.tracing import traced
 
 
 class Calls:
@@ -27,7 +27,7 @@ class Calls:
 
     def __init__(self, resources: list[Resource[Any]]) -> None:
         self.values: dict[Resource[Any], Any] = {}
-        self.context = self._makers_context = copy_context()
+        self.context = self._creator_context = copy_context()
         self._resources = resources
         self._invoke: Invoke = invoke
         self._decimals = _decimal_contexts()
@@ -35,8 +35,8 @@ class Calls:
 
     def run_loop(self, run: Callable[[], object]) -> None:
         """Calls `run`, on a new thread, to run the event loop that opens the resources."""
-        pass_for_main_thread()
-        self._makers_context.copy().run(run)
+        clear_daemon_flag()
+        self._creator_context.copy().run(run)
 
     @asynccontextmanager
     async def resources_open(self) -> AsyncIterator[None]:
@@ -98,14 +98,14 @@ class Calls:
         """Returns false if the scope needs `_end`."""
         if scope.forked:
             _exit_fork(report)
-        scope.ended = not (scope.starts or scope.work)
-        if scope.starts or not scope.ended:  # Another thread may have started a process just now.
+        scope.ended = not (scope.children or scope.work)
+        if scope.children or not scope.ended:  # Another thread may have started a process just now.
             return False
         self._scopes.remove(scope)
         return True
 
     def _end(self, scope: Scope, report: Report) -> Report:
-        if scope.abandoned and scope.starts:  # The handler may have taken a killed process for a finished one.
+        if scope.abandoned and scope.children:  # The handler may have taken a killed process for a finished one.
             report = interrupted(scope.task.grant, "The worker stopped, and killed the handler's processes")
         Context().run(scope.end)
         self._scopes.remove(scope)

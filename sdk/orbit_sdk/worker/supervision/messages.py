@@ -4,7 +4,7 @@ import logging
 
 from msgspec import Struct
 
-from orbit_sdk.worker.runtime import Estate
+from orbit_sdk.worker.worker import LastReports
 
 
 class Settings(Struct, frozen=True):
@@ -17,11 +17,15 @@ class Settings(Struct, frozen=True):
     reload: bool = False
 
 
-class Farewell(Struct, frozen=True):
-    """A process's last words. `mistake` is one that no restart will mend; `replace` is an exit that is no crash."""
+class ExitSummary(Struct, frozen=True):
+    """What a worker process writes to a file as it exits, for the supervisor to read.
 
-    estate: Estate | None = None
-    mistake: str | None = None
+    `setup_error` is one that no restart will mend. `replace` means that it ended itself to stop a handler, which does
+    not count as a crash.
+    """
+
+    last_reports: LastReports | None = None
+    setup_error: str | None = None
     replace: bool = False
 
 

@@ -5,12 +5,12 @@ import time
 
 from orbit_sdk.app import App
 from orbit_sdk.wire.worker import Grant
-from orbit_sdk.worker.calls import Calls
-from orbit_sdk.worker.invoke import not_started
-from orbit_sdk.worker.lease import Lease
-from orbit_sdk.worker.ledger import Attempt, Ledger
-from orbit_sdk.worker.loops import AsyncioLoop, TrioLoop
-from orbit_sdk.worker.threads import HandlerThreads
+from orbit_sdk.worker.protocol.lease import Lease
+from orbit_sdk.worker.protocol.outstanding import Attempt, Ledger
+from orbit_sdk.worker.running.calls import Calls
+from orbit_sdk.worker.running.invoke import not_started
+from orbit_sdk.worker.running.loops import AsyncioLoop, TrioLoop
+from orbit_sdk.worker.running.threads import HandlerThreads
 
 log = logging.getLogger("orbit.worker")
 
@@ -25,7 +25,7 @@ class Attempts:
         self._cancelled_at: dict[str, float] = {}
         self._threads: HandlerThreads | None = None
         self._calls = Calls(app.resources)
-        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, lease, ledger.mailbox)
+        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, lease, ledger.outgoing)
         self.lapsed_in_time = False
 
     def start(self, grants: list[Grant]) -> None:
@@ -37,16 +37,16 @@ class Attempts:
             handler = self._handlers.get((grant.handler, grant.handler_version))
             if handler is None or now >= self._lease.stop_at or (grant.reconcile and not handler.reconcile_callee):
                 ledger.record(not_started(grant))
-                ledger.mailbox.ring()
+                ledger.outgoing.wake()
                 continue
             ledger.running[grant.token] = attempt = Attempt(grant, now)
             attempt.handler = handler
-            attempt.interrupt, attempt.mailbox = None, ledger.mailbox
+            attempt.interrupt, attempt.outgoing = None, ledger.outgoing
             attempt.started = False
             (for_loop if handler.callee_for(grant.reconcile).is_async else for_threads).append(attempt)
         if for_threads:
             if self._threads is None:
-                self._threads = HandlerThreads(self._calls, self._lease, ledger.mailbox)
+                self._threads = HandlerThreads(self._calls, self._lease, ledger.outgoing)
             self._threads.start(for_threads)
         if for_loop:
             self.loop.start(for_loop)

@@ -1,4 +1,4 @@
-"""Marks the processes that this one starts, and sees to it that they end with it."""
+"""Marks the processes that this one starts, and starts the watchdog. `process_table.py` explains both."""
 
 import itertools
 import os
@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from orbit_sdk.worker import process_table
-from orbit_sdk.worker.process_table import CAN_MARK, STARTS_PER_FAMILY, new_family
+from orbit_sdk.worker.children import process_table
+from orbit_sdk.worker.children.process_table import CAN_MARK, MARKS_PER_WORKER, new_mark_range
 
 if sys.platform != "win32":
     import posix
@@ -17,17 +17,17 @@ if sys.platform != "win32":
     NO_MARK = resource.RLIM_INFINITY
 
 
-class Family:
+class Marker:
     """`lock` is held while a process starts, since the mark that it inherits is one setting for all threads."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.supervised = False
-        self._first_mark = new_family()
+        self._first_mark = new_mark_range()
         self._numbers = itertools.count()
         self._watchdog: int | None = None
 
-    def include_everything(self, first_mark: int) -> None:
+    def mark_whole_process(self, first_mark: int) -> None:
         """For a process that is nothing but a worker. An embedded one marks only what its attempts start."""
         self.supervised = True
         self._first_mark = first_mark
@@ -38,7 +38,7 @@ class Family:
         return self._first_mark if self.supervised else None
 
     def new_mark(self) -> int:
-        return self._first_mark + 1 + next(self._numbers) % (STARTS_PER_FAMILY - 1)
+        return self._first_mark + 1 + next(self._numbers) % (MARKS_PER_WORKER - 1)
 
     @contextmanager
     def marking(self, mark: int | None) -> Iterator[None]:
@@ -60,11 +60,11 @@ class Family:
                 if os.getpid() == pid:
                     _set_mark(before)
 
-    def leave(self) -> None:
-        """For a fork, which keeps its mark but is no worker."""
+    def reset_in_fork(self) -> None:
+        """A fork keeps the mark that it inherited, but is not a worker and marks nothing itself."""
         if self._watchdog is not None:
             os.close(self._watchdog)
-        Family.__init__(self)
+        Marker.__init__(self)
 
 
 class PickledMark:
@@ -82,10 +82,10 @@ def _set_mark(mark: int) -> None:
         resource.setrlimit(resource.RLIMIT_RSS, (mark, resource.RLIM_INFINITY))
 
 
-def _start_watchdog(family: int) -> int:
-    """Returns the descriptor whose closing, at this process's death, sets the watchdog off."""
+def _start_watchdog(first_mark: int) -> int:
+    """Returns the descriptor whose closing, at this process's death, makes the watchdog act."""
     watched_end, held_end = os.pipe()
-    command = [sys.executable, "-I", "-S", process_table.__file__, str(family)]
+    command = [sys.executable, "-I", "-S", process_table.__file__, str(first_mark)]
     silence = [(os.POSIX_SPAWN_OPEN, output, os.devnull, os.O_WRONLY, 0) for output in (1, 2)]
     try:
         # `os.posix_spawn` is hooked, and would lead back here.
@@ -101,4 +101,4 @@ def _start_watchdog(family: int) -> int:
     return held_end
 
 
-FAMILY = Family()
+MARKER = Marker()

@@ -16,18 +16,18 @@ from orbit_sdk.app import App
 from orbit_sdk.credentials import Credentials, load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.worker import MAX_CAPACITY, HandlerOffer, Hello, Report
-from orbit_sdk.worker.attempts import Attempts
-from orbit_sdk.worker.dial import Refused
-from orbit_sdk.worker.invoke import interrupted
-from orbit_sdk.worker.lease import Lease
-from orbit_sdk.worker.ledger import Ledger
-from orbit_sdk.worker.link import Link
+from orbit_sdk.worker.connection.node_connection import Link
+from orbit_sdk.worker.connection.websocket import Refused
+from orbit_sdk.worker.protocol.lease import Lease
+from orbit_sdk.worker.protocol.outstanding import Ledger
+from orbit_sdk.worker.running.invoke import interrupted
+from orbit_sdk.worker.running.runner import Attempts
 
 log = logging.getLogger("orbit.worker")
 
 DEFAULT_CAPACITY = 16
 CANCEL_PATIENCE = 5.0  # How long a cancelled handler has to stop before its process is replaced.
-LAST_CALL = 1.0  # How long past its grace a worker waits for cancelled handlers and their acknowledgements.
+REPORT_TIMEOUT = 1.0  # How long past its grace a worker waits for cancelled handlers and their acknowledgements.
 CLOSE_TIMEOUT = 3.0
 _TICK = 0.1
 _QUICK_TICK = 0.01
@@ -58,7 +58,7 @@ class WorkerStats:
     unacknowledged: int
 
 
-class Estate(msgspec.Struct, frozen=True):
+class LastReports(msgspec.Struct, frozen=True):
     """What a worker leaves behind when its process ends: who it was, and the reports that the node still lacks."""
 
     hello: Hello
@@ -106,12 +106,12 @@ class Worker:
         self._ran = False
 
     @classmethod
-    def executor_of(cls, estate: Estate, credentials: Credentials) -> "Worker":
+    def for_last_reports(cls, last_reports: LastReports, credentials: Credentials) -> "Worker":
         """A worker that takes no work, and runs until a dead one's reports are acknowledged."""
         worker = cls(App(), credentials=credentials)
-        worker._link.hello = msgspec.structs.replace(estate.hello, handlers=())
+        worker._link.hello = msgspec.structs.replace(last_reports.hello, handlers=())
         worker._link.draining = True
-        for report in estate.reports:
+        for report in last_reports.reports:
             worker._ledger.record(report)
         return worker
 
@@ -137,7 +137,7 @@ class Worker:
         self._drain_began = min(self._drain_began, now)
         self._drain_ends = min(self._drain_ends, now + (self._grace if grace is None else to_ms(grace, "grace") / 1000))
         self._link.draining = True
-        self._ledger.mailbox.ring_from_thread()
+        self._ledger.outgoing.wake_from_thread()
 
     async def run(self) -> None:
         """Serves until drained. Raises `WorkerError`, `HandlerStuck`, or what a resource raised.
@@ -147,7 +147,7 @@ class Worker:
         if self._ran:
             raise RuntimeError("A Worker runs once: make another")
         self._ran = True
-        self._ledger.mailbox.attach()
+        self._ledger.outgoing.attach()
         loop = self._attempts.loop
         loop.open()
         try:
@@ -171,13 +171,13 @@ class Worker:
         if self._failure is not None:
             raise self._failure
 
-    def estate(self) -> Estate:
+    def last_reports(self) -> LastReports:
         """For a process that is about to exit, after `run`. It is true only once the process is gone."""
         ledger = self._ledger
         ledger.collect_reports()
         reason = "The handler did not stop when it was cancelled, so its process was ended"
         ended = [interrupted(attempt.grant, reason) for attempt in ledger.running.values()]
-        return Estate(self._link.hello, [*ledger.unacknowledged.values(), *ended])
+        return LastReports(self._link.hello, [*ledger.unacknowledged.values(), *ended])
 
     async def _stay_connected(self) -> None:
         try:
@@ -207,14 +207,14 @@ class Worker:
             log.warning("The grace period is over: cancelling %d running handlers", count)
         if isinstance(self._failure, WorkerError) and not ledger.running:
             return True
-        return self._link.draining and (now >= self._drain_ends + LAST_CALL or self._is_drained(now))
+        return self._link.draining and (now >= self._drain_ends + REPORT_TIMEOUT or self._is_drained(now))
 
     def _is_drained(self, now: float) -> bool:
         ledger, link = self._ledger, self._link
         if ledger.unacknowledged or len(ledger.running) > len(self._attempts.cancelled_before(now - CANCEL_PATIENCE)):
             return False
         # Without `drained`, a grant may be on its way, and leaving makes it uncertain: give the node a moment.
-        patience = CANCEL_PATIENCE if link.connected else LAST_CALL if link.hello.connection else 0
+        patience = CANCEL_PATIENCE if link.connected else REPORT_TIMEOUT if link.hello.connection else 0
         return link.drained or now >= self._drain_began + patience
 
     def _until_next_review(self, now: float) -> float:

@@ -25,22 +25,22 @@ _LARGEST_FAILURE = 2 * 6 * MAX_ERROR_BYTES  # A message and a traceback, with ev
 class Attempt(TaskContext):
     """`interrupt` cancels an `async def` handler, and may be called only on that handler's loop."""
 
-    __slots__ = ("handler", "interrupt", "mailbox", "started")
+    __slots__ = ("handler", "interrupt", "outgoing", "started")
 
     handler: Handler[Any, Any]
     interrupt: Callable[[], object] | None
-    mailbox: "Mailbox"
+    outgoing: "Outgoing"
     started: bool
 
     def send_note(self, value: bytes) -> "Future[bool]":
         kept: Future[bool] = Future()
-        with self.mailbox.numbering:
-            self.mailbox.notes.append((self.add_note(value), kept))
-        self.mailbox.ring_from_thread()
+        with self.outgoing.numbering:
+            self.outgoing.notes.append((self.add_note(value), kept))
+        self.outgoing.wake_from_thread()
         return kept
 
 
-class Mailbox:
+class Outgoing:
     """Carries reports and notes from any thread to the connection's. A batch of them costs one wake-up."""
 
     def __init__(self) -> None:
@@ -54,13 +54,13 @@ class Mailbox:
     def attach(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
 
-    def ring_from_thread(self) -> None:
+    def wake_from_thread(self) -> None:
         if not self._ringing and self._token is not None:
             self._ringing = True
             with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self.ring)
+                self._token.run_sync_soon(self.wake)
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         self._ringing = False
         self._rung.set()
 
@@ -73,7 +73,7 @@ class Ledger:
     """Used on the connection's thread alone. A token is in `running` or `unacknowledged` from grant to ack."""
 
     def __init__(self) -> None:
-        self.mailbox = Mailbox()
+        self.outgoing = Outgoing()
         self.running: dict[str, Attempt] = {}
         self.unacknowledged: dict[str, Report] = {}
         self.unsent: deque[Report] = deque()
@@ -86,7 +86,7 @@ class Ledger:
         self.unsent.append(report)
 
     def collect_reports(self) -> None:
-        reports = self.mailbox.reports
+        reports = self.outgoing.reports
         while reports:
             report = reports.popleft()
             attempt = self.running.pop(report.token)
@@ -95,8 +95,8 @@ class Ledger:
             self.record(report)
 
     def collect_notes(self) -> None:
-        while self.mailbox.notes:
-            note, kept = self.mailbox.notes.popleft()
+        while self.outgoing.notes:
+            note, kept = self.outgoing.notes.popleft()
             self.unanswered_notes[note.token, note.sequence] = note, kept
             self.unsent_notes.append(note)
 

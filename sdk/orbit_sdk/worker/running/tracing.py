@@ -6,7 +6,7 @@ from typing import Any
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.worker import Report
-from orbit_sdk.worker.invoke import Invoke
+from orbit_sdk.worker.running.invoke import Invoke
 
 
 def traced(call: Invoke) -> Invoke:

@@ -21,7 +21,7 @@ _FIXES = {
 }
 
 
-class LinkDown(Exception):
+class ConnectionLost(Exception):
     """The connection failed or ended. Another may work."""
 
 
@@ -33,10 +33,10 @@ class Refused(Exception):
         self.code = code
 
 
-def refusal(code: str, message: str) -> LinkDown | Refused:
+def refusal(code: str, message: str) -> ConnectionLost | Refused:
     text = "".join(character if character.isprintable() else " " for character in message)
     if code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
-        return LinkDown(f"{code}: {text}")
+        return ConnectionLost(f"{code}: {text}")
     fix = f" ({_FIXES[code]})" if code in _FIXES else ""
     return Refused(f"The node refused this worker with {code}: {text}{fix}", code)
 
@@ -53,7 +53,7 @@ class _Transport(trio.abc.Stream):
         try:
             await self.stream.send_all(data)
         except trio.BrokenResourceError as error:
-            raise LinkDown("the connection was lost") from error
+            raise ConnectionLost("the connection was lost") from error
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         try:
@@ -61,7 +61,7 @@ class _Transport(trio.abc.Stream):
         except trio.BrokenResourceError:
             data = b""
         if not data and self.shaking_hands:
-            raise LinkDown("the connection was closed during the handshake; check http:// against https://")
+            raise ConnectionLost("the connection was closed during the handshake; check http:// against https://")
         return data
 
     async def wait_send_all_might_not_block(self) -> None:
@@ -74,8 +74,8 @@ class _Transport(trio.abc.Stream):
 
 
 @asynccontextmanager
-async def dial(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterator[WebSocketConnection]:
-    """Raises `LinkDown` or `Refused`, also for what goes wrong on the socket later. Leaving closes it for good."""
+async def open_websocket(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterator[WebSocketConnection]:
+    """Raises `ConnectionLost` or `Refused`, also for what goes wrong on the socket later. Leaving closes it for good."""
     parts = urlsplit(url)
     host, secure = parts.hostname or "", parts.scheme == "https"
     try:
@@ -112,24 +112,30 @@ def _leaves(error: Exception) -> list[Exception]:
     return [error]
 
 
-def _explain(error: Exception) -> LinkDown | Refused | None:
+def _explain(error: Exception) -> ConnectionLost | Refused | None:
     match error:
-        case LinkDown() | Refused():
+        case ConnectionLost() | Refused():
             return error
         case ConnectionRejected():
             try:
                 reply = msgspec.json.decode(error.body or b"", type=ErrorReply).error
             except (msgspec.DecodeError, UnicodeDecodeError):
-                return LinkDown(f"HTTP {error.status_code} from something that is not an Orbit node; check the URL")
+                return ConnectionLost(
+                    f"HTTP {error.status_code} from something that is not an Orbit node; check the URL"
+                )
             return refusal(reply.code, reply.message)
         case trio.BrokenResourceError(__cause__=ssl.SSLCertVerificationError() as cause):
-            return LinkDown(f"{cause.verify_message}; set ORBIT_CA_FILE to the authority that signed its certificate")
+            return ConnectionLost(
+                f"{cause.verify_message}; set ORBIT_CA_FILE to the authority that signed its certificate"
+            )
         case trio.BrokenResourceError():
-            return LinkDown("the TLS handshake failed; check http:// against https://")
+            return ConnectionLost("the TLS handshake failed; check http:// against https://")
         case OSError():
-            return LinkDown("nothing answers there; start `orbit dev`, or check ORBIT_URL and the credentials file")
+            return ConnectionLost(
+                "nothing answers there; start `orbit dev`, or check ORBIT_URL and the credentials file"
+            )
         case ConnectionClosed() | trio.ClosedResourceError():
-            return LinkDown("the connection was closed")
+            return ConnectionLost("the connection was closed")
         case ProtocolError() | msgspec.DecodeError():
-            return LinkDown(f"it does not speak {SUBPROTOCOL}: {str(error)!r}")
+            return ConnectionLost(f"it does not speak {SUBPROTOCOL}: {str(error)!r}")
     return None

@@ -1,10 +1,12 @@
 """Finds processes by the mark that they inherited, and kills them.
 
 A mark is a huge soft `RLIMIT_RSS`. Linux does not enforce that limit, shows it in `/proc`, and passes it on through
-every fork, exec and new session, whatever becomes of the parent or the environment. Its high bits name the family,
-which is all that one worker process started, and its low bits name one start.
+every fork, exec and new session, whatever becomes of the parent or the environment. Each worker process has a range of
+marks, and gives one to each child that an attempt starts. So the range finds all that the worker started, and one mark
+finds one child and its descendants.
 
-As a script, this is the watchdog, which kills a family once its standard input closes. So it imports nothing of Orbit.
+Run as a script, this is the watchdog: when its standard input closes, the worker has died, and it kills every process
+in the worker's range. So this module imports nothing of Orbit.
 """
 
 import os
@@ -20,10 +22,10 @@ from typing import NamedTuple
 if sys.platform != "win32":
     import resource
 
-STARTS_PER_FAMILY = 1 << 30
+MARKS_PER_WORKER = 1 << 30
 CAN_MARK = sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_RSS)[1] == resource.RLIM_INFINITY
 
-_PATIENCE = 2.0  # A killed process that takes longer is held in the kernel, and runs no more of its own code.
+_EXIT_TIMEOUT = 2.0  # A killed process that takes longer is held in the kernel, and runs no more of its own code.
 
 
 class Entry(NamedTuple):
@@ -35,15 +37,15 @@ class Entry(NamedTuple):
 Table = dict[int, Entry]
 
 
-def new_family() -> int:
-    """Returns the family's first mark."""
-    return 1 << 62 | int.from_bytes(os.urandom(4)) * STARTS_PER_FAMILY
+def new_mark_range() -> int:
+    """Picks a range for a new worker process, and returns its first mark."""
+    return 1 << 62 | int.from_bytes(os.urandom(4)) * MARKS_PER_WORKER
 
 
-def kill_family(family: int, worker_pid: int) -> None:
-    """For a worker process that has just ended. Without marks, the process group that it led stands in."""
+def kill_mark_range(first_mark: int, worker_pid: int) -> None:
+    """Kills all that a worker process started. Where marks do not work, it kills that worker's process group."""
     if CAN_MARK:
-        marks = range(family, family + STARTS_PER_FAMILY)
+        marks = range(first_mark, first_mark + MARKS_PER_WORKER)
         kill(lambda table: with_descendants(table, (pid for pid, entry in table.items() if entry.mark in marks)))
     else:
         with suppress(ProcessLookupError, PermissionError):
@@ -54,7 +56,7 @@ def kill(choose: Callable[[Table], set[int]]) -> tuple[set[int], set[int]]:
     """Kills the chosen processes until none runs. Returns those that it killed, and those that it may not signal."""
     killed: set[int] = set()
     forbidden: set[int] = set()
-    give_up_at = time.monotonic() + _PATIENCE
+    give_up_at = time.monotonic() + _EXIT_TIMEOUT
     while True:
         table = _read_proc() if sys.platform == "linux" else _read_ps()
         table.pop(os.getpid(), None)
@@ -118,4 +120,4 @@ if __name__ == "__main__":
     if os.fork() == 0:  # The application must not find a child that it never started.
         os.chdir("/")
         os.read(0, 1)
-        kill_family(int(sys.argv[1]), watched)
+        kill_mark_range(int(sys.argv[1]), watched)

@@ -12,10 +12,10 @@ from trio_websocket import WebSocketConnection
 
 from orbit_sdk.credentials import Credentials
 from orbit_sdk.wire import worker as wire
-from orbit_sdk.worker.attempts import Attempts
-from orbit_sdk.worker.dial import LinkDown, dial, refusal
-from orbit_sdk.worker.lease import Lease
-from orbit_sdk.worker.ledger import Ledger
+from orbit_sdk.worker.connection.websocket import ConnectionLost, open_websocket, refusal
+from orbit_sdk.worker.protocol.lease import Lease
+from orbit_sdk.worker.protocol.outstanding import Ledger
+from orbit_sdk.worker.running.runner import Attempts
 
 log = logging.getLogger("orbit.worker")
 
@@ -84,7 +84,7 @@ class Link:
         if now >= self._lease.silent_at:
             self._connection.cancel()
         elif now >= self._renew_at or ledger.progress or ledger.unsent or self.draining:
-            ledger.mailbox.ring()
+            ledger.outgoing.wake()
 
     async def _connect(self, url: str) -> str:
         """Holds one connection for as long as it lasts, and returns why it ended."""
@@ -96,7 +96,7 @@ class Link:
         self._unanswered += 1
         try:
             with trio.move_on_after(timeout) as self._connection:
-                async with dial(url, self._credentials.token, self._tls) as socket:
+                async with open_websocket(url, self._credentials.token, self._tls) as socket:
                     await self._greet(socket)
                     self._connection.deadline, self._unanswered = float("inf"), 0
                     log.info("Connected to %s", url)
@@ -104,7 +104,7 @@ class Link:
                         nursery.start_soon(self._write, socket)
                         while True:
                             self._receive(_decode(await socket.get_message()))
-        except LinkDown as error:
+        except ConnectionLost as error:
             self._unanswered = 0
             return str(error)
         finally:
@@ -124,7 +124,7 @@ class Link:
         if isinstance(frame, wire.Refusal):
             raise refusal(frame.code, frame.message)
         if not isinstance(frame, wire.Welcome):
-            raise LinkDown("it did not answer hello with welcome")
+            raise ConnectionLost("it did not answer hello with welcome")
         self._lease.set_terms(frame.lease_ms, frame.renew_every_ms)
         self._confirm(asked_at)
         # A slow welcome shortens the lease, but it shows that the link is not silent.
@@ -149,7 +149,7 @@ class Link:
                 self._ledger.answer_note(frame)
             case wire.Offer():
                 self._offers.append(frame.offer)
-                self._ledger.mailbox.ring()
+                self._ledger.outgoing.wake()
             case wire.Renewed() if frame.sequence in self._asked_at:
                 self._confirm(self._asked_at[frame.sequence])
                 self._asked_at = {number: at for number, at in self._asked_at.items() if number > frame.sequence}
@@ -183,7 +183,7 @@ class Link:
             if ledger.unsent:
                 await _send(socket, wire.Reports(ledger.next_frame_of_reports()))
             if not (ledger.unsent or ledger.progress):
-                await ledger.mailbox.wait()
+                await ledger.outgoing.wait()
 
     def _next_renewal(self, now: float) -> wire.Renew:
         self._sequence += 1

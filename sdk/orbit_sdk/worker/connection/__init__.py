@@ -1,0 +1,1 @@
+"""Moves the protocol's frames over a WebSocket to a node."""

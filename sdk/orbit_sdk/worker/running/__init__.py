@@ -1,0 +1,1 @@
+"""Runs handlers, on threads and on an event loop, and turns how they end into reports."""

@@ -1,0 +1,1 @@
+"""`orbit worker`: the supervisor, and the worker processes that it keeps running."""
