@@ -173,7 +173,7 @@ class Engine:
             raise TimeoutError("the node did not become ready: its log says why")
         self.expect_lease_to_end()
         for worker in self.workers:
-            worker.dial()
+            worker.connect()
         self.run_until_idle()
 
     def restart(self, **downtime: float) -> None:

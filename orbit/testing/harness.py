@@ -20,7 +20,7 @@ from orbit_sdk.client.kinds import Kind
 from orbit_sdk.errors import from_api_error
 from orbit_sdk.handlers.resources import Resource
 from orbit_sdk.wire.common import Outcome, Outcomes
-from orbit_sdk.wire.worker import HandlerOffer
+from orbit_sdk.worker.worker import offers_for
 
 T = TypeVar("T")
 
@@ -156,13 +156,9 @@ class Harness:
                 self._worker = None
 
     def _connect(self) -> None:
-        offers = [
-            HandlerOffer(name, version, handler.reconcile_callee is not None, handler.policy)
-            for (name, version), handler in self._handlers.items()
-        ]
         queues = [queue.queue_id for queue in self.client.list_queues()]
         with self._lock:
-            self._worker = self._engine.worker(*offers, capacity=1, queues=queues, name="test")
+            self._worker = self._engine.worker(*offers_for(self._handlers), capacity=1, queues=queues, name="test")
 
     def _pass(self, duration: timedelta) -> None:
         end = self.now + duration

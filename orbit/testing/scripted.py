@@ -1,31 +1,33 @@
-"""A worker that a test steers by hand. It speaks the real frames to the real session actor."""
+"""A worker that a test steers by hand. It drives the SDK's state machine against the real session actor."""
 
 import json
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
-from orbit.actors.runtime.actor import Ref, ask, tell
 from orbit.actors.runtime.promise import spawn
 from orbit.actors.runtime.scheduler import SECOND, Timer
-from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
-from orbit.actors.workers.workers import Connect
-from orbit.net.api.dispatch import as_refusal
-from orbit.net.api.routing import decoded
 from orbit.net.http import Forward, Request, encode
-from orbit.net.transport.worker_socket import authorize, frame_decoder
+from orbit.net.transport.worker_socket import authorize
+from orbit.testing.connection import MemoryConnection
 from orbit_sdk.wire import worker as wire
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.worker import Ending, Grant, HandlerOffer, Hello, NodeFrame, Refusal, Report, WorkerFrame
+from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, Start
+from orbit_sdk.worker.protocol.machine import WorkerProtocol
+from orbit_sdk.worker.protocol.outstanding import OutstandingAttempts
 
 if TYPE_CHECKING:
     from orbit.testing.engine import Engine
 
-REDIAL_AFTER = SECOND
+RECONNECT_AFTER = SECOND
+# The state machine's clock stands still, so it never gives up on a lease, a node or a handler. Virtual time can then
+# leap, and whatever a test sees is the node's decision. Renewals and reconnects are timed here instead.
+NOW = 0.0
 
 
 class Attempt:
@@ -34,8 +36,8 @@ class Attempt:
     def __init__(self, worker: "ScriptedWorker", grant: Grant) -> None:
         self.worker, self.grant = worker, grant
         self.task_id, self.handler = grant.task_id, grant.handler
-        self.cancelled = self.acknowledged = False
-        self.reported: Report | None = None
+        self.cancelled = self.acknowledged = self.progress_is_unsent = False
+        self.progress_json: bytes | None = None
         self._notes = 0
 
     def __repr__(self) -> str:
@@ -66,9 +68,12 @@ class Attempt:
 
     def deliver(self, report: Report) -> None:
         """The worker resends it across reconnects until it is acknowledged."""
-        self.reported = report
-        self.worker.send(wire.Reports([report]))
-        self.worker.engine.run_until_idle()
+        outstanding = self.worker.protocol.outstanding
+        if report.token in outstanding.running:
+            outstanding.finish(report)
+        else:  # A second report, or one from a lost worker, is sent once.
+            self.worker.send(wire.Reports([report]))
+        self.worker.settle()
 
     def note(self, value: object) -> bool:
         """Tells whether the node kept it."""
@@ -77,34 +82,14 @@ class Attempt:
 
     def deliver_note(self, note: wire.Note) -> bool:
         before = len(self.worker.frames)
-        self.worker.send(note)
-        self.worker.engine.run_until_idle()
+        self.worker.protocol.outstanding.add_note(note)
+        self.worker.settle()
         return wire.Noted(note.token, note.sequence, True) in self.worker.frames[before:]
 
     def progress(self, value: object) -> None:
-        self.worker.renew(wire.Progress(self.grant.token, Raw(encode(value))))
-        self.worker.engine.run_until_idle()
-
-
-class Line:
-    """One connection: the `Socket` that the session actor writes to."""
-
-    def __init__(self, engine: "Engine", arrived: Callable[["Line", NodeFrame], None]) -> None:
-        self.session: Ref | None = None
-        self.open = True
-        self._scheduler, self._arrived = engine.scheduler, arrived
-
-    def send(self, frame: NodeFrame) -> None:
-        if self.open:  # The answer must not become part of the turn that is sending this.
-            self._scheduler.call_soon(partial(self._arrived, self, frame))
-
-    def close(self, refusal: Refusal) -> None:
-        self.send(refusal)
-        self.open = False
-
-    def fail(self, error: Exception) -> None:
-        refusal = as_refusal(error, "")
-        self.close(Refusal(refusal.code, refusal.message))
+        self.progress_json, self.progress_is_unsent = encode(value), True
+        self.worker.protocol.outstanding.collect_progress()
+        self.worker.settle()
 
 
 class ScriptedWorker:
@@ -122,34 +107,33 @@ class ScriptedWorker:
     ) -> None:
         self.engine, self.run = engine, run
         self.id = engine.machine.entropy(16).hex()
-        self.handlers, self.queues = list(handlers), list(queues)  # A change takes effect on `reconnect`.
+        self.receipt: str | None = None  # A test may change this and `id`, which takes effect on `reconnect`.
         self.attempts: list[Attempt] = []
         self.frames: list[NodeFrame] = []
         self.refusal: Refusal | None = None
-        self._capacity, self._name, self._token = capacity, name, token
+        self.protocol = WorkerProtocol(Hello(self.id, 0, name, capacity, tuple(queues), tuple(handlers)), self.hold)
+        self._token = token
         self._held: dict[str, Attempt] = {}
         self._taken = 0
-        self.receipt: str | None = None
-        self._line: Line | None = None
+        self._connection: MemoryConnection | None = None
         self._unread: deque[NodeFrame] = deque()
-        self._numbers = count(1)
         self._timer: Timer | None = None
-        self._frozen = self._draining = self._wants_line = False
+        self._frozen = self._wants_connection = False
 
     @property
     def connected(self) -> bool:
-        return self._line is not None and self._line.open and self._line.session is not None
+        return self._connection is not None and self._connection.is_open and self._connection.session is not None
 
     @property
     def running(self) -> list[Attempt]:
         """The attempts that are not reported yet, oldest first."""
-        return [attempt for attempt in self._held.values() if attempt.reported is None]
+        return list(self.protocol.outstanding.running.values())
 
     def start_next(self) -> Attempt:
         """The oldest attempt that this has not given yet."""
         self.engine.run_until_idle()
         if self._taken == len(self.attempts):
-            raise AssertionError(f"{self._name} has been granted nothing new")
+            raise AssertionError(f"{self.protocol.hello.name} has been granted nothing new")
         self._taken += 1
         return self.attempts[self._taken - 1]
 
@@ -161,87 +145,89 @@ class ScriptedWorker:
     def thaw(self) -> None:
         self._frozen = False
         self._read()
-        self._resend()
         self._keep_alive()
         self.engine.run_until_idle()
 
     def disconnect(self) -> None:
         """Keeps what it holds, and stays away until `reconnect`. Frames that it has not read are lost."""
-        self._wants_line = False
+        self._wants_connection = False
         self._hang_up()
         self.engine.run_until_idle()
 
     def reconnect(self) -> None:
         self._hang_up(lease_may_end=False)
-        self._wants_line, self._frozen = True, False
-        self.dial()
+        self._wants_connection, self._frozen = True, False
+        self.connect()
         self.engine.run_until_idle()
 
     def lose(self) -> None:
         """The process dies. The node finds out what became of its attempts only when the lease ends."""
         self._held.clear()
+        self.protocol.outstanding = OutstandingAttempts()
         self.disconnect()
 
     def leave(self) -> None:
         """Exits for good."""
-        self._wants_line = False
+        self._wants_connection = False
         self._hang_up(lease_may_end=bool(self._held or self._unread))
         self.engine.workers.remove(self)
         self.engine.run_until_idle()
 
     def drain(self) -> None:
-        self._draining = True
-        self.send(wire.Drain())
-        self.engine.run_until_idle()
+        self.protocol.drain(NOW)
+        self.settle()
 
     def send(self, frame: WorkerFrame) -> None:
-        """Dropped while the worker is frozen or not connected."""
-        line = self._line
-        if line is not None and line.open and line.session is not None and not self._frozen:
-            ask(line.session, ReceiveFrame(line, decoded(frame_decoder, encode(frame)))).on_error(line.fail)
+        """Sends a frame as it is, past the state machine. Dropped while the worker is frozen or not connected."""
+        if self._connection is not None and not self._frozen:
+            self._connection.receive(frame)
 
-    def renew(self, *progress: wire.Progress) -> None:
-        self.send(wire.Renew(next(self._numbers), progress))
+    def renew(self) -> None:
+        if not self._frozen:
+            self.protocol.renew_early()
+            self._flush()
 
-    def dial(self) -> None:
-        """Connects, unless it is connected, frozen or meant to stay away."""
-        if self._wants_line and not self._frozen and self._line is None:
-            line = self._line = Line(self.engine, self._arrived)
-            spawn(self.engine.scheduler, self._connect(line)).on_error(line.fail)
+    def settle(self) -> None:
+        """Sends what the state machine has ready, and lets the node deal with it."""
+        self._flush()
+        self.engine.run_until_idle()
 
-    async def _connect(self, line: Line) -> None:
+    def hold(self, grant: Grant, now: float = NOW) -> Attempt:
+        attempt = self._held[grant.token] = Attempt(self, grant)
+        return attempt
+
+    def connect(self) -> None:
+        """Does nothing if it is connected, frozen or meant to stay away."""
+        if self._wants_connection and not self._frozen and self._connection is None:
+            self.protocol.connecting(NOW)
+            connection = self._connection = MemoryConnection(self.engine.scheduler, self._carry)
+            spawn(self.engine.scheduler, self._open(connection)).on_error(connection.fail)
+
+    async def _open(self, connection: MemoryConnection) -> None:
         request = Request("GET", wire.WORKER_PATH.encode(), self.engine.headers(self._token))
         admitted = await authorize(self.engine.node.api, request)
         if isinstance(admitted, Forward):
             raise ConnectionError(f"the node at {admitted.address} owns the namespace")
-        token, context = admitted
-        offer = (self._name, self._capacity, tuple(self.queues), tuple(self.handlers))
-        hello = Hello(self.id, next(self._numbers), *offer, tuple(self._held), self._draining, self.receipt)
-        line.session = await ask(context.refs["workers"], Connect(Attach(hello, line, token)))
-        if line is not self._line:
-            tell(line.session, Detach(line))
-            return
-        self.refusal = None
-        self._read()
-        self._resend()
-        self._keep_alive_in(self.engine.lease // 6)
+        if connection is self._connection:
+            self.protocol.hello = replace(self.protocol.hello, worker_id=self.id, receipt=self.receipt)
+            connection.attach(*admitted, self.protocol.say_hello(NOW))
 
     def _hang_up(self, lease_may_end: bool = True) -> None:
-        line, self._line = self._line, None
+        connection, self._connection = self._connection, None
         self._unread.clear()
-        if line is not None:
-            line.open = False
-            if line.session is not None:
-                tell(line.session, Detach(line))
-                if lease_may_end:
-                    self.engine.expect_lease_to_end()
+        if connection is not None:
+            self.protocol.disconnected(NOW, jitter=0)
+            connection.hang_up()
+            if lease_may_end and connection.session is not None:
+                self.engine.expect_lease_to_end()
 
-    def _resend(self) -> None:
-        if reports := [attempt.reported for attempt in self._held.values() if attempt.reported is not None]:
-            self.send(wire.Reports(reports))
+    def _flush(self) -> None:
+        while not self._frozen and self.protocol.has_frames(NOW):
+            for frame in self.protocol.take_frames(NOW):
+                self.send(frame)
 
     def _keep_alive(self) -> None:
-        self.dial()
+        self.connect()
         if self.connected:
             self.renew()
             self._keep_alive_in(self.engine.lease // 6)
@@ -252,39 +238,49 @@ class ScriptedWorker:
         self._timer = self.engine.scheduler.call_later(delay, self._keep_alive)
         self._timer.routine = True
 
-    def _arrived(self, line: Line, frame: NodeFrame) -> None:
-        if line is self._line:
+    def _carry(self, connection: MemoryConnection, frame: NodeFrame) -> None:
+        # The worker's answer must not become part of the actor's turn that is sending this.
+        self.engine.scheduler.call_soon(partial(self._arrived, connection, frame))
+
+    def _arrived(self, connection: MemoryConnection, frame: NodeFrame) -> None:
+        if connection is self._connection:
             self._unread.append(frame)
-            if line.session is not None or not line.open:
-                self._read()
+            self._read()
 
     def _read(self) -> None:
         while self._unread and not self._frozen:
-            frame = self._unread.popleft()
-            if not isinstance(frame, wire.Renewed):
-                self.frames.append(frame)
-            self._handle(frame)
+            self._handle(self._unread.popleft())
 
     def _handle(self, frame: NodeFrame) -> None:
-        match frame:
-            case wire.Offer(offer):
-                self.send(wire.Accept(offer))
-            case wire.Grants(grants, receipt):
-                self.receipt = receipt
-                attempts = [Attempt(self, grant) for grant in grants]
-                self.attempts += attempts
-                self._held.update((attempt.grant.token, attempt) for attempt in attempts)
-                for attempt in attempts:
+        self._record(frame)
+        try:
+            events = self.protocol.receive(frame, NOW)
+        except (ConnectionLost, Refused) as error:
+            self._wants_connection = isinstance(error, ConnectionLost)
+            self._hang_up()
+            self._keep_alive_in(RECONNECT_AFTER)
+            return
+        self._flush()
+        for event in events:
+            if isinstance(event, Start):
+                self.attempts += event.attempts
+                for attempt in event.attempts:
                     if self.run is not None:
                         self.run(attempt)
-            case wire.Cancel(tokens):
-                for token in self._held.keys() & tokens:
-                    self._held[token].cancelled = True
+
+    def _record(self, frame: NodeFrame) -> None:
+        """Keeps what tests look at."""
+        if not isinstance(frame, wire.Renewed):
+            self.frames.append(frame)
+        match frame:
+            case wire.Welcome():
+                self.refusal = None
+                self._keep_alive_in(self.engine.lease // 6)
+            case wire.Grants():
+                self.receipt = frame.receipt
+            case Refusal():
+                self.refusal = frame
             case wire.Ack(tokens):
                 for token in self._held.keys() & tokens:
                     self._held.pop(token).acknowledged = True
-            case Refusal(code):
-                self.refusal = frame
-                self._wants_line = code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
-                self._hang_up()
-                self._keep_alive_in(REDIAL_AFTER)
+                    self.protocol.outstanding.running.pop(token, None)  # It was reported with `send`.

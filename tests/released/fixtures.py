@@ -3,13 +3,12 @@
 import gzip
 import json
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from orbit.testing.engine import Engine
-from orbit.testing.scripted import Attempt, ScriptedWorker
+from orbit.testing.scripted import ScriptedWorker
 from orbit_bench.rig.mysql import connect
 from orbit_sdk.wire.worker import Grant, HandlerOffer
 from tests.tasks.helpers import Task
@@ -52,9 +51,10 @@ class Released:
         offers = [HandlerOffer(name) for name in ("work", "undo", "source", "tick")]
         worker = ScriptedWorker(self.engine, offers, 100, ["default"], "survivor", None, run)
         worker.id = self.manifest["survivor"]["id"]
-        worker._numbers = count(self.manifest["survivor"]["next_connection"])
+        protocol, connections = worker.protocol, self.manifest["survivor"]["next_connection"] - 1
+        protocol.hello = msgspec.structs.replace(protocol.hello, connection=connections)
         for token, grant in self.manifest["grants"].items():
-            worker._held[token] = Attempt(worker, msgspec.json.decode(grant, type=Grant))
+            protocol.outstanding.running[token] = worker.hold(msgspec.json.decode(grant, type=Grant))
         self.engine.workers.append(worker)
         worker.reconnect()
         return worker

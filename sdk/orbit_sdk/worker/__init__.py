@@ -1,4 +1,7 @@
-"""Runs an app's handlers for a node. `orbit worker` supervises it in processes; `Worker` embeds it under Trio."""
+"""Runs an app's handlers for a node. `orbit worker` supervises it in processes; `Worker` embeds it under Trio.
+
+`worker.py` joins `protocol`, which decides, to `connection`, which moves frames, and `running`, which calls handlers.
+"""
 
 from orbit_sdk.worker.running.invoke import invoke, invoke_blocking
 from orbit_sdk.worker.worker import HandlerStuck, Worker, WorkerError, WorkerStats

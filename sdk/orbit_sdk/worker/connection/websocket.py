@@ -13,32 +13,7 @@ from wsproto.utilities import ProtocolError
 
 from orbit_sdk.wire.common import ErrorReply
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, WORKER_PATH
-
-_FIXES = {
-    "UNAUTHENTICATED": "check ORBIT_TOKEN or the credentials file",
-    "PERMISSION_DENIED": "a worker's token needs workers:connect, workers:consume and each of its queues",
-    "NOT_FOUND": "check the URL and --queue, or create the queue",
-}
-
-
-class ConnectionLost(Exception):
-    """The connection failed or ended. Another may work."""
-
-
-class Refused(Exception):
-    """The node will not have this worker, however often it asks."""
-
-    def __init__(self, message: str, code: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-def refusal(code: str, message: str) -> ConnectionLost | Refused:
-    text = "".join(character if character.isprintable() else " " for character in message)
-    if code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
-        return ConnectionLost(f"{code}: {text}")
-    fix = f" ({_FIXES[code]})" if code in _FIXES else ""
-    return Refused(f"The node refused this worker with {code}: {text}{fix}", code)
+from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, refusal
 
 
 class _Transport(trio.abc.Stream):
@@ -75,7 +50,7 @@ class _Transport(trio.abc.Stream):
 
 @asynccontextmanager
 async def open_websocket(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterator[WebSocketConnection]:
-    """Raises `ConnectionLost` or `Refused`, also for what goes wrong on the socket later. Leaving closes it for good."""
+    """Raises `ConnectionLost` or `Refused`, also for later trouble on the socket. Leaving closes it for good."""
     parts = urlsplit(url)
     host, secure = parts.hostname or "", parts.scheme == "https"
     try:

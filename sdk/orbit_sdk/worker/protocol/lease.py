@@ -1,4 +1,4 @@
-"""The worker's lease, on `time.monotonic`, counted from when it was asked for."""
+"""The moments that follow from the worker's last confirmed lease."""
 
 import math
 
@@ -6,11 +6,15 @@ _LONGEST_MARGIN = 3.0
 
 
 class Lease:
-    """In order: a renewal falls due, the link counts as silent, handlers are cancelled, and the process must go."""
+    """If no renewal is confirmed, these come in order.
+
+    At `silent_at` the connection is dropped, and at `stop_at` handlers are cancelled. At `exit_at` the process must
+    exit if one still runs, since from `ends_at` the node may give its task to another worker.
+    """
 
     def __init__(self) -> None:
         self.length = self.renew_every = math.inf
-        self.silent_at = self.stop_at = self.abandon_at = self.ends_at = -math.inf
+        self.silent_at = self.stop_at = self.exit_at = self.ends_at = -math.inf
 
     def set_terms(self, lease_ms: int, renew_every_ms: int) -> None:
         self.length = lease_ms / 1000
@@ -21,4 +25,4 @@ class Lease:
         self.ends_at = asked_at + self.length
         self.silent_at = asked_at + min(2 * self.renew_every, 0.6 * self.length)
         self.stop_at = self.ends_at - margin
-        self.abandon_at = self.ends_at - margin / 4
+        self.exit_at = self.ends_at - margin / 4

@@ -1,142 +1,117 @@
-"""What a worker holds: attempts that are running, and reports that the node has not acknowledged."""
+"""What a worker must not forget: running attempts, and the reports and notes that the node has not answered."""
 
-import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
 
-import trio
 from msgspec import Raw
 from msgspec.structs import replace
 
-from orbit_sdk.handlers.context import TaskContext
-from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.common import MAX_ERROR_BYTES
-from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Note, Noted, Report
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Grant, Note, Noted, Progress, Report, Reports
 
 # Well under the limit, so that one more report always fits and a renewal never waits behind much.
 _FRAME_BUDGET = MAX_FRAME_BYTES // 16
 _REPORT_OVERHEAD = 200
 _LARGEST_FAILURE = 2 * 6 * MAX_ERROR_BYTES  # A message and a traceback, with every byte escaped.
+_PROGRESS_PER_FRAME = 250
 
 
-class Attempt(TaskContext):
-    """`interrupt` cancels an `async def` handler, and may be called only on that handler's loop."""
+class RunningAttempt(Protocol):
+    """A driver's record of an attempt. The state machine sets `cancelled`, and the handler sets its progress."""
 
-    __slots__ = ("handler", "interrupt", "outgoing", "started")
-
-    handler: Handler[Any, Any]
-    interrupt: Callable[[], object] | None
-    outgoing: "Outgoing"
-    started: bool
-
-    def send_note(self, value: bytes) -> "Future[bool]":
-        kept: Future[bool] = Future()
-        with self.outgoing.numbering:
-            self.outgoing.notes.append((self.add_note(value), kept))
-        self.outgoing.wake_from_thread()
-        return kept
+    grant: Grant
+    cancelled: bool
+    progress_json: bytes | None
+    progress_is_unsent: bool
 
 
-class Outgoing:
-    """Carries reports and notes from any thread to the connection's. A batch of them costs one wake-up."""
+A = TypeVar("A", bound=RunningAttempt)
+
+
+class OutstandingAttempts(Generic[A]):
+    """From its grant to its acknowledgement, an attempt's token is in either `running` or `unacknowledged`."""
 
     def __init__(self) -> None:
-        self.reports: deque[Report] = deque()
-        self.notes: deque[tuple[Note, Future[bool]]] = deque()
-        self.numbering = threading.Lock()  # One attempt's threads must post its notes in the order of their numbers.
-        self._token: trio.lowlevel.TrioToken | None = None
-        self._ringing = False
-        self._rung = trio.Event()
-
-    def attach(self) -> None:
-        self._token = trio.lowlevel.current_trio_token()
-
-    def wake_from_thread(self) -> None:
-        if not self._ringing and self._token is not None:
-            self._ringing = True
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self.wake)
-
-    def wake(self) -> None:
-        self._ringing = False
-        self._rung.set()
-
-    async def wait(self) -> None:
-        await self._rung.wait()
-        self._rung = trio.Event()
-
-
-class Ledger:
-    """Used on the connection's thread alone. A token is in `running` or `unacknowledged` from grant to ack."""
-
-    def __init__(self) -> None:
-        self.outgoing = Outgoing()
-        self.running: dict[str, Attempt] = {}
+        self.running: dict[str, A] = {}
         self.unacknowledged: dict[str, Report] = {}
-        self.unsent: deque[Report] = deque()
-        self.progress: dict[str, bytes] = {}
-        self.unanswered_notes: dict[tuple[str, int], tuple[Note, Future[bool]]] = {}  # By token and sequence
-        self.unsent_notes: deque[Note] = deque()
+        self.notes: dict[tuple[str, int], Note] = {}  # Unanswered, by token and sequence
+        self.cancelled_at: dict[str, float] = {}
+        self._unsent_reports: deque[Report] = deque()
+        self._unsent_notes: list[Note] = []
+        self._unsent_progress: dict[str, bytes] = {}
 
-    def record(self, report: Report) -> None:
+    def held(self) -> tuple[str, ...]:
+        return (*self.running, *self.unacknowledged)
+
+    def finish(self, report: Report) -> None:
+        """A running attempt has ended. Its last progress goes with the report."""
+        attempt = self.running.pop(report.token)
+        if attempt.progress_json is not None:
+            report = replace(report, progress=Raw(attempt.progress_json))
         self.unacknowledged[report.token] = report
-        self.unsent.append(report)
+        self._unsent_reports.append(report)
 
-    def collect_reports(self) -> None:
-        reports = self.outgoing.reports
-        while reports:
-            report = reports.popleft()
-            attempt = self.running.pop(report.token)
-            if attempt.progress_json is not None:
-                report = replace(report, progress=Raw(attempt.progress_json))
-            self.record(report)
-
-    def collect_notes(self) -> None:
-        while self.outgoing.notes:
-            note, kept = self.outgoing.notes.popleft()
-            self.unanswered_notes[note.token, note.sequence] = note, kept
-            self.unsent_notes.append(note)
-
-    def answer_note(self, answer: Noted) -> None:
-        if waiting := self.unanswered_notes.pop((answer.token, answer.sequence), None):
-            waiting[1].set_result(answer.kept)
-
-    def give_up_notes(self) -> None:
-        """For handlers that must stop now, and so cannot wait for a node."""
-        self.collect_notes()
-        for token, sequence in list(self.unanswered_notes):
-            self.answer_note(Noted(token, sequence, False))
-
-    def collect_progress(self) -> None:
-        for token, attempt in self.running.items():
-            if attempt.progress_is_unsent and attempt.progress_json is not None:
-                attempt.progress_is_unsent = False
-                self.progress[token] = attempt.progress_json
-
-    def next_frame_of_reports(self) -> list[Report]:
-        reports = []
-        size = 0
-        while self.unsent and size < _FRAME_BUDGET:
-            report = self.unsent.popleft()
-            size += (
-                _REPORT_OVERHEAD
-                + len(report.progress)
-                + (len(report.result) if report.error is None else _LARGEST_FAILURE)
-            )
-            reports.append(report)
-        return reports
+    def keep(self, report: Report) -> None:
+        """For an attempt that never ran in this process."""
+        self.unacknowledged[report.token] = report
+        self._unsent_reports.append(report)
 
     def acknowledge(self, tokens: list[str]) -> None:
         for token in tokens:
             self.unacknowledged.pop(token, None)
 
-    def start_connection(self) -> tuple[str, ...]:
-        """Queues every kept report, note and progress to be sent again, and returns the tokens for `hello.held`."""
-        self.unsent = deque(self.unacknowledged.values())
-        self.unsent_notes = deque(note for note, _ in self.unanswered_notes.values())
+    def add_note(self, note: Note) -> None:
+        self.notes[note.token, note.sequence] = note
+        self._unsent_notes.append(note)
+
+    def fail_notes(self) -> list[Noted]:
+        notes, self.notes = self.notes, {}
+        return [Noted(token, sequence, kept=False) for token, sequence in notes]
+
+    def cancel(self, tokens: Iterable[str], now: float) -> list[A]:
+        """Returns the attempts that were running and not cancelled already."""
+        attempts = []
+        for token in tokens:
+            attempt = self.running.get(token)
+            if attempt is not None and not attempt.cancelled:
+                attempt.cancelled, self.cancelled_at[token] = True, now
+                attempts.append(attempt)
+        return attempts
+
+    def cancelled_by(self, moment: float) -> list[A]:
+        """The attempts that are still running although they were cancelled by then."""
+        self.cancelled_at = {token: at for token, at in self.cancelled_at.items() if token in self.running}
+        return [self.running[token] for token, at in self.cancelled_at.items() if at <= moment]
+
+    def collect_progress(self) -> None:
+        for token, attempt in self.running.items():
+            if attempt.progress_is_unsent and attempt.progress_json is not None:
+                attempt.progress_is_unsent = False
+                self._unsent_progress[token] = attempt.progress_json
+
+    def send_all_again(self) -> None:
+        """For a new connection, since whatever was sent on the last one may have been lost."""
+        self._unsent_reports = deque(self.unacknowledged.values())
+        self._unsent_notes = list(self.notes.values())
         for attempt in self.running.values():
             attempt.progress_is_unsent = True
-        return (*self.running, *self.unacknowledged)
+
+    def has_unsent(self) -> bool:
+        return bool(self._unsent_reports or self._unsent_notes or self._unsent_progress)
+
+    def take_progress(self) -> tuple[Progress, ...]:
+        unsent = self._unsent_progress
+        return tuple(Progress(token, Raw(unsent.pop(token))) for token in list(islice(unsent, _PROGRESS_PER_FRAME)))
+
+    def take_notes_and_reports(self) -> list[Note | Reports]:
+        """Every unsent note, and one frame of reports."""
+        notes, self._unsent_notes = self._unsent_notes, []
+        unsent, reports, size = self._unsent_reports, [], 0
+        while unsent and size < _FRAME_BUDGET:
+            report = unsent.popleft()
+            body = len(report.result) if report.error is None else _LARGEST_FAILURE
+            size += _REPORT_OVERHEAD + len(report.progress) + body
+            reports.append(report)
+        return [*notes, Reports(reports)] if reports else [*notes]

@@ -65,10 +65,6 @@ def interrupted(grant: Grant, message: str) -> Report:
     return _failed(grant, "INTERRUPTED", "INTERRUPTED", message)
 
 
-def not_started(grant: Grant) -> Report:
-    return Report(grant.task_id, grant.token, "NOT_STARTED")
-
-
 def _returned(handler: Handler[Any, Any], grant: Grant, value: object) -> Report:
     try:
         data = storable(handler.callee.encode_result(value), MAX_VALUE_BYTES)

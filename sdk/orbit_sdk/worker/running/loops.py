@@ -11,10 +11,9 @@ from contextlib import suppress
 import trio
 
 from orbit_sdk.wire.worker import Report
-from orbit_sdk.worker.protocol.lease import Lease
-from orbit_sdk.worker.protocol.outstanding import Attempt, Outgoing
+from orbit_sdk.worker.protocol.machine import WorkerProtocol, not_started
+from orbit_sdk.worker.running.attempt import Attempt, Outgoing
 from orbit_sdk.worker.running.calls import Calls
-from orbit_sdk.worker.running.invoke import not_started
 
 
 class HandlerLoop(ABC):
@@ -23,14 +22,14 @@ class HandlerLoop(ABC):
     `opened` is set once the resources are, and `ended` once the loop is gone, with the reason if it failed.
     """
 
-    def __init__(self, calls: Calls, lease: Lease, outgoing: Outgoing) -> None:
+    def __init__(self, calls: Calls, protocol: WorkerProtocol[Attempt], outgoing: Outgoing) -> None:
         self.opened = False
         self.ended: Future[None] = Future()
         self._calls = calls
-        self._lease = lease
+        self._may_start = protocol.may_start
         self._outgoing = outgoing
         self._closing = False
-        self._announcing = False
+        self._wake_is_due = False
 
     def open(self) -> None:
         threading.Thread(target=self._thread, name="orbit-handler-loop", daemon=True).start()
@@ -61,26 +60,25 @@ class HandlerLoop(ABC):
     async def _run(self, attempt: Attempt) -> None:
         attempt.started = True
         report: Report | None
-        # The lease is read first: a lapsed one is extended only after its attempts have been cancelled.
-        if time.monotonic() >= self._lease.stop_at or attempt.cancelled:
-            report = not_started(attempt.grant)
-        else:
+        if self._may_start(attempt, time.monotonic()):
             report = await self._calls.call(attempt.handler, attempt, self._report_from_thread)
+        else:
+            report = not_started(attempt.grant)
         attempt.interrupt = None
         if report is None:
             return
         self._outgoing.reports.append(report)
-        if not self._announcing:
-            self._announcing = True
-            self._call_soon(self._announce)
+        if not self._wake_is_due:
+            self._wake_is_due = True
+            self._call_soon(self._wake_sender)
 
     def _report_from_thread(self, report: Report) -> None:
         self._outgoing.reports.append(report)
         self._outgoing.wake_from_thread()
 
-    def _announce(self) -> None:
+    def _wake_sender(self) -> None:
         """Runs after the handlers that were ready, so that their reports share one wake-up and one frame."""
-        self._announcing = False
+        self._wake_is_due = False
         if self._outgoing.reports:
             self._outgoing.wake_from_thread()
 
@@ -106,15 +104,15 @@ class AsyncioLoop(HandlerLoop):
         with asyncio.Runner() as runner:
             self._loop = runner.get_loop()
             self._closed = asyncio.Event()
-            host = self._loop.create_task(self._host())
-            host.add_done_callback(lambda _: self._loop.stop())
-            while not host.done():
+            main = self._loop.create_task(self._main())
+            main.add_done_callback(lambda _: self._loop.stop())
+            while not main.done():
                 # asyncio lets these two out of the loop itself when a handler's subtask raises them.
                 with suppress(SystemExit, KeyboardInterrupt):
                     self._loop.run_forever()
-            host.result()
+            main.result()
 
-    async def _host(self) -> None:
+    async def _main(self) -> None:
         async with self._calls.resources_open():
             self.opened = True
             if not self._closing:
@@ -130,13 +128,13 @@ class AsyncioLoop(HandlerLoop):
         create_task, run = self._loop.create_task, self._run
         for attempt in attempts:
             attempt.interrupt = create_task(run(attempt)).cancel
-        self._announcing = True
+        self._wake_is_due = True
         self._loop.call_soon(self._after_first_steps, attempts)
 
     def _after_first_steps(self, attempts: list[Attempt]) -> None:
         """A task that is cancelled before its first step runs none of its code, so it cannot report for itself."""
         self._outgoing.reports.extend([not_started(attempt.grant) for attempt in attempts if not attempt.started])
-        self._announce()
+        self._wake_sender()
 
     def _wake_to_close(self) -> None:
         self._closed.set()
@@ -144,9 +142,9 @@ class AsyncioLoop(HandlerLoop):
 
 class TrioLoop(HandlerLoop):
     def _run_loop(self) -> None:
-        trio.run(self._host)
+        trio.run(self._main)
 
-    async def _host(self) -> None:
+    async def _main(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
         self._closed = trio.Event()
         async with self._calls.resources_open(), trio.open_nursery() as self._nursery:

@@ -1,91 +1,86 @@
-"""Starts and cancels attempts, and notices those that will not stop."""
+"""Starts and stops handlers as the protocol says, and passes their reports and notes back to it."""
 
 import logging
 import time
+from concurrent.futures import Future
 
 from orbit_sdk.app import App
-from orbit_sdk.wire.worker import Grant
-from orbit_sdk.worker.protocol.lease import Lease
-from orbit_sdk.worker.protocol.outstanding import Attempt, Ledger
+from orbit_sdk.wire.worker import Grant, Hello, Noted
+from orbit_sdk.worker.protocol.events import Event, Start, Stop
+from orbit_sdk.worker.protocol.machine import WorkerProtocol
+from orbit_sdk.worker.running.attempt import Attempt, Outgoing
 from orbit_sdk.worker.running.calls import Calls
-from orbit_sdk.worker.running.invoke import not_started
 from orbit_sdk.worker.running.loops import AsyncioLoop, TrioLoop
 from orbit_sdk.worker.running.threads import HandlerThreads
 
 log = logging.getLogger("orbit.worker")
 
+_WHY_STOPPED = {"lease": "The lease could not be renewed", "grace": "The grace period is over"}
 
-class Attempts:
+
+class HandlerRunner:
     """Used on the connection's thread. Handlers run elsewhere, so that none can hold up a renewal."""
 
-    def __init__(self, app: App, lease: Lease, ledger: Ledger) -> None:
+    def __init__(self, app: App, hello: Hello, grace: float, nodes: int) -> None:
+        self.protocol = WorkerProtocol(hello, self._new_attempt, grace, nodes)
+        self.outgoing = Outgoing()
         self._handlers = app.handlers
-        self._lease = lease
-        self._ledger = ledger
-        self._cancelled_at: dict[str, float] = {}
-        self._threads: HandlerThreads | None = None
         self._calls = Calls(app.resources)
-        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, lease, ledger.outgoing)
-        self.lapsed_in_time = False
+        self._note_answers: dict[tuple[str, int], Future[bool]] = {}  # By token and sequence
+        self._threads = HandlerThreads(self._calls, self.protocol, self.outgoing)
+        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, self.protocol, self.outgoing)
 
-    def start(self, grants: list[Grant]) -> None:
-        now = time.monotonic()
-        ledger = self._ledger
+    def handle(self, event: Event[Attempt]) -> None:
+        match event:
+            case Start(attempts):
+                self._start(attempts)
+            case Stop(attempts, reason):
+                for attempt in attempts:
+                    attempt.cancel()
+                self.loop.interrupt(attempts)
+                if reason in _WHY_STOPPED:
+                    log.warning("%s: cancelling %d running handlers", _WHY_STOPPED[reason], len(attempts))
+            case Noted(token, sequence, kept):
+                self._note_answers.pop((token, sequence)).set_result(kept)
+
+    def collect(self) -> None:
+        """Gives the protocol the reports and notes that handlers have made since the last call."""
+        finish, reports = self.protocol.outstanding.finish, self.outgoing.reports
+        while reports:
+            finish(reports.popleft())
+        self._collect_notes()
+
+    def close(self) -> None:
+        for event in self.protocol.cancel_all("asked", time.monotonic()):
+            self.handle(event)
+        self._calls.abandon()
+        self.loop.close()
+        self._threads.close()
+        self._collect_notes()
+        for answer in self.protocol.outstanding.fail_notes():
+            self.handle(answer)
+
+    def _collect_notes(self) -> None:
+        while self.outgoing.notes:
+            note, answer = self.outgoing.notes.popleft()
+            self._note_answers[note.token, note.sequence] = answer
+            self.protocol.outstanding.add_note(note)
+
+    def _new_attempt(self, grant: Grant, now: float) -> Attempt | None:
+        handler = self._handlers.get((grant.handler, grant.handler_version))
+        if handler is None or (grant.reconcile and not handler.reconcile_callee):
+            return None
+        attempt = Attempt(grant, now)
+        attempt.handler, attempt.outgoing = handler, self.outgoing
+        attempt.interrupt, attempt.started = None, False
+        return attempt
+
+    def _start(self, attempts: list[Attempt]) -> None:
         for_loop: list[Attempt] = []
         for_threads: list[Attempt] = []
-        for grant in grants:
-            handler = self._handlers.get((grant.handler, grant.handler_version))
-            if handler is None or now >= self._lease.stop_at or (grant.reconcile and not handler.reconcile_callee):
-                ledger.record(not_started(grant))
-                ledger.outgoing.wake()
-                continue
-            ledger.running[grant.token] = attempt = Attempt(grant, now)
-            attempt.handler = handler
-            attempt.interrupt, attempt.outgoing = None, ledger.outgoing
-            attempt.started = False
-            (for_loop if handler.callee_for(grant.reconcile).is_async else for_threads).append(attempt)
+        for attempt in attempts:
+            (for_loop if attempt.handler.callee_for(attempt.grant.reconcile).is_async else for_threads).append(attempt)
         if for_threads:
-            if self._threads is None:
-                self._threads = HandlerThreads(self._calls, self._lease, ledger.outgoing)
             self._threads.start(for_threads)
         if for_loop:
             self.loop.start(for_loop)
-
-    def cancel(self, tokens: list[str]) -> int:
-        """Returns how many attempts were not cancelled already."""
-        now = time.monotonic()
-        attempts = []
-        for token in tokens:
-            attempt = self._ledger.running.get(token)
-            if attempt is not None and not attempt.cancelled:
-                attempt.cancel()
-                self._cancelled_at[token] = now
-                attempts.append(attempt)
-        if attempts:
-            self.loop.interrupt(attempts)
-        return len(attempts)
-
-    def cancel_all(self) -> int:
-        return self.cancel(list(self._ledger.running))
-
-    def enforce_lease(self, now: float) -> None:
-        """`lapsed_in_time` is false after a freeze, when the lease was over before its handlers could be told."""
-        if now < self._lease.stop_at:
-            self.lapsed_in_time = False
-            return
-        self.lapsed_in_time |= now < self._lease.abandon_at
-        if count := self.cancel_all():
-            log.warning("The lease could not be renewed: cancelling %d running handlers", count)
-
-    def cancelled_before(self, moment: float) -> list[Attempt]:
-        """Attempts that are still running although they were cancelled by `moment`."""
-        running = self._ledger.running
-        self._cancelled_at = {token: at for token, at in self._cancelled_at.items() if token in running}
-        return [running[token] for token, at in self._cancelled_at.items() if at <= moment]
-
-    def close(self) -> None:
-        self.cancel_all()
-        self._calls.abandon()
-        self.loop.close()
-        if self._threads is not None:
-            self._threads.close()

@@ -6,10 +6,9 @@ import time
 from collections import deque
 
 from orbit_sdk.worker.children.hooks import clear_daemon_flag
-from orbit_sdk.worker.protocol.lease import Lease
-from orbit_sdk.worker.protocol.outstanding import Attempt, Outgoing
+from orbit_sdk.worker.protocol.machine import WorkerProtocol, not_started
+from orbit_sdk.worker.running.attempt import Attempt, Outgoing
 from orbit_sdk.worker.running.calls import Calls
-from orbit_sdk.worker.running.invoke import not_started
 
 log = logging.getLogger("orbit.worker")
 
@@ -21,9 +20,9 @@ class HandlerThreads:
     blocks on a lock of its own, which is kept in `_idle` and released to wake it.
     """
 
-    def __init__(self, calls: Calls, lease: Lease, outgoing: Outgoing) -> None:
+    def __init__(self, calls: Calls, protocol: WorkerProtocol[Attempt], outgoing: Outgoing) -> None:
         self._calls = calls
-        self._lease = lease
+        self._may_start = protocol.may_start
         self._outgoing = outgoing
         self._lock = threading.Lock()
         self._waiting: deque[Attempt] = deque()
@@ -76,15 +75,14 @@ class HandlerThreads:
                 wakeup.release()
             elif attempt is None:
                 self._idle.append(wakeup)
-        # Whoever takes a batch's last attempt announces the reports so far, so none waits on a slow handler.
+        # Whoever takes a batch's last attempt has the reports so far sent, so none waits on a slow handler.
         if not more and self._outgoing.reports:
             self._outgoing.wake_from_thread()
         return attempt
 
     def _run(self, attempt: Attempt) -> None:
-        # The lease is read first: a lapsed one is extended only after its attempts have been cancelled.
-        if time.monotonic() >= self._lease.stop_at or attempt.cancelled:
-            report = not_started(attempt.grant)
-        else:
+        if self._may_start(attempt, time.monotonic()):
             report = self._calls.call_blocking(attempt.handler, attempt)
+        else:
+            report = not_started(attempt.grant)
         self._outgoing.reports.append(report)

@@ -4,7 +4,7 @@ import logging
 
 from msgspec import Struct
 
-from orbit_sdk.worker.worker import LastReports
+from orbit_sdk.worker.protocol.machine import LastReports
 
 
 class Settings(Struct, frozen=True):

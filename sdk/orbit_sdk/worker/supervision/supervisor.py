@@ -15,8 +15,9 @@ import trio
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.errors import CredentialsError
 from orbit_sdk.worker.children.process_table import kill_mark_range, new_mark_range
+from orbit_sdk.worker.protocol.machine import REPORT_TIMEOUT, LastReports
 from orbit_sdk.worker.supervision.messages import ExitSummary, Settings
-from orbit_sdk.worker.worker import CLOSE_TIMEOUT, REPORT_TIMEOUT, LastReports, Worker, WorkerError
+from orbit_sdk.worker.worker import CLOSE_TIMEOUT, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
 

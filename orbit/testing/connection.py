@@ -1,0 +1,68 @@
+"""The node's end of a worker's connection, in memory. The scripted worker and the simulation use it for a WebSocket."""
+
+from collections.abc import Callable
+from functools import partial
+
+from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.runtime.actor import Ref, ask, tell
+from orbit.actors.runtime.promise import Promise
+from orbit.actors.runtime.scheduler import Scheduler
+from orbit.actors.workers.session import Attach, Detach, ReceiveFrame
+from orbit.actors.workers.workers import Connect
+from orbit.domain.access import Token
+from orbit.net.api.dispatch import as_refusal
+from orbit.net.api.routing import decoded
+from orbit.net.http import encode
+from orbit.net.transport.worker_socket import frame_decoder
+from orbit_sdk.wire.worker import Hello, NodeFrame, Refusal, WorkerFrame
+
+
+class MemoryConnection:
+    """The worker calls `attach`, `receive` and `hang_up`. To its session actor, this is the `Socket`.
+
+    `scheduler` is the node's. `to_worker` is called within an actor's turn, so it must only arrange the delivery.
+    """
+
+    def __init__(self, scheduler: Scheduler, to_worker: Callable[["MemoryConnection", NodeFrame], None]) -> None:
+        self.session: Ref | None = None
+        self.is_open = True
+        self._scheduler, self._to_worker = scheduler, to_worker
+        self._early: list[ReceiveFrame] = []  # The welcome may be answered before the session is known here.
+        self._hung_up = False
+
+    def attach(self, token: Token, context: NamespaceContext, hello: Hello) -> None:
+        session = ask(context.refs["workers"], Connect(Attach(hello, self, token)))
+        session.on_error(self.fail)
+        session.when_done(partial(self._scheduler.call_soon, partial(self._attached, session)))
+
+    def receive(self, frame: WorkerFrame) -> None:
+        message = ReceiveFrame(self, decoded(frame_decoder, encode(frame)))
+        if self.session is None:
+            self._early.append(message)
+        else:
+            ask(self.session, message).on_error(self.fail)
+
+    def hang_up(self) -> None:
+        self.is_open, self._hung_up = False, True
+        if self.session is not None:
+            tell(self.session, Detach(self))
+
+    def send(self, frame: NodeFrame) -> None:
+        if self.is_open:
+            self._to_worker(self, frame)
+
+    def close(self, refusal: Refusal) -> None:
+        self.send(refusal)
+        self.is_open = False
+
+    def fail(self, error: Exception) -> None:
+        refusal = as_refusal(error, "")
+        self.close(Refusal(refusal.code, refusal.message))
+
+    def _attached(self, session: Promise[Ref]) -> None:
+        if session.error is None:
+            self.session = session.get()
+            for message in self._early:
+                ask(self.session, message).on_error(self.fail)
+            if self._hung_up:
+                self.hang_up()

@@ -1,0 +1,61 @@
+"""A running attempt, and the queue by which its report and notes reach the connection's thread."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from orbit_sdk.handlers.context import TaskContext
+from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.wire.worker import Note, Report
+
+
+class Attempt(TaskContext):
+    """`interrupt` cancels an `async def` handler, and may be called only on that handler's loop."""
+
+    __slots__ = ("handler", "interrupt", "outgoing", "started")
+
+    handler: Handler[Any, Any]
+    interrupt: Callable[[], object] | None
+    outgoing: "Outgoing"
+    started: bool
+
+    def send_note(self, value: bytes) -> "Future[bool]":
+        kept: Future[bool] = Future()
+        with self.outgoing.note_lock:
+            self.outgoing.notes.append((self.add_note(value), kept))
+        self.outgoing.wake_from_thread()
+        return kept
+
+
+class Outgoing:
+    """Any thread appends reports and notes, and then wakes the task that sends. A batch of them costs one wake-up."""
+
+    def __init__(self) -> None:
+        self.reports: deque[Report] = deque()
+        self.notes: deque[tuple[Note, Future[bool]]] = deque()
+        self.note_lock = threading.Lock()  # One attempt's threads must append its notes in the order of their numbers.
+        self._token: trio.lowlevel.TrioToken | None = None
+        self._wake_is_scheduled = False
+        self._woken = trio.Event()
+
+    def bind_to_this_thread(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+
+    def wake_from_thread(self) -> None:
+        if not self._wake_is_scheduled and self._token is not None:
+            self._wake_is_scheduled = True
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self.wake)
+
+    def wake(self) -> None:
+        self._wake_is_scheduled = False
+        self._woken.set()
+
+    async def wait(self) -> None:
+        await self._woken.wait()
+        self._woken = trio.Event()
