@@ -70,7 +70,7 @@ class Attempt:
         """The worker resends it across reconnects until it is acknowledged."""
         outstanding = self.worker.protocol.outstanding
         if report.token in outstanding.running:
-            outstanding.finish(report)
+            outstanding.finish([report])
         else:  # A second report, or one from a lost worker, is sent once.
             self.worker.send(wire.Reports([report]))
         self.worker.settle()

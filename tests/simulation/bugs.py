@@ -9,6 +9,8 @@ from orbit.domain.permits.matching import Permits
 from orbit.domain.tasks import transitions
 from orbit.domain.workflows.run import Run
 from orbit.store.cluster import Fence
+from orbit_sdk.worker.protocol.machine import WorkerProtocol
+from orbit_sdk.worker.protocol.outstanding import OutstandingAttempts
 
 
 def acknowledge_before_commit():
@@ -54,10 +56,37 @@ def reset_a_timer():
     return patch.object(Run, "restore", rewind)
 
 
+def leave_reports_out_of_held():
+    return patch.object(OutstandingAttempts, "held", lambda outstanding: tuple(outstanding.running))
+
+
+def answer_a_note_before_the_node_does():
+    receive = WorkerProtocol.receive
+
+    def answer_all(protocol, frame, now):
+        events = receive(protocol, frame, now)
+        return events + [replace(answer, kept=True) for answer in protocol.outstanding.fail_notes()]
+
+    return patch.object(WorkerProtocol, "receive", answer_all)
+
+
+def count_the_lease_from_the_reply():
+    confirm = WorkerProtocol._confirm
+
+    def from_now(protocol, sequence, now):
+        protocol._asked_at[sequence] = now
+        return confirm(protocol, sequence, now)
+
+    return patch.object(WorkerProtocol, "_confirm", from_now)
+
+
 BUGS = {
     acknowledge_before_commit: "acknowledged means committed",
     skip_the_fence: "only the owner writes",
     free_a_permit_twice: "no limit is exceeded",
     rerun_an_uncertain_task: "an uncertain task is not run again",
     reset_a_timer: "nothing resets a timer or a deadline",
+    leave_reports_out_of_held: "an uncertain task is not run again",
+    answer_a_note_before_the_node_does: "an answered note is stored",
+    count_the_lease_from_the_reply: "a worker's lease ends before the node's",
 }

@@ -18,9 +18,15 @@ class Faults:
         self._crashes = 0
         self.under_way = 0
         on_nodes = [self._kill, self._freeze, self._stop, self._outage, self._crash_actor, self._crash_service]
-        on_workers = [self._kill_worker, self._freeze_worker, self._drain_worker, self._harm_line, self._duplicate]
+        on_workers = [
+            self._kill_worker,
+            self._freeze_worker,
+            self._drain_worker,
+            self._harm_connection,
+            self._duplicate,
+        ]
         every = [partial(self._on_node, fault) for fault in [*on_nodes, self._freeze, self._lose_fence]]
-        every += [partial(self._on_worker, fault) for fault in [*on_workers, self._harm_line]]
+        every += [partial(self._on_worker, fault) for fault in [*on_workers, self._harm_connection]]
         # Leaving kinds out lets the others go deeper than they do in a storm of everything.
         self._kinds = world.random.sample(every, world.random.randint(2, len(every)))
         self._aftershocks = [self._kill, self._freeze, self._freeze, self._stop, self._outage]
@@ -109,26 +115,23 @@ class Faults:
         return self._crashes <= MOST_CRASHES
 
     async def _kill_worker(self, worker):
-        worker.die()
-        await self._world.sleep(self._a_while())
-        worker.tenant.hire()
+        worker.kill()
 
     async def _freeze_worker(self, worker):
-        await self._freeze(worker)
+        worker.process.frozen = True
+        await self._world.sleep(self._a_while())
+        worker.thaw()
 
     async def _drain_worker(self, worker):
         worker.drain()
-        await self._world.sleep(self._a_while())
-        if worker.process.alive:
-            await self._kill_worker(worker)
 
-    async def _harm_line(self, worker):
-        if line := worker.line:
-            pipe = self._choice([line.up, line.down])
+    async def _harm_connection(self, worker):
+        if connection := worker.connection:
+            pipe = self._choice([connection.up, connection.down])
             match self._choice(["cut", "silence", "stall"]):
                 case "cut":
                     pipe.silent = self._world.chance(0.5)
-                    line.cut()
+                    connection.cut()
                 case "silence":
                     pipe.silent = True
                 case "stall":

@@ -1,6 +1,7 @@
 """What the handlers do: mostly succeed quickly, and while there are faults end in every other way too."""
 
 import json
+from typing import NamedTuple
 
 from msgspec import Raw
 
@@ -17,15 +18,31 @@ OFFERS = (
 MISHAPS = ["PERMANENT", "RETRY", "RETRY", "RAISED", "RAISED", "UNCERTAIN", "UNSTORABLE"]
 
 
-def run(world, grant):
-    """Gives how long the handler takes, and its report."""
-    duration = world.leases(0, world.random.choice([0.002, 0.02, 0.02, 0.2, 1.5] if world.stormy else [0.01]))
+class Plan(NamedTuple):
+    """What one call of a handler will do. If it is cancelled, it may still finish within `time_to_stop`."""
+
+    notes: int
+    duration: int
+    time_to_stop: int
+    report: Report
+
+
+def plan(world, grant):
+    choice = world.random.choice
+    notes = 0 if grant.reconcile else choice([0, 0, 0, 1, 3])
+    duration = world.leases(0, choice([0.002, 0.02, 0.02, 0.2, 1.5] if world.stormy else [0.01]))
+    time_to_stop = world.leases(0, choice([0, 0.1, 0.1, 2]))
+    report = Report(grant.task_id, grant.token, "SUCCEEDED", Raw(encode(_result(world, grant))))
     if grant.handler == "slow":
         duration = world.leases(1.4, 1.5)
     elif world.stormy and world.chance(0.5 if grant.reconcile else 0.15):
-        ending = world.random.choice(MISHAPS)
-        return duration, Report(grant.task_id, grant.token, ending, error=Failure(ending, "on purpose"))
-    return duration, Report(grant.task_id, grant.token, "SUCCEEDED", Raw(encode(_result(world, grant))))
+        ending = choice(MISHAPS)
+        report = Report(grant.task_id, grant.token, ending, error=Failure(ending, "on purpose"))
+    return Plan(notes, duration, time_to_stop, report)
+
+
+def note_value(token, sequence):
+    return encode([token, sequence])
 
 
 def _result(world, grant):

@@ -29,6 +29,7 @@ class Witness:
         self.cleared = Counter()  # How often a handler or reconcile handler said that nothing happened
         self.returned = defaultdict(set)
         self.asked = Counter()  # What operators have asked for, whether or not they were answered
+        self._leased_until = {}  # By worker, as the nodes count it
         self._number = 0
         self._decoder = Tail(0)
 
@@ -76,9 +77,11 @@ class Witness:
             del self.unique[key]
         self.once(key, made, "a key makes one task or instance")
 
-    def sent(self, frame):
+    def sent(self, worker, frame):
         """A frame is leaving a node."""
-        if isinstance(frame, wire.Grants):
+        if isinstance(frame, wire.Welcome | wire.Renewed):
+            self._leased_until[worker] = self.world.now() + self.world.lease
+        elif isinstance(frame, wire.Grants):
             for grant in frame.grants:
                 self.require(grant.reconcile or grant.token in self.granted, "acknowledged means committed", grant)
         elif isinstance(frame, wire.Ack):
@@ -99,11 +102,20 @@ class Witness:
         if not task.spec.policy.idempotent:
             words = self.cleared[task.id] + task.extra_attempts
             self.require(self.calls[task.id] <= 1 + words, "an uncertain task is not run again", task)
-        # A frozen worker may wake late, so only handlers under a live lease count.
-        running = [held for each in self.workers if world.now() < each.stop_at for held in each.running.values()]
+        running = [held for each in self.workers for held in each.counted_grants()]
         task_checks.concurrency(self, [self.tasks[each.task_id] for each in running])
         task_checks.mutexes(self, [self.tasks[each.task_id] for each in running if not each.reconcile])
-        self.require(len(worker.running) <= worker.capacity, "no limit is exceeded", worker.running)
+        self.require(len(worker.counted_grants()) <= worker.capacity, "no limit is exceeded", worker.running)
+
+    def counts_on(self, worker, lease_left):
+        """A worker takes its lease to last this much longer."""
+        most = self._leased_until.get(worker, 0) - self.world.now()
+        self.require(lease_left <= most + 1, "a worker's lease ends before the node's", lease_left, most)
+
+    def noted(self, grant, value):
+        """A handler has been told that its note is committed."""
+        task = self.tasks[grant.task_id]
+        self.require([note.value for note in task.notes].count(value) == 1, "an answered note is stored", value, task)
 
     def ended(self, grant, report):
         self.world.note("handler end", grant.task_id, report.ending)

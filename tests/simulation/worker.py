@@ -1,156 +1,207 @@
-"""A worker process that keeps the protocol's rules about leases, held grants and resending."""
+"""A worker process: the SDK's state machine on a simulated clock and network, with handlers that only take time."""
 
+import math
+from dataclasses import dataclass
 from functools import partial
-from itertools import count
 
-from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
+from msgspec import Raw
+
+from orbit.actors.runtime.scheduler import SECOND
 from orbit.net.api.dispatch import as_refusal
-from orbit.net.http import Request
+from orbit.net.http import Request, encode
 from orbit.net.transport.worker_socket import authorize
 from orbit_sdk.wire import worker as wire
+from orbit_sdk.worker.protocol.events import ConnectionLost, HangUp, Start, Stop
+from orbit_sdk.worker.protocol.machine import WorkerProtocol
 from tests.simulation import handlers
-from tests.simulation.line import Line
+from tests.simulation.connection import Connection
 from tests.simulation.nodes import headers
 from tests.simulation.world import Process
 
 
+@dataclass
+class Attempt:
+    grant: wire.Grant
+    started_at: float
+    cancelled: bool = False
+    progress_json: bytes | None = None
+    progress_is_unsent: bool = False
+    plan: handlers.Plan | None = None
+    notes_made: int = 0
+    survived_freeze: bool = False  # It was still running when its process woke with no lease.
+
+
 class Worker:
-    """Its times are on the world's clock, which a freeze does not stop."""
+    """With `last_reports`, it is the supervisor, delivering those of a process that has exited."""
 
-    def __init__(self, world, cluster, tenant):
+    def __init__(self, world, cluster, tenant, last_reports=None):
         self.world, self.cluster, self.tenant = world, cluster, tenant
-        self.id = world.entropy(16).hex()
-        self.process = Process(world, f"worker-{self.id[:4]}")
-        self.capacity = world.random.choice([1, 2, 4, 16])
-        self.running = {}
-        self.unacknowledged = {}
-        self.line = None
-        self.stop_at = 0  # When handlers are cancelled, a little before the lease ends
-        self._margin = min(world.lease * 15 // 100, 3 * SECOND)
-        self._silent_at = self._renew_every = 0
-        self._asked_at = {}
+        worker_id, self.capacity = world.entropy(16).hex(), world.random.choice([1, 2, 4, 16])
+        self.process = Process(world, f"worker-{worker_id[:4]}")
+        hello = wire.Hello(worker_id, 0, self.process.name, self.capacity, handlers.QUEUES, handlers.OFFERS)
+        grace = world.leases(0, 1) / SECOND
+        self.protocol = WorkerProtocol(hello, Attempt, grace, nodes=max(1, len(cluster.living())))
+        self.running, self.unacknowledged = self.protocol.outstanding.running, self.protocol.outstanding.unacknowledged
+        self.connection = None
+        self._takes_work = last_reports is None
+        self._tries = world.random.randrange(6)
+        self._wake_at = math.inf
         self._reported = []
-        self._numbers = count(1)
-        self._draining = False
-        self._receipt = None
-        self._redial()
+        if last_reports is not None:
+            self.protocol.deliver_only(last_reports)
+        self._later(0, self._connect)
 
-    def die(self):
+    def counted_grants(self):
+        """What runs now, as far as limits go. Nothing can stop the handlers of a frozen process in time."""
+        if self.process.frozen and self._now() >= self.protocol.lease.stop_at:
+            return []
+        return [each.grant for each in self.running.values() if each.plan and not each.survived_freeze]
+
+    def thaw(self):
+        if self._now() >= self.protocol.lease.stop_at:
+            for attempt in self.running.values():
+                attempt.survived_freeze = True
+        self.process.thaw()
+
+    def kill(self):
+        """The supervisor starts another."""
         self.process.alive = False
         self.running.clear()
-        if self.line is not None and self.world.chance(0.5):
-            self.line.write(None)
+        if self.connection is not None and self.world.chance(0.5):
+            self.connection.hang_up()
+        if self._takes_work:
+            self.world.scheduler.call_later(self.world.leases(0, self.world.random.choice([0.02, 1])), self.tenant.hire)
 
     def drain(self):
-        self._draining = True
-        self.send(wire.Drain())
-
-    def send(self, frame):
-        if self.line is not None:
-            self.line.write(frame)
+        self._step(lambda: self.protocol.drain(self._now()))
 
     def repeat_reports(self):
-        self._send_reports(self._reported[-5:])
+        if self._reported and self.protocol.state == "connected":
+            self.connection.send(wire.Reports(self._reported[-5:]))
 
-    def receive(self, line, frame):
-        if line is not self.line:
+    def receive(self, connection, frame):
+        """None is the end of the connection."""
+        if connection is self.connection:
+            self._step(self._receive, frame)
+
+    # Driving the state machine
+
+    def _now(self):
+        return self.process.now() / SECOND
+
+    def _later(self, delay, action, *arguments):
+        self.process.call_later(delay, partial(self._step, action, *arguments))
+
+    def _step(self, action, *arguments):
+        """Everything that happens to the worker goes through here."""
+        protocol, now = self.protocol, self._now()
+        action(*arguments)
+        self._handle(protocol.tick(now))
+        while protocol.has_frames(now):
+            for frame in protocol.take_frames(now):
+                self.connection.send(frame)
+        if protocol.is_finished(now):
+            self._exit()
+        elif (deadline := protocol.next_deadline(now)) < self._wake_at:
+            self._wake_at = deadline
+            self._later(int((deadline - now) * SECOND) + 1, self._woke, deadline)
+
+    def _woke(self, deadline):
+        if deadline == self._wake_at:
+            self._wake_at = math.inf
+
+    def _receive(self, frame):
+        try:
+            if frame is None:
+                raise ConnectionLost
+            self._handle(self.protocol.receive(frame, self._now()))
+        except ConnectionLost:  # A sound worker is never `Refused`, so that counts as a crash.
+            self._hang_up()
+        self.tenant.witness.counts_on(self, (self.protocol.lease.ends_at - self._now()) * SECOND)
+
+    def _handle(self, events):
+        for event in events:
+            match event:
+                case Start(attempts):
+                    for attempt in attempts:
+                        self._start(attempt)
+                case Stop(attempts):
+                    for attempt in attempts:
+                        self._later(attempt.plan.time_to_stop, self._end, interrupted(attempt.grant))
+                case wire.Noted(token, _, kept) if token in self.running:
+                    self._noted(self.running[token], kept)
+                case HangUp():
+                    self._hang_up()
+
+    def _exit(self):
+        self.world.note("worker exit, handlers running" if self.running else "worker exit", self.process.name)
+        last = self.protocol.last_reports(interrupted)
+        self.kill()
+        if last.reports:
+            self.world.note("last reports", len(last.reports))
+            self.tenant.witness.workers.append(Worker(self.world, self.cluster, self.tenant, last))
+
+    # The connection
+
+    def _connect(self):
+        self.protocol.connecting(self._now())
+        self.world.spawn(self._open(self._tries))
+
+    async def _open(self, number):
+        request, living = Request("GET", wire.WORKER_PATH.encode(), headers(self.tenant.token)), self.cluster.living()
+        entry = living[number % len(living)] if living else None
+        host, admitted = await self.cluster.reach(request, handshake, entry)
+        self._later(0, self._opened, number, host, admitted)
+
+    def _opened(self, number, host, admitted):
+        if number != self._tries:  # It has given up on this one.
             return
-        match frame:
-            case wire.Welcome():
-                self._renew_every = frame.renew_every_ms * MILLISECOND
-                self._confirm(0)
-                self._send_reports(list(self.unacknowledged.values()))
-                self.process.call_later(self._renew_every, partial(self._renew, line))
-            case wire.Renewed(sequence):
-                self._confirm(sequence)
-            case wire.Offer(offer) if self.world.now() < self.stop_at and not self._draining:
-                self.send(wire.Accept(offer))
-            case wire.Grants(grants, receipt):
-                self._receipt = receipt
-                for grant in grants:
-                    self._start(grant)
-            case wire.Cancel(tokens):
-                for token in tokens:  # A handler may take its time to stop, and may finish first.
-                    self.process.call_later(self.world.leases(0, 0.1), partial(self._interrupt, token))
-            case wire.Ack(tokens):
-                for token in tokens:
-                    self.unacknowledged.pop(token, None)
-            case None | wire.Refusal():
-                code = frame.code if frame else "UNAVAILABLE"
-                self.world.require(code == "UNAVAILABLE", "a sound worker is not turned away", frame)
-                self._hang_up(line)
-
-    def _redial(self):
-        self.process.call_later(self.world.leases(0.005, 0.08), lambda: self.world.spawn(self._dial()))
-
-    async def _dial(self):
-        request = Request("GET", wire.WORKER_PATH.encode(), headers(self.tenant.token))
-        host, admitted = await self.cluster.reach(request, handshake, patience=self.world.lease // 8)
-        self.process.call_soon(partial(self._greet, host, admitted))
-
-    def _greet(self, host, admitted):
         if admitted is None or not host.listening:
-            self._redial()
+            self._hang_up()
+        else:
+            self.connection = Connection(self, host, admitted, self.protocol.say_hello(self._now()))
+
+    def _hang_up(self):
+        if self.connection is not None:
+            self.connection.hang_up()
+        self.connection, self._tries = None, self._tries + 1
+        self._later(int(self.protocol.disconnected(self._now(), self.world.random.random()) * SECOND), self._connect)
+
+    # Handlers
+
+    def _start(self, attempt):
+        attempt.plan = handlers.plan(self.world, attempt.grant)
+        self.tenant.witness.started(self, attempt.grant)
+        self._go_on(attempt)
+
+    def _go_on(self, attempt):
+        """A handler makes its notes one after another, each when the last is answered, and then does its work."""
+        grant, plan = attempt.grant, attempt.plan
+        if attempt.notes_made == plan.notes:
+            self._later(plan.duration, self._end, plan.report)
             return
-        line = self.line = Line(self, host, *admitted)
-        held, name = (*self.running, *self.unacknowledged), self.process.name
-        self._asked_at = {0: self.world.now()}
-        offer = (self.capacity, handlers.QUEUES, handlers.OFFERS)
-        self.send(wire.Hello(self.id, next(self._numbers), name, *offer, held, self._draining, self._receipt))
-        self.process.call_later(self.world.lease // 8, lambda: 0 in self._asked_at and self._hang_up(line))
+        attempt.notes_made += 1
+        attempt.progress_json, attempt.progress_is_unsent = encode(attempt.notes_made), True
+        value = Raw(handlers.note_value(grant.token, attempt.notes_made))
+        self.protocol.outstanding.add_note(wire.Note(grant.task_id, grant.token, attempt.notes_made, value))
 
-    def _hang_up(self, line):
-        if line is self.line:
-            self.send(None)
-            self.line = None
-            self._redial()
-
-    def _renew(self, line):
-        if self.world.now() >= self._silent_at:
-            self._hang_up(line)
-        if line is self.line:
-            self._asked_at[sequence := next(self._numbers)] = self.world.now()
-            self.send(wire.Renew(sequence))
-            self.process.call_later(self._renew_every, partial(self._renew, line))
-
-    def _confirm(self, sequence):
-        self._enforce_lease()  # A new lease does not bring back what the old one lost.
-        asked_at = self._asked_at.pop(sequence)
-        self.stop_at = asked_at + self.world.lease - self._margin
-        self._silent_at = asked_at + 2 * self._renew_every
-        self.process.call_later(self.stop_at - self.world.now(), self._enforce_lease)
-
-    def _enforce_lease(self):
-        if self.world.now() >= self.stop_at:
-            for token in list(self.running):
-                self._interrupt(token)
-
-    def _start(self, grant):
-        if self.world.now() >= self.stop_at:
-            self._report(wire.Report(grant.task_id, grant.token, "NOT_STARTED"))
-            return
-        self.running[grant.token] = grant
-        self.tenant.witness.started(self, grant)
-        duration, report = handlers.run(self.world, grant)
-        self.process.call_later(duration, partial(self._end, report))
-
-    def _interrupt(self, token):
-        if grant := self.running.get(token):
-            self._end(wire.Report(grant.task_id, token, "INTERRUPTED"))
+    def _noted(self, attempt, kept):
+        self.world.note("note kept" if kept else "note failed", attempt.grant.task_id)
+        if kept:
+            self.tenant.witness.noted(attempt.grant, handlers.note_value(attempt.grant.token, attempt.notes_made))
+            self._go_on(attempt)
+        else:
+            self._end(interrupted(attempt.grant))
 
     def _end(self, report):
-        if grant := self.running.pop(report.token, None):
-            self.tenant.witness.ended(grant, report)
-            self._report(report)
+        if attempt := self.running.get(report.token):
+            self.tenant.witness.ended(attempt.grant, report)
+            self.protocol.outstanding.finish([report])
+            self._reported.append(report)
 
-    def _report(self, report):
-        self.unacknowledged[report.token] = report
-        self._reported.append(report)
-        self._send_reports([report])
 
-    def _send_reports(self, reports):
-        if reports and 0 not in self._asked_at:  # The answer to `hello` comes first.
-            self.send(wire.Reports(reports))
+def interrupted(grant):
+    return wire.Report(grant.task_id, grant.token, "INTERRUPTED")
 
 
 async def handshake(api, request, avoid):

@@ -237,7 +237,7 @@ class WorkerProtocol(Generic[A]):
         return events
 
     def next_deadline(self, now: float) -> float:
-        """The next moment after `now` at which time alone changes something. It may be infinite."""
+        """After a tick at `now`, the next moment at which time alone changes something. It may be infinite."""
         moments = [self.lease.stop_at, self.lease.exit_at, self._hang_up_at, self._renew_at]
         moments += [self._drain_ends, self._drain_ends + REPORT_TIMEOUT, self._assume_drained_at()]
         moments += [at + CANCEL_TIMEOUT for at in self.outstanding.cancelled_at.values()]

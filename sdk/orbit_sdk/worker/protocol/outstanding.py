@@ -45,13 +45,14 @@ class OutstandingAttempts(Generic[A]):
     def held(self) -> tuple[str, ...]:
         return (*self.running, *self.unacknowledged)
 
-    def finish(self, report: Report) -> None:
-        """A running attempt has ended. Its last progress goes with the report."""
-        attempt = self.running.pop(report.token)
-        if attempt.progress_json is not None:
-            report = replace(report, progress=Raw(attempt.progress_json))
-        self.unacknowledged[report.token] = report
-        self._unsent_reports.append(report)
+    def finish(self, reports: Iterable[Report]) -> None:
+        """Running attempts have ended. The last progress of each goes with its report."""
+        running, unacknowledged, unsent = self.running, self.unacknowledged, self._unsent_reports
+        for report in reports:
+            progress = running.pop(report.token).progress_json
+            full = report if progress is None else replace(report, progress=Raw(progress))
+            unacknowledged[report.token] = full
+            unsent.append(full)
 
     def keep(self, report: Report) -> None:
         """For an attempt that never ran in this process."""
@@ -102,7 +103,8 @@ class OutstandingAttempts(Generic[A]):
         return bool(self._unsent_reports or self._unsent_notes or self._unsent_progress)
 
     def take_progress(self) -> tuple[Progress, ...]:
-        unsent = self._unsent_progress
+        if not (unsent := self._unsent_progress):
+            return ()
         return tuple(Progress(token, Raw(unsent.pop(token))) for token in list(islice(unsent, _PROGRESS_PER_FRAME)))
 
     def take_notes_and_reports(self) -> list[Note | Reports]:

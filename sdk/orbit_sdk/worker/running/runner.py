@@ -45,9 +45,8 @@ class HandlerRunner:
 
     def collect(self) -> None:
         """Gives the protocol the reports and notes that handlers have made since the last call."""
-        finish, reports = self.protocol.outstanding.finish, self.outgoing.reports
-        while reports:
-            finish(reports.popleft())
+        if reports := self.outgoing.reports:  # Other threads may append meanwhile.
+            self.protocol.outstanding.finish([reports.popleft() for _ in range(len(reports))])
         self._collect_notes()
 
     def close(self) -> None:
