@@ -153,7 +153,7 @@ class Worker:
             raise self._failure
 
     def last_reports(self) -> LastReports:
-        """For a process that is about to exit, after `run`. It is true only once the process is gone."""
+        """For a process that is about to exit, after `run`. They may be sent only once the process is gone."""
         self._runner.collect()
         reason = "The handler did not stop when it was cancelled, so its process was ended"
         return self._protocol.last_reports(lambda grant: interrupted(grant, reason))

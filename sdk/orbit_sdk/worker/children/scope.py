@@ -60,7 +60,7 @@ class Scope:
 
     `work` maps each unfinished future to whether the handler tried to cancel it when it was already running.
     What is started after the scope has `ended` belongs to the worker. `abandoned` means that the worker is stopping, so
-    nothing more may child. `forked` is true in a fork that was made in the scope.
+    nothing more may start. `forked` is true in a fork that was made in the scope.
     """
 
     __slots__ = ("abandoned", "children", "ended", "forked", "resources", "task", "work")

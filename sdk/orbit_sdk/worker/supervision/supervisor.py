@@ -81,12 +81,9 @@ class Supervisor:
         while not self._stopping:
             drain = self._drain
             status, summary = await self._run_child(drain)
-            if (
-                summary.last_reports is not None
-                and (summary.last_reports.reports or summary.replace)
-                and not summary.setup_error
-            ):
-                self._deliveries.start_soon(_deliver, summary.last_reports)
+            last = summary.last_reports
+            if last is not None and (last.reports or summary.replace) and not summary.setup_error:
+                self._deliveries.start_soon(_deliver, last)
             if drain.is_set() or summary.replace:
                 continue
             now = trio.current_time()
@@ -128,9 +125,8 @@ class Supervisor:
                 status = await child.wait()
                 nursery.cancel_scope.cancel()
             self._children.remove(child)
-            await trio.to_thread.run_sync(
-                kill_mark_range, first_mark, child.pid
-            )  # Before its last reports are delivered.
+            # Its last reports say that its handlers have stopped, so their processes must be gone first.
+            await trio.to_thread.run_sync(kill_mark_range, first_mark, child.pid)
             summary_file.seek(0)
             try:
                 return status, msgspec.json.decode(summary_file.read(), type=ExitSummary)

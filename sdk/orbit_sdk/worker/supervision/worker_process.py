@@ -38,9 +38,8 @@ def main(settings: Settings, first_mark: int, supervisor_pipe: int, summary_file
     install_hooks()
     for descriptor in (supervisor_pipe, summary_file):
         os.set_inheritable(descriptor, False)
-    threading.Thread(
-        target=_exit_with_supervisor, args=(supervisor_pipe, first_mark), name="orbit-supervisor-watch", daemon=True
-    ).start()
+    arguments = (supervisor_pipe, first_mark)
+    threading.Thread(target=_exit_with_supervisor, args=arguments, name="orbit-supervisor-watch", daemon=True).start()
     worker, setup_error, replace, status = None, None, False, 1
     try:
         worker = _make_worker(settings)
