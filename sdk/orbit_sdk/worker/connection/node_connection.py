@@ -1,0 +1,86 @@
+"""Keeps a connection open to one of the nodes, and moves frames between it and the protocol."""
+
+import logging
+import random
+import time
+from itertools import cycle
+
+import msgspec
+import trio
+from trio_websocket import WebSocketConnection
+
+from orbit_sdk.credentials import Credentials
+from orbit_sdk.wire.worker import NodeFrame, WorkerFrame
+from orbit_sdk.worker.connection.websocket import open_websocket
+from orbit_sdk.worker.protocol.events import ConnectionLost
+from orbit_sdk.worker.running.runner import HandlerRunner
+
+log = logging.getLogger("orbit.worker")
+
+_REPEAT_WARNING_AFTER = 60.0
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(NodeFrame).decode
+
+
+class NodeConnection:
+    def __init__(self, credentials: Credentials, runner: HandlerRunner) -> None:
+        self._credentials, self._runner, self._protocol = credentials, runner, runner.protocol
+        self._tls = credentials.ssl_context() if any(url.startswith("https") for url in credentials.urls) else None
+        self._scope = trio.CancelScope()
+        self._warned_at: dict[str, float] = {}
+
+    async def run(self) -> None:
+        """Tries each URL in turn. Ends only by cancellation, or by raising `Refused`."""
+        for url in cycle(self._credentials.urls):
+            self._protocol.connecting(time.monotonic())
+            reason = "it does not answer"
+            try:
+                with trio.CancelScope() as self._scope:
+                    await self._connect(url)
+            except ConnectionLost as error:
+                reason = str(error)
+            finally:
+                pause = self._protocol.disconnected(time.monotonic(), random.random())
+            self._warn(f"No connection to Orbit at {url}: {reason}. Still trying.")
+            await trio.sleep(pause)
+
+    def hang_up(self) -> None:
+        self._scope.cancel()
+
+    async def _connect(self, url: str) -> None:
+        async with open_websocket(url, self._credentials.token, self._tls) as socket, trio.open_nursery() as nursery:
+            await _send(socket, self._protocol.say_hello(time.monotonic()))
+            self._receive(await socket.get_message())
+            log.info("Connected to %s", url)
+            self._warned_at.clear()
+            nursery.start_soon(self._write, socket)
+            while True:
+                self._receive(await socket.get_message())
+
+    def _receive(self, message: str | bytes) -> None:
+        frame, now = _decode(message), time.monotonic()
+        for event in self._protocol.receive(frame, now):
+            self._runner.handle(event)
+        if self._protocol.has_frames(now):
+            self._runner.outgoing.wake()
+
+    async def _write(self, socket: WebSocketConnection) -> None:
+        """The only sender after `hello`, since a send that is cancelled half-way breaks the stream."""
+        while True:
+            self._runner.collect()
+            for frame in self._protocol.take_frames(time.monotonic()):
+                await _send(socket, frame)
+            if not self._protocol.has_frames(time.monotonic()):
+                await self._runner.outgoing.wait()
+
+    def _warn(self, warning: str) -> None:
+        now = time.monotonic()
+        self._warned_at = {text: at for text, at in self._warned_at.items() if now - at < _REPEAT_WARNING_AFTER}
+        if warning not in self._warned_at:
+            self._warned_at[warning] = now
+            log.warning("%s", warning)
+
+
+async def _send(socket: WebSocketConnection, frame: WorkerFrame) -> None:
+    await socket.send_message(_encode(frame).decode())

@@ -1,0 +1,85 @@
+"""Starts and stops handlers as the protocol says, and passes their reports and notes back to it."""
+
+import logging
+import time
+from concurrent.futures import Future
+
+from orbit_sdk.app import App
+from orbit_sdk.wire.worker import Grant, Hello, Noted
+from orbit_sdk.worker.protocol.events import Event, Start, Stop
+from orbit_sdk.worker.protocol.machine import WorkerProtocol
+from orbit_sdk.worker.running.attempt import Attempt, Outgoing
+from orbit_sdk.worker.running.calls import Calls
+from orbit_sdk.worker.running.loops import AsyncioLoop, TrioLoop
+from orbit_sdk.worker.running.threads import HandlerThreads
+
+log = logging.getLogger("orbit.worker")
+
+_WHY_STOPPED = {"lease": "The lease could not be renewed", "grace": "The grace period is over"}
+
+
+class HandlerRunner:
+    """Used on the connection's thread. Handlers run elsewhere, so that none can hold up a renewal."""
+
+    def __init__(self, app: App, hello: Hello, grace: float, nodes: int) -> None:
+        self.protocol = WorkerProtocol(hello, self._new_attempt, grace, nodes)
+        self.outgoing = Outgoing()
+        self._handlers = app.handlers
+        self._calls = Calls(app.resources)
+        self._note_answers: dict[tuple[str, int], Future[bool]] = {}  # By token and sequence
+        self._threads = HandlerThreads(self._calls, self.protocol, self.outgoing)
+        self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, self.protocol, self.outgoing)
+
+    def handle(self, event: Event[Attempt]) -> None:
+        match event:
+            case Start(attempts):
+                self._start(attempts)
+            case Stop(attempts, reason):
+                for attempt in attempts:
+                    attempt.cancel()
+                self.loop.interrupt(attempts)
+                if reason in _WHY_STOPPED:
+                    log.warning("%s: cancelling %d running handlers", _WHY_STOPPED[reason], len(attempts))
+            case Noted(token, sequence, kept):
+                self._note_answers.pop((token, sequence)).set_result(kept)
+
+    def collect(self) -> None:
+        """Gives the protocol the reports and notes that handlers have made since the last call."""
+        if reports := self.outgoing.reports:  # Other threads may append meanwhile.
+            self.protocol.outstanding.finish([reports.popleft() for _ in range(len(reports))])
+        self._collect_notes()
+
+    def close(self) -> None:
+        for event in self.protocol.cancel_all("asked", time.monotonic()):
+            self.handle(event)
+        self._calls.abandon()
+        self.loop.close()
+        self._threads.close()
+        self._collect_notes()
+        for answer in self.protocol.outstanding.fail_notes():
+            self.handle(answer)
+
+    def _collect_notes(self) -> None:
+        while self.outgoing.notes:
+            note, answer = self.outgoing.notes.popleft()
+            self._note_answers[note.token, note.sequence] = answer
+            self.protocol.outstanding.add_note(note)
+
+    def _new_attempt(self, grant: Grant, now: float) -> Attempt | None:
+        handler = self._handlers.get((grant.handler, grant.handler_version))
+        if handler is None or (grant.reconcile and not handler.reconcile_callee):
+            return None
+        attempt = Attempt(grant, now)
+        attempt.handler, attempt.outgoing = handler, self.outgoing
+        attempt.interrupt, attempt.started = None, False
+        return attempt
+
+    def _start(self, attempts: list[Attempt]) -> None:
+        for_loop: list[Attempt] = []
+        for_threads: list[Attempt] = []
+        for attempt in attempts:
+            (for_loop if attempt.handler.callee_for(attempt.grant.reconcile).is_async else for_threads).append(attempt)
+        if for_threads:
+            self._threads.start(for_threads)
+        if for_loop:
+            self.loop.start(for_loop)
