@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import Ref, ask, tell
 from orbit.actors.runtime.promise import Promise
@@ -29,7 +29,7 @@ class MemoryConnection:
         self._early: list[ReceiveFrame] = []  # The welcome may be answered before the session is known here.
         self._hung_up = False
 
-    def attach(self, token: Token, context: NamespaceContext, hello: Hello) -> None:
+    def attach(self, token: Token, context: NamespaceHandle, hello: Hello) -> None:
         session = ask(context.refs["workers"], Connect(Attach(hello, self, token)))
         session.on_error(self.fail)
         session.when_done(partial(self._scheduler.call_soon, partial(self._attached, session)))
