@@ -56,13 +56,13 @@ class Origin(Stored, frozen=True):
     index: int = 0
 
 
-# What a child workflow that did not succeed has left. It can go on from where it stopped; or it is spent, since it was
-# compensated or is past its deadline, though some of its steps have had a lasting effect; or none of them has.
+# What a child workflow that did not succeed has left. "can_go_on": it can continue from where it stopped. "spent": it
+# was compensated or is past its deadline, though some of its steps had a lasting effect. "nothing": none of them had.
 ChildLeft = Literal["can_go_on", "spent", "nothing"]
 
 
 class Ended(Struct, frozen=True, array_like=True, gc=False):
-    """News for whatever made a task or instance.
+    """Tells whatever made a task or instance what has become of it.
 
     `state` is how it finished. A task may also be RECONCILING, UNFIT while its handler cannot read its input, or QUEUED
     again after either. A failed child is RECOVERED when a person recovers it by itself.

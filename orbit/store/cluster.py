@@ -2,7 +2,7 @@
 
 Leases. Each node has a row whose expiry it moves forward with every heartbeat, by the database's clock. A namespace may
 be claimed when it has no owner, or its owner's lease has run out. The node counts its own lease from the moment that it
-asked, so it stops renewing workers' leases before any other node can believe it dead.
+sent the heartbeat, so it stops renewing workers' leases before any other node can believe it dead.
 
 Fences. A node can freeze, and wake up believing that it still owns a namespace. So a claim raises the namespace's epoch
 and stores a random token, and every batch commits only if the row still has that epoch and token, and the number of the

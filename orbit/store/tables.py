@@ -63,7 +63,7 @@ ITEMS = Table("orbit_items", weave.Item, columns=("state",), cells=lambda item: 
 SIGNALS = Table("orbit_signals", weave.Signal)
 EVENTS = Table("orbit_events", weave.EventPage)
 INBOX = Table("orbit_inbox", weave.InboxEntry)
-REMAINS = Table("orbit_remains", weave.PurgedInstance)
+PURGED_INSTANCES = Table("orbit_remains", weave.PurgedInstance)
 SCHEDULES = Table("orbit_schedules", Schedule, named=True)
 FIRINGS = Table(
     "orbit_firings",

@@ -33,7 +33,7 @@ class Latch(Gate):
     def hold(self, effect):
         self.held.append(effect)
 
-    def at_rest(self):
+    def on_idle(self):
         self.rests += 1
 
 

@@ -77,7 +77,7 @@ def test_an_alarm_is_never_early_on_a_clock_that_was_steered_back(virtual):
     clock = Clock(virtual.now, 1000)
     sleeper = InstanceHeader(virtual, clock.now)
     sleeper.alarm.fire_by(1100)
-    clock.steer(-30)
+    clock.adjust(-30)
 
     virtual.advance(129)
     assert sleeper.woken == []
@@ -87,7 +87,7 @@ def test_an_alarm_is_never_early_on_a_clock_that_was_steered_back(virtual):
 
 def test_a_clock_stands_still_rather_than_go_back(virtual):
     clock, readings = Clock(virtual.now, 1000), []
-    clock.steer(-25)
+    clock.adjust(-25)
     for _ in range(4):
         virtual.advance(10)
         readings.append(clock.now())

@@ -41,14 +41,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class NamespaceHandle:
-    """The part that routes and connections get: addresses and views, and no way to the store."""
+    """The part that routes and connections get: addresses and views. It has no `records`."""
 
     name: str
     opened_at: int
-    lease: int  # The workers'
+    lease: int  # The length of a worker's lease
     clock: Callable[[], int]
     owned: Callable[[], bool]
-    refs: Mapping[str, Ref]  # The supervisor's. One that is named like a kind of `Origin` gets `WorkEnded`.
+    refs: Mapping[str, Ref]  # The supervisor: its actors by name. `WorkEnded` goes to `refs[origin.kind]`.
     queues: Mapping[str, Ref]  # `queues`
     declarations: Declarations  # `workers`
     library: Library  # `definitions`

@@ -118,7 +118,7 @@ class OwnershipActor(LoopActor):
             log.error("the database's time jumped by %d s: this node keeps to its own until restarted", drift // SECOND)
         node_state.clock_alarm = jumped
         if not jumped and abs(drift) > CLOCK_TOLERANCE:
-            node_state.clock.steer(MILLISECOND if drift > 0 else -MILLISECOND)
+            node_state.clock.adjust(MILLISECOND if drift > 0 else -MILLISECOND)
 
     def _follow(self, view: ClusterView, fences: dict[int, Fence | None]) -> None:
         node_state, now = self._node_state, self.dispatcher.now

@@ -20,7 +20,7 @@ class TokenCache:
         if known is not None and known[1] >= fresh_since:
             return known[0]
         asked_at = self._scheduler.now()
-        # A slow list must not hold up callers whom the node knows, nor strangers hold up the starts of tasks.
+        # A slow list must not hold up known tokens, nor a flood of unknown ones hold up the starts of tasks.
         read = self._storage.query if known is None else self._storage.look_up
         token = await read(partial(tokens.by_digest, digest=digest_of(secret)))
         if token is None:

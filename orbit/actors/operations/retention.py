@@ -20,7 +20,7 @@ from orbit.store.tables import (
     FIRINGS,
     GAPS,
     INSTANCES,
-    REMAINS,
+    PURGED_INSTANCES,
     TASKS,
 )
 
@@ -33,7 +33,7 @@ LONGEST_PAUSE = 10 * SECOND
 # Each table with its owner. Ids begin with a time, and nothing finishes before it is made, so only old ids are read.
 PURGED: list[tuple[Table[Any], str]] = [
     (INSTANCES, "workflow"),
-    (REMAINS, "workflow"),
+    (PURGED_INSTANCES, "workflow"),
     (TASKS, "queues"),
     (FIRINGS, "schedule"),
     (GAPS, "subscription"),

@@ -180,7 +180,7 @@ class Alarm:
         self._timer.routine = self._routine
 
     def _fire(self) -> None:
-        if self._dispatcher.clock() < self._at:  # The clock was steered back meanwhile.
+        if self._dispatcher.clock() < self._at:  # The clock was adjusted back meanwhile.
             self._arm()
         else:
             self._timer = None

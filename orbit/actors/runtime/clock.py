@@ -16,6 +16,6 @@ class Clock:
             self._latest = reading
         return self._latest
 
-    def steer(self, correction: int) -> None:
+    def adjust(self, correction: int) -> None:
         """After a negative correction the clock stands still until it has caught up."""
         self._offset += correction

@@ -31,7 +31,7 @@ class Gate:
     def hold(self, effect: Callable[[], object]) -> None:
         effect()
 
-    def at_rest(self) -> None:
+    def on_idle(self) -> None:
         """No turn is under way."""
 
 
@@ -97,8 +97,8 @@ class Dispatcher:
 
     def close(self) -> None:
         self._closed = True
-        for lane in (self._caused, self._controls, self._intake, self._last):
-            lane.clear()
+        for mailbox in (self._caused, self._controls, self._intake, self._last):
+            mailbox.clear()
         self.abandon(None)
 
     def abandon(self, actor: "LoopActor | None") -> None:
@@ -124,7 +124,7 @@ class Dispatcher:
                 self._turn(self._last.popleft())
         self._awake = False
         if not self._closed:
-            self._gate.at_rest()
+            self._gate.on_idle()
             if self._controls or self._last or (self._intake and self._gate.admits()):
                 self.wake()
 

@@ -1,7 +1,7 @@
 """Group commit for one namespace: many decisions share one transaction, and nobody hears of one before it commits.
 
 1. Actors put records into the open batch, and `hold` what must wait for them: replies, grants and acknowledgements.
-2. When the dispatcher has run the turns that were waiting, it calls `at_rest`. If no batch is in flight, the open one
+2. When the dispatcher has run the turns that were waiting, it calls `on_idle`. If no batch is in flight, the open one
    is sealed and goes to the persistence actor as one journal row. Meanwhile the next one fills, so the busier the
    namespace is, the larger its batches are. A batch always has whole turns.
 3. When it has committed, its held effects run. A turn that changed nothing may still have seen the batch in flight, so
@@ -107,7 +107,7 @@ class GroupCommit(Gate):
         """Keeps records in the tail: a read that is under way may have missed their arrival in the tables."""
         self._pins[reader] = self._in_tables
 
-    def is_overdue(self) -> bool:
+    def has_unretired_checkpoints(self) -> bool:
         """Whether an earlier reader keeps records in the tail, which a pin made now does not keep."""
         return bool(self._written)
 
@@ -120,7 +120,7 @@ class GroupCommit(Gate):
         if self._timer is not None:
             self._timer.cancel()
 
-    def at_rest(self) -> None:
+    def on_idle(self) -> None:
         changed = self.tail.open_size or self._direct
         if self._in_flight is not None:
             if not changed:
@@ -177,12 +177,12 @@ class GroupCommit(Gate):
                     await sleep(self._scheduler, pause)
                     pause = min(2 * pause, 250 * MILLISECOND)
                 else:
-                    self._land(script.batch, self._scheduler.now() - started)
+                    self._on_committed(script.batch, self._scheduler.now() - started)
                     break
         self._busy = False
         self.wake()
 
-    def _land(self, batch: Batch, duration: int) -> None:
+    def _on_committed(self, batch: Batch, duration: int) -> None:
         checkpoint = batch.checkpoint
         rows = sum(len(entries) for _, entries in checkpoint.saved) if checkpoint else 0
         self._committed(Commit(batch.number, len(batch.changes), duration, rows))

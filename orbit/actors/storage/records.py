@@ -122,7 +122,7 @@ class Reading:
 
     async def fetch(self, table: Table[R], keys: Sequence[str]) -> None:
         found, tail = self._found[table], self._records.tail(table)
-        if self._records.group_commit.is_overdue():
+        if self._records.group_commit.has_unretired_checkpoints():
             found.update((key, entry[0]) for key in keys if (entry := tail.latest.get(key)))
         if missing := tail.unknown(keys):
             rows = await self._records.lookups.find(table, missing)

@@ -100,7 +100,7 @@ class QueueActor(NamespaceMember):
         for task in message.tasks:
             tasks.enter(task, announce=False)
             if task.state == "RUNNING" and (hold := transitions.hold_of(task)).id not in tasks.holds:
-                if message.from_quarantine:  # Its worker has let go of it, and must not seem never to have had it.
+                if message.from_quarantine:  # Its worker no longer holds it, which must not count as never started.
                     self._lose(task, transitions.SET_ASIDE)
                     continue
                 holds.append(hold)

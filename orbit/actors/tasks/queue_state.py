@@ -25,8 +25,8 @@ from orbit.domain.tasks.records import (
     Ticket,
     attempt_id,
     ending_of,
+    has_invalid_input,
     is_for_reconciler,
-    is_unfit,
     reconcile_ticket_of,
     ticket_of,
 )
@@ -198,7 +198,9 @@ class QueueState:
 
     def _leave(self, before: Task, after: Task) -> None:
         if before.state == "RUNNING":
-            if after.state == "QUEUED" and is_unfit(after) != is_unfit(replace(before, state="QUEUED")):
+            if after.state == "QUEUED" and has_invalid_input(after) != has_invalid_input(
+                replace(before, state="QUEUED")
+            ):
                 self._endings.append(ending_of(after, self._context.dispatcher.now))
             return
         if before.state == "RECONCILING":
@@ -212,6 +214,6 @@ class QueueState:
                 past = PastAttempt(attempt_id(before.id, before.attempt.generation), before.attempt)
                 self._writer(ATTEMPTS).put(past)
             return
-        if self.waiting and self.waiting[-1].id == before.id:  # Its probe, scheduled a moment ago by `release`.
+        if self.waiting and self.waiting[-1].id == before.id:  # Its reconcile ticket, made a moment ago by `release`.
             self.waiting.pop()
         self._withdrawn.append(before.id)

@@ -190,7 +190,7 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
         """A schedule on which a rule raises is paused, and harms no other."""
         try:
             turn = self._turn(schedule)
-            turn.judge()
+            turn.take_due_ticks()
             turn.start_waiting(min(self._room(turn), STARTS_PER_PASS))
         except Exception as error:
             log.error("schedule %r is paused", schedule.id, exc_info=error)

@@ -159,9 +159,9 @@ class SessionActor(NamespaceMember):
 
     def on_send_offer(self, message: SendOffer) -> None:
         if self._unoffered and self._attached is not None:
-            number, patience = next(self._offer_numbers), min(self.context.lease // 3, LONGEST_OFFER)
-            self._offers[number] = (self.dispatcher.now + patience, self._next_answer)
-            self._alarm.fire_by(self.dispatcher.now + patience)
+            number, timeout = next(self._offer_numbers), min(self.context.lease // 3, LONGEST_OFFER)
+            self._offers[number] = (self.dispatcher.now + timeout, self._next_answer)
+            self._alarm.fire_by(self.dispatcher.now + timeout)
             self._attached.socket.send(wire.Offer(number, self._unoffered))
             self._next_answer, self._unoffered = Promise(), 0
 

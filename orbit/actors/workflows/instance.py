@@ -83,7 +83,7 @@ class InstanceActor(NamespaceMember):
             for order in message.orders:
                 controls.apply_order(run, order, controls.BY_PARENT)
 
-        if not self._turn(take):
+        if not self._interpret(take):
             self.context.refs["workflow"].tell(Undelivered(run.id, message))
 
     async def on_fetch_items(self, message: FetchItems) -> None:
@@ -102,7 +102,7 @@ class InstanceActor(NamespaceMember):
                 raise LookupError(found.corrupt[0])
             maps.receive(self._run, read, found.records, found.resume_at is not None)
 
-        self._turn(take)
+        self._interpret(take)
 
     def on_deliver_signal(self, message: DeliverSignal) -> tuple[Signal, bool]:
         if original := signals.check(self._run, message.request):
@@ -137,11 +137,11 @@ class InstanceActor(NamespaceMember):
     def _answer(self, act: Callable[[], T]) -> T:
         """Fires what is due first, so that a signal or command cannot beat a deadline that has passed."""
         answers: list[T] = []
-        if not self._turn(lambda: None) or not self._turn(lambda: answers.append(act()), Refused):
+        if not self._interpret(lambda: None) or not self._interpret(lambda: answers.append(act()), Refused):
             raise in_quarantine(self._run.id)
         return answers[0]
 
-    def _turn(self, act: Callable[[], None], *passed_on: type[Exception]) -> bool:
+    def _interpret(self, act: Callable[[], None], *passed_on: type[Exception]) -> bool:
         run = self._run
         if self._status.broken:
             return False

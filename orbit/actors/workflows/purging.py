@@ -11,7 +11,7 @@ from orbit.actors.storage.purging import without_a_workflow
 from orbit.domain.workflows.records import PurgedInstance, purgeable_from
 from orbit.store import queries
 from orbit.store.table import Table
-from orbit.store.tables import ACTIVATIONS, BLOBS, EVENTS, INSTANCE_KEYS, INSTANCES, ITEMS, REMAINS, SIGNALS
+from orbit.store.tables import ACTIVATIONS, BLOBS, EVENTS, INSTANCE_KEYS, INSTANCES, ITEMS, PURGED_INSTANCES, SIGNALS
 
 PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS)
 PARTS_PER_ROUND = 10_000
@@ -28,7 +28,7 @@ async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Cal
             and instance.id not in stored.latest
         ):
             stored.delete(instance.id)
-            owner.writer(REMAINS).put(PurgedInstance(instance.id))
+            owner.writer(PURGED_INSTANCES).put(PurgedInstance(instance.id))
             if isinstance(instance.input, int):
                 owner.writer(BLOBS).delete(instance.id)
             if instance.idempotency_key is not None and instance.origin.kind == "caller":
@@ -47,4 +47,4 @@ async def purge_parts(owner: NamespaceMember, ids: Sequence[str]) -> None:
             if len(keys) < PARTS_PER_ROUND:
                 break
             await records.group_commit.flushed()
-    owner.writer(REMAINS).delete(*ids)
+    owner.writer(PURGED_INSTANCES).delete(*ids)

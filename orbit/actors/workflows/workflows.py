@@ -40,7 +40,7 @@ from orbit.domain.workflows.records import (
 )
 from orbit.domain.workflows.run import Run
 from orbit.store.queries import Slice
-from orbit.store.tables import BLOBS, INBOX, INSTANCES, REMAINS
+from orbit.store.tables import BLOBS, INBOX, INSTANCES, PURGED_INSTANCES
 from orbit.timers import WakeTimes
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Resident(Struct):
 
 
 class WorkflowsActor(NamespaceMember):
-    writes = (INBOX, REMAINS, BLOBS, *InstanceActor.writes)
+    writes = (INBOX, PURGED_INSTANCES, BLOBS, *InstanceActor.writes)
 
     def __init__(self, context: NamespaceContext, unfinished: Counter[tuple[str, int]]) -> None:
         super().__init__(context)
@@ -227,7 +227,7 @@ class WorkflowsActor(NamespaceMember):
         self._want(message.id)
 
     async def on_purge(self, message: Purge) -> None:
-        if message.table is REMAINS:
+        if message.table is PURGED_INSTANCES:
             await purge_parts(self, message.ids)
         else:
             await purge_instances(self, message, lambda each: each in self._resident or each in self._wanted)

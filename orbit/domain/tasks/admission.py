@@ -71,8 +71,8 @@ def check_repeat(request: SubmitTask, original: Task, original_input: bytes) -> 
     again, value = admit(request, first.origin, original.id, first.created_at)
     # The handler's own policy may have changed since, so only what the caller asked for is compared.
     same_policy = first.policy == again.spec.policy or freeze(None, first.asked or Policy(), False) == again.spec.policy
-    unsaid = ("input", "traceparent", "policy", "asked", "provisional")
-    same_options = replace(again.spec, **{name: getattr(first, name) for name in unsaid}) == first
+    ignored_fields = ("input", "traceparent", "policy", "asked", "provisional")
+    same_options = replace(again.spec, **{name: getattr(first, name) for name in ignored_fields}) == first
     if not (same_policy and same_options and values.same(value, original_input)):
         raise key_conflict(f"task {original.id}")
 

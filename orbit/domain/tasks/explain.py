@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 from orbit.domain.base import to_text
 from orbit.domain.permits.lanes import QueuePermits
 from orbit.domain.permits.matching import Permits
-from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_key, handler_of, is_unfit
+from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_key, handler_of, has_invalid_input
 from orbit_sdk.wire.common import Cause, Explanation
 
 SHOWN = 20
@@ -53,7 +53,7 @@ class Explainer:
         if task.due_at > self._now:
             code, what = ("BACKOFF", "its next attempt") if task.attempt_count else ("DELAYED", "it")
             causes.insert(0, Cause(code, f"{what} is not due until {to_text(task.due_at)}", "wait, or cancel it"))
-        if task.error and is_unfit(task):
+        if task.error and has_invalid_input(task):
             causes.insert(0, Cause(task.error.code, task.error.message, MEND_HANDLER, (task.id,)))
         return summed_up(causes or [Cause("IN_LINE", "it is waiting for its turn", "wait, or use a higher priority")])
 

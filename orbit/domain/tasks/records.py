@@ -214,7 +214,7 @@ def is_delivery(origin: Origin) -> bool:
     return origin.kind == "subscription" or (origin.kind == "retry" and origin.step == "subscription")
 
 
-def is_unfit(task: Task) -> bool:
+def has_invalid_input(task: Task) -> bool:
     """Whether it is a workflow's step that waits because its handler cannot read its input."""
     return task.state == "QUEUED" and task.error is not None and task.error.code == INPUT_DOES_NOT_FIT
 
@@ -225,5 +225,5 @@ def purgeable_from(task: Task) -> int | None:
 
 
 def ending_of(task: Task, now: int) -> Ended:
-    state = "UNFIT" if is_unfit(task) else task.state
+    state = "UNFIT" if has_invalid_input(task) else task.state
     return Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain, now)

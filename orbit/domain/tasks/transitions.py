@@ -22,8 +22,8 @@ from orbit.domain.tasks.records import (
     Note,
     Task,
     Ticket,
+    has_invalid_input,
     is_for_reconciler,
-    is_unfit,
     ticket_of,
 )
 from orbit.domain.workflows.records import Force
@@ -140,15 +140,15 @@ def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -
     )
 
 
-def report(task: Task, told: Report, now: int, jitter: Jitter) -> Task:
+def report(task: Task, reported: Report, now: int, jitter: Jitter) -> Task:
     """Applies a worker's report. It counts while its attempt runs, or is what a RECONCILING task waits to hear of."""
     attempt = task.attempt
-    if attempt is None or attempt.token != told.token or task.state not in ("RUNNING", "RECONCILING"):
+    if attempt is None or attempt.token != reported.token or task.state not in ("RUNNING", "RECONCILING"):
         return task
-    ending, error, result = told.ending, told.error, values.NULL
+    ending, error, result = reported.ending, reported.error, values.NULL
     if ending == "SUCCEEDED":
         try:
-            result = values.checked(told.result, "result")
+            result = values.checked(reported.result, "result")
         except Refused as refusal:
             ending, error = "UNSTORABLE", Failure("UNSTORABLE", refusal.message)
     action = ENDINGS[ending][2 if task.state == "RECONCILING" else 0 if task.spec.policy.idempotent else 1]
@@ -164,13 +164,13 @@ def report(task: Task, told: Report, now: int, jitter: Jitter) -> Task:
     error = bounded(error) if error else Failure(ending, f"the worker reported {ending}")
     match action:
         case "give back":
-            return _uncharge(task, now)
+            return _undo_attempt(task, now)
         case "fail" if error.code == INVALID_INPUT and task.spec.origin.kind == "workflow":
-            return _await_mended_code(task, error, now)
+            return _requeue_invalid_input(task, error, now)
         case "fail":
             return _finish(_end_attempt(task, "FAILED", error, now), "FAILED", error, now)
         case "retry":
-            asked = told.retry_after_ms if ending == "RETRY" else None
+            asked = reported.retry_after_ms if ending == "RETRY" else None
             delay = _delay(task, jitter) if asked is None else asked
             return _retry(_end_attempt(task, "FAILED", error, now), error, now, delay)
         case "fail uncertain":
@@ -195,7 +195,7 @@ def expire(task: Task, now: int) -> Task:
     spec = task.spec
     if task.state == "QUEUED":
         if spec.deadline is not None and spec.deadline <= now:
-            unfit = f", since {task.error.message}" if task.error and is_unfit(task) else ""
+            unfit = f", since {task.error.message}" if task.error and has_invalid_input(task) else ""
             return _finish(task, "FAILED", replace(DEADLINE_EXCEEDED, message=DEADLINE_EXCEEDED.message + unfit), now)
         if spec.start_by is not None and spec.start_by <= now and not task.attempt_count:
             return _finish(task, "FAILED", START_BY_PASSED, now)
@@ -217,11 +217,11 @@ def withdraw(task: Task, force: Force, now: int) -> Task:
     return replace(task, superseded=True) if force == "superseded" and task.state not in FINISHED else task
 
 
-def report_late(task: Task, told: Report, now: int) -> Task:
+def report_late(task: Task, reported: Report, now: int) -> Task:
     """Applies the success of an attempt that a person or reconciler has taken for one without effect."""
-    if not contradicts(task, told) or not values.is_valid(told.result):
+    if not contradicts(task, reported) or not values.is_valid(reported.result):
         return task
-    task, result = _end_attempt(task, "SUCCEEDED", None, now), bytes(told.result)
+    task, result = _end_attempt(task, "SUCCEEDED", None, now), bytes(reported.result)
     if task.state == "QUEUED":
         return succeed(task, result, now)
     # It keeps its state, since callers have seen that. Being uncertain again keeps it for a person.
@@ -229,10 +229,10 @@ def report_late(task: Task, told: Report, now: int) -> Task:
     return replace(task, uncertain=True, notes=(*task.notes, note))
 
 
-def contradicts(task: Task, told: Report) -> bool:
+def contradicts(task: Task, reported: Report) -> bool:
     attempt, taken_for_nothing = task.attempt, task.state in ("QUEUED", "FAILED", "CANCELLED") and not task.uncertain
-    unheard = attempt is not None and attempt.token == told.token and attempt.state == "UNKNOWN"
-    return told.ending == "SUCCEEDED" and unheard and taken_for_nothing
+    unheard = attempt is not None and attempt.token == reported.token and attempt.state == "UNKNOWN"
+    return reported.ending == "SUCCEEDED" and unheard and taken_for_nothing
 
 
 def succeed(task: Task, result: bytes, now: int) -> Task:
@@ -240,14 +240,14 @@ def succeed(task: Task, result: bytes, now: int) -> Task:
     return replace(task, state="SUCCEEDED", completed_at=now, result=result, error=None, uncertain=False)
 
 
-def reconcile(task: Task, told: Report, now: int) -> Task:
+def reconcile(task: Task, reported: Report, now: int) -> Task:
     """Applies what the task's reconcile handler found."""
-    if told.ending == "RETRY":
+    if reported.ending == "RETRY":
         return _retry(replace(task, uncertain=False), NOT_APPLIED, now, 0)
-    if told.ending != "SUCCEEDED":
+    if reported.ending != "SUCCEEDED":
         return task
     try:
-        return succeed(task, values.checked(told.result, "result"), now)
+        return succeed(task, values.checked(reported.result, "result"), now)
     except Refused:
         return task
 
@@ -279,13 +279,13 @@ def _retry(task: Task, error: Failure, now: int, delay_ms: float) -> Task:
     return expire(replace(task, state="QUEUED", due_at=now + int(delay_ms * MILLISECOND), error=error), now)
 
 
-def _await_mended_code(task: Task, error: Failure, now: int) -> Task:
+def _requeue_invalid_input(task: Task, error: Failure, now: int) -> Task:
     """Failing the step would undo the whole workflow over a bad deploy. It is tried again, less often as it ages."""
     wait = min(max(SECOND, (now - task.spec.available_at) // 4), LONGEST_UNFIT_WAIT)
-    return _uncharge(replace(task, due_at=now + wait, error=replace(error, code=INPUT_DOES_NOT_FIT)), now)
+    return _undo_attempt(replace(task, due_at=now + wait, error=replace(error, code=INPUT_DOES_NOT_FIT)), now)
 
 
-def _uncharge(task: Task, now: int) -> Task:
+def _undo_attempt(task: Task, now: int) -> Task:
     """The handler was never called, so the attempt is struck out and the task keeps its place."""
     task = replace(task, state="QUEUED", attempt=None, attempt_count=task.attempt_count - 1)
     return cancel(task, now) if task.cancel_requested else expire(task, now)

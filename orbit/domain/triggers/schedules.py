@@ -138,7 +138,7 @@ class ScheduleTurn:
         self.effort = 1  # About how many ticks it has dealt with
         self._library, self._new_id, self._now = library, new_id, now
 
-    def judge(self) -> None:
+    def take_due_ticks(self) -> None:
         """Puts each tick that has come due in line, or skips it."""
         first, now, settings = self.schedule.next_at, self._now, self.settings
         if first is None or first > now or self.schedule.paused:
@@ -207,7 +207,7 @@ class ScheduleTurn:
         if paused == schedule.paused:
             return
         if paused:
-            self.judge()
+            self.take_due_ticks()
             for due in self.schedule.waiting:
                 self._skip(due.cause, due.at, due.at, 1, "PAUSED")
             self.schedule = replace(self.schedule, paused=True, waiting=())
@@ -217,7 +217,7 @@ class ScheduleTurn:
 
     def revise(self, drafted: Schedule) -> None:
         """Ticks that are due are judged by the settings under which they fell."""
-        self.judge()
+        self.take_due_ticks()
         if self.schedule.paused:
             self._skip_paused()
         self.schedule = replace(
@@ -242,7 +242,7 @@ class ScheduleTurn:
 
     def backfill(self, ticks: list[int], started: set[int], force: bool) -> list[int]:
         """Gives those of `ticks` that it has put in line."""
-        self.judge()
+        self.take_due_ticks()
         taken = started.union(due.at for due in self.schedule.waiting)
         added = [tick for tick in ticks if tick not in taken]
         first, last = self.schedule.purged or (0, -1)

@@ -38,7 +38,7 @@ def begin(run: Run) -> None:
 
 
 def take_ending(run: Run, ended: Ended) -> bool:
-    """Tells whether the news was for an active step."""
+    """Tells whether the ending was for an active step."""
     activation = run.active.get(run.id + ended.origin.step)
     if activation is not None and ended.state != "RECOVERED":
         _guarded(run, activation, _kind(activation).take_ending, ended)

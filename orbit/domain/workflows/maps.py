@@ -22,7 +22,7 @@ UNFINISHED: tuple[StepState, ...] = ("FAILED", "CANCELLED")
 
 
 def receive(run: Run, read: ItemRead, items: list[Item], more: bool) -> None:
-    """Takes the answer to a sweep."""
+    """Takes the items that were read."""
     memory = run.map_memory.get(read.activation_id)
     if memory is not None and memory.read == read:
         memory.fetched += items

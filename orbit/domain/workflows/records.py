@@ -230,7 +230,7 @@ class Withdrawal(Stored, frozen=True):
 
 
 class InboxEntry(Record, frozen=True):
-    """News or an order for an instance that was not in memory, or a withdrawal that its queue has not yet made."""
+    """An ending or order for an instance that was not in memory, or a withdrawal that its queue has not yet made."""
 
     ended: Ended | None = None
     order: Order | None = None

@@ -55,7 +55,7 @@ def rejoin(run: Run, origin: Origin, by: dict[str, str]) -> None:
 
 
 def take_child_ending(run: Run, ended: Ended) -> None:
-    """Takes news for a step that has ended, whose child a person has recovered by itself since."""
+    """Takes an ending for a step that has ended, whose child a person has recovered by itself since."""
     step = _latest(run, ended.origin)
     if step is None or ended.state == "SUCCEEDED" or not (ended.state == "RECOVERED" or step.child_recovered):
         return

@@ -17,7 +17,7 @@ from orbit_sdk.wire.forecasts import NeedsQuery
 from orbit_sdk.wire.queues import NamespaceView, NeededHandlers, QueueView, UpdateNamespace, UpdateQueue, WorkerView
 from orbit_sdk.wire.worker import HandlerOffer
 
-KEEPERS_OF_WORK = ("permits", "queues", "schedule", "subscription")
+ACTORS_WITH_WORK = ("permits", "queues", "schedule", "subscription")
 
 
 @route("GET", "/v1/queues", "queues:read")
@@ -81,7 +81,7 @@ async def list_needed_handlers(call: Call, query: NeedsQuery) -> NeededHandlers:
     offers = {(each.hello.queues, each.hello.handlers) for each in await call.ask("workers", ListWorkers())}
     served = {(each.name, each.version, queue) for queues, handlers in offers for queue in queues for each in handlers}
     wanted = WantedHandlers(call.token, frozenset(served), query.served)
-    needs = [need for actor in KEEPERS_OF_WORK for need in await call.ask(actor, ListNeeds())]
+    needs = [need for actor in ACTORS_WITH_WORK for need in await call.ask(actor, ListNeeds())]
     needs += await call.ask("forecasts", ListWorkflowNeeds(wanted))
     return NeededHandlers(
         [

@@ -98,8 +98,9 @@ async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
     """Of as many as fit a page."""
     inputs = await inputs_of(call, [(task.id, task.spec.input) for task in tasks])
     progress, declared = dict[str, bytes](), call.context.declarations.of_task
-    for queue, ids in grouped((task.spec.queue, task.id) for task in tasks if task.state in ("RUNNING", "RECONCILING")):
-        progress |= await ask(call.context.queues[queue], GetProgress(ids))
+    started = grouped((task.spec.queue, task.id) for task in tasks if task.state in ("RUNNING", "RECONCILING"))
+    for reply in [ask(call.context.queues[queue], GetProgress(ids)) for queue, ids in started]:
+        progress |= await reply
     return [
         views.task(policies.adopt(task, declared(task.spec)), value, progress.get(task.id))
         for task, value in zip(tasks, inputs, strict=False)
