@@ -8,7 +8,7 @@ Pins. A query takes time. It may read a row just before a checkpoint writes a ne
 tail by the time that the answer came, the reader would take the old row for current. So a reader pins the tail while it
 is open, and a checkpoint is retired, which removes its records from the tail, only when every earlier pin is gone.
 One case is left. A checkpoint may have committed before reader B opened, and be kept only by an earlier reader A. B
-finds a record in the tail and so does not ask the table; then A closes, and the record leaves. So B copies what it finds.
+finds a record in the tail and so does not ask the table; then A closes, and the record leaves. So B copies its finds.
 
 The key ceiling. Nearly every submit has a new idempotency key, and proving that would cost a query each time. The SDK's
 generated keys rise with time, so each table of keys remembers the highest generated key that has ever left the tail. A
