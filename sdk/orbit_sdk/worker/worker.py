@@ -134,7 +134,7 @@ class Worker:
         loop = self._runner.loop
         loop.open()
         try:
-            while not (loop.opened or loop.ended.done() or self._protocol.draining):
+            while not (loop.opened or loop.ended.done() or self._protocol.drain_ends < math.inf):
                 await trio.sleep(_QUICK_TICK)
             async with trio.open_nursery() as nursery:
                 if loop.opened:

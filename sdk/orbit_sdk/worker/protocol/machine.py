@@ -87,7 +87,7 @@ class WorkerProtocol(Generic[A]):
         self._offers: list[int] = []
         self._asked_at: dict[int, float] = {}  # When each unconfirmed renewal was sent. Sequence 0 is `hello`.
         self._sequence = 0
-        self._renew_at = self._hang_up_at = self._drain_began = self._drain_ends = math.inf
+        self._renew_at = self._hang_up_at = self._drain_began = self.drain_ends = math.inf
         self._drain_sent = self._drained = False
         self._cancelled_in_time = False  # False if the process was frozen until its lease was all but over.
 
@@ -230,16 +230,16 @@ class WorkerProtocol(Generic[A]):
         if (stuck := self.outstanding.cancelled_by(now - CANCEL_TIMEOUT)) and not self.draining:
             events.append(Stuck(stuck[0]))
             self.drain(now)
-        if now >= self._drain_ends:
+        if now >= self.drain_ends:
             events += self.cancel_all("grace", now)
-        if now >= min(self.lease.stop_at, self._drain_ends):
+        if now >= min(self.lease.stop_at, self.drain_ends):
             events += self.outstanding.fail_notes()  # A handler that must stop now cannot wait for a node.
         return events
 
     def next_deadline(self, now: float) -> float:
         """After a tick at `now`, the next moment at which time alone changes something. It may be infinite."""
         moments = [self.lease.stop_at, self.lease.exit_at, self._hang_up_at, self._renew_at]
-        moments += [self._drain_ends, self._drain_ends + REPORT_TIMEOUT, self._assume_drained_at()]
+        moments += [self.drain_ends, self.drain_ends + REPORT_TIMEOUT, self._assume_drained_at()]
         moments += [at + CANCEL_TIMEOUT for at in self.outstanding.cancelled_at.values()]
         return min((moment for moment in moments if moment > now), default=math.inf)
 
@@ -247,7 +247,7 @@ class WorkerProtocol(Generic[A]):
 
     def drain(self, now: float, grace: float | None = None) -> None:
         self._drain_began = min(self._drain_began, now)
-        self._drain_ends = min(self._drain_ends, now + (self._grace if grace is None else grace))
+        self.drain_ends = min(self.drain_ends, now + (self._grace if grace is None else grace))
         self.draining = True
 
     def is_finished(self, now: float) -> bool:
@@ -255,7 +255,7 @@ class WorkerProtocol(Generic[A]):
         outstanding = self.outstanding
         if outstanding.running and self._cancelled_in_time and now >= self.lease.exit_at:
             return True
-        if (self.state == "refused" and not outstanding.running) or now >= self._drain_ends + REPORT_TIMEOUT:
+        if (self.state == "refused" and not outstanding.running) or now >= self.drain_ends + REPORT_TIMEOUT:
             return True
         if not self.draining or outstanding.unacknowledged:
             return False
