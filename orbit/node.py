@@ -27,6 +27,8 @@ from orbit.store.database import Database, Session
 
 log = logging.getLogger(__name__)
 
+WRITE_SECONDS = 6.5  # A commit of 5 s is slow. One that takes longer than this is taken for a lost connection.
+
 
 class Node:
     """Everything but the listener. `failed` settles if the tree runs out of restarts."""
@@ -53,7 +55,7 @@ class Node:
 def session_for(database: Database, node_state: NodeState, role: Role) -> Session:
     if role == "persistence":  # MySQL drops a frozen writer, and its locks, before another node needs them.
         idle_seconds = max(1, node_state.member.lease // SECOND - 1)
-        return Session(database, idle_seconds=idle_seconds, monotonic=node_state.scheduler.now)
+        return Session(database, timeout=WRITE_SECONDS, idle_seconds=idle_seconds, monotonic=node_state.scheduler.now)
     return Session(database, read_only=True, timeout=5 if role == "lookups" else 20, monotonic=node_state.scheduler.now)
 
 
@@ -70,6 +72,7 @@ async def serve(
     _tune_process()
     scheduler = TrioScheduler()
     node_state = NodeState(scheduler, os.urandom, address, worker_lease)
+    node_state.collect_garbage = gc.collect
     node = Node(
         node_state, lambda role, link: ThreadedDatabaseWorker(scheduler, session_for(database, node_state, role), link)
     )

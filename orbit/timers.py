@@ -51,6 +51,9 @@ class WakeTimes:
         self._times: dict[str, int] = {}
         self._heap: TimerHeap[tuple[int, str]] = TimerHeap()
 
+    def get(self, name: str) -> int | None:
+        return self._times.get(name)
+
     def set(self, name: str, at: int | None) -> None:
         if at is None:
             self._times.pop(name, None)

@@ -1,6 +1,7 @@
 """Users' JSON and keys. Values stay the bytes that were sent; they are checked once, on the way in."""
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 
@@ -10,6 +11,7 @@ from orbit_sdk.wire.nesting import nests_too_deeply
 
 NULL = b"null"
 INLINE_BYTES = 1024
+INPUT_BYTES_AT_ONCE = 8 << 20
 
 _ID = re.compile("[0-9a-f]{32}")
 
@@ -88,3 +90,13 @@ def is_valid(raw: msgspec.Raw) -> bool:
 def is_id(text: str) -> bool:
     """Ids go into SQL as they are, so one from outside must pass this first."""
     return _ID.fullmatch(text) is not None
+
+
+def how_many_fit(inputs: Iterable[bytes | int]) -> int:
+    """How many of these stored inputs, from the first, may be read at once. It is at least one, if there are any."""
+    count = size = 0
+    for stored in inputs:
+        if size >= INPUT_BYTES_AT_ONCE:
+            break
+        count, size = count + 1, size + (stored if isinstance(stored, int) else 0)
+    return count

@@ -4,6 +4,9 @@ Leases. Each node has a row whose expiry it moves forward with every heartbeat, 
 be claimed when it has no owner, or its owner's lease has run out. The node counts its own lease from the moment that it
 sent the heartbeat, so it stops renewing workers' leases before any other node can believe it dead.
 
+Slow commits. A heartbeat is a commit too, so it measures how long commits take. The node then asks for a lease that is
+long enough for that, and it is as much more patient with other nodes' leases, since their heartbeats are just as slow.
+
 Fences. A node can freeze, and wake up believing that it still owns a namespace. So a claim raises the namespace's epoch
 and stores a random token, and every batch commits only if the row still has that epoch and token, and the number of the
 batch before. An old owner's batch fails. A batch that is sent twice, because its reply was lost, commits once. A batch
@@ -19,6 +22,10 @@ from msgspec import Struct
 from orbit.store.sql import Connection, Disconnected, StoreError, literal, row
 
 FORGET_NODES_AFTER = 3600_000_000
+LONGEST_COMMIT = 6_000_000
+# A heartbeat waits for one commit and is one. The lease must cover two heartbeats, and leave time for work between.
+COMMITS_PER_LEASE = 10
+COMMITS_OF_PATIENCE = 4
 
 
 class Member(Struct, frozen=True):
@@ -59,22 +66,26 @@ class Placement(Struct, frozen=True):
 
 
 class ClusterView(Struct, frozen=True):
-    """`next_lapse` is how long the shortest lease of a node still has to run."""
+    """What a heartbeat found."""
 
     time: int
     nodes: dict[str, str]
     namespaces: list[Placement]
-    next_lapse: int
+    next_lapse: int  # How long the shortest lease of a node still has to run
+    lease: int  # That this node now has
+    commit_time: int  # Of the heartbeat, with one round trip
+    round_trip: int
+    elapsed: int  # From its first statement to `time`
 
 
 class Fenced(StoreError):
     """Someone else owns the namespace, or it is halted."""
 
 
-async def live_nodes(connection: Connection) -> dict[str, str]:
+async def live_nodes(connection: Connection, lease: str = "lease") -> dict[str, str]:
     """Addresses by node id. ABS lets a dead node's lease end even if the database's time jumps back."""
     rows = await connection.query(
-        f"SELECT id, address FROM orbit_nodes WHERE ABS({connection.dialect.now} - beat_at) < lease ORDER BY id"
+        f"SELECT id, address FROM orbit_nodes WHERE ABS({connection.dialect.now} - beat_at) < {lease} ORDER BY id"
     )
     return {node.decode(): address.decode() for node, address in rows}
 
@@ -87,23 +98,61 @@ async def placements(connection: Connection) -> list[Placement]:
     ]
 
 
-async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, int]) -> ClusterView:
+async def heartbeat(
+    connection: Connection, member: Member, seen: Mapping[int, int], commit_time: int = 0
+) -> ClusterView:
     """Renews the node's lease. Halts any namespace whose batch number is below the one `seen` earlier."""
-    dialect = connection.dialect
-    await connection.execute(
-        f"INSERT INTO orbit_nodes VALUES ({literal(member.id)}, {literal(member.address)}, {dialect.now},"
-        f" {member.lease}){dialect.overwrite(['beat_at'])}"
-    )
+    dialect, lease = connection.dialect, _lease_for(member, commit_time)
+    began, ended = await _renew(connection, member, lease)
+    commit_time = min(max(0, ended - began), LONGEST_COMMIT)
+    if (
+        _lease_for(member, commit_time) > 2 * lease
+    ):  # Commits have just turned slow, and that lease may be over already.
+        lease = _lease_for(member, commit_time)
+        _, ended = await _renew(connection, member, lease)
     found = await placements(connection)
     if behind := [place for place in found if place.batch < seen.get(place.id, 0) and not place.halted]:
         for place in behind:
             await halt(connection, place.id, seen[place.id], place.batch)
         found = await placements(connection)
-    soonest = f"SELECT MIN(beat_at + lease) FROM orbit_nodes WHERE beat_at + lease > {dialect.now}"
+    patience = COMMITS_OF_PATIENCE * commit_time
+    ends = f"beat_at + lease + {patience}"
+    soonest = f"SELECT MIN({ends}) FROM orbit_nodes WHERE {ends} > {dialect.now}"
     [(time, primary, lapse)] = await connection.query(f"SELECT {dialect.now}, {dialect.is_primary}, ({soonest})")
     if not primary:
         raise Disconnected("the database has turned read-only")
-    return ClusterView(time, await live_nodes(connection), found, lapse - time if lapse else member.lease)
+    # A dead node at this address must not seem alive for the rest of a long lease.
+    own = f"CASE WHEN address={literal(member.address)} THEN {member.lease} ELSE lease END"
+    nodes = await live_nodes(connection, f"{own} + {patience}")
+    return ClusterView(
+        time, nodes, found, lapse - time if lapse else lease, lease, commit_time, (time - ended) // 2, time - began
+    )
+
+
+def _lease_for(member: Member, commit_time: int) -> int:
+    return max(member.lease, COMMITS_PER_LEASE * commit_time)
+
+
+async def _renew(connection: Connection, member: Member, lease: int) -> tuple[int, int]:
+    """Gives the times before and after. It never brings the end nearer, since the node may be counting on that."""
+    dialect, own = connection.dialect, f"WHERE id={literal(member.id)}"
+    left = f"beat_at + lease - {dialect.now}"
+    await connection.execute(
+        dialect.begin,
+        f"INSERT INTO orbit_nodes VALUES ({literal(member.id)}, {literal(member.address)}, {dialect.now},"
+        f" {lease}){dialect.overwrite(['address'])}",
+        f"UPDATE orbit_nodes SET lease=CASE WHEN {left} BETWEEN {lease} AND lease THEN {left} ELSE {lease} END,"
+        f" beat_at={dialect.now} {own}",
+        "COMMIT",
+    )
+    rows = await connection.query(f"SELECT beat_at, {dialect.now} FROM orbit_nodes {own}")
+    if not rows:
+        raise Disconnected("the database has lost this node's heartbeat")
+    return rows[0][0], rows[0][1]
+
+
+async def is_current(connection: Connection, fence: Fence) -> bool:
+    return bool(await connection.query(f"SELECT id FROM orbit_namespaces WHERE {fence.matches()} AND halted IS NULL"))
 
 
 async def claim(connection: Connection, member: Member, namespace: int, token: str, seen: int) -> Claim:

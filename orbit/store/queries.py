@@ -12,9 +12,13 @@ from orbit.store.table import Corrupt, R, Table
 
 T = TypeVar("T")
 
+KEYS_PER_QUERY = 1000
 SPANS_PER_QUERY = 100
 HEADERS_PER_QUERY = 20_000
 PAGE_BYTES = 8 << 20
+FEW_KEYS = 8
+LARGE_ROW_BYTES = 8 << 10
+LARGE_ROWS_PER_QUERY = 64  # MySQL reads a whole row to tell its length, so it is asked about few beyond the page.
 
 
 class Selection(Struct, Generic[R], frozen=True):
@@ -39,12 +43,30 @@ class Slice(Struct, Generic[R], frozen=True):
 
 async def fetch(connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]) -> dict[str, R | Corrupt]:
     found: dict[str, R | Corrupt] = {}
-    for start in range(0, len(keys), table.rows_per_query):
-        chosen = table.where_keys(namespace, keys[start : start + table.rows_per_query])
+    for start in range(0, len(keys), KEYS_PER_QUERY):
+        chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_QUERY])
         for stored, body in await connection.query(f"SELECT id, body FROM {table.name} WHERE {chosen}"):
             key = table.key_of(stored)
             found[key] = table.open(namespace, key, body)
     return found
+
+
+async def fetch_some(
+    connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]
+) -> tuple[dict[str, R | Corrupt], set[str]]:
+    """Takes the lowest keys whose large rows fit PAGE_BYTES, and also gives the keys that it has left."""
+    left, size = set[str](), 0
+    if table.holds_values and len(keys) > FEW_KEYS:
+        large = await connection.query(
+            f"SELECT id, LENGTH(body) FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
+            f" AND LENGTH(body) > {LARGE_ROW_BYTES} ORDER BY id LIMIT {LARGE_ROWS_PER_QUERY}"
+        )
+        for count, (stored, length) in enumerate(large, 1):
+            size += length
+            if size >= PAGE_BYTES or count == LARGE_ROWS_PER_QUERY:
+                left = {key for key in keys if key > table.key_of(stored)}
+                break
+    return await fetch(connection, namespace, table, [key for key in keys if key not in left]), left
 
 
 async def select(connection: Connection, namespace: int, selection: Selection[R]) -> Slice[R]:

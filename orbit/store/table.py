@@ -33,10 +33,13 @@ class Table(Generic[R]):
         cells: Callable[[R], tuple[Cell, ...]] | None = None,
         indexes: Sequence[tuple[str, ...]] = (),
         states: Sequence[str] = (),
-        rows_per_query: int = 1000,
+        holds_values: bool = False,
     ) -> None:
-        """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first."""
-        self.name, self.kind, self.named, self.rows_per_query = name, kind, named, rows_per_query
+        """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first.
+
+        A table that `holds_values` has users' inputs or results, so a row may take a megabyte or more.
+        """
+        self.name, self.kind, self.named, self.holds_values = name, kind, named, holds_values
         self.columns, self.cells, self.indexes, self.states = columns, cells, indexes, states
         self.decode = msgspec.msgpack.Decoder(kind).decode
 

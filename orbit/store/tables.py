@@ -43,9 +43,10 @@ TASKS = Table(
     cells=_task_cells,
     indexes=[("business_key",), ("handler", "state"), ("queue", "state"), ("state",)],
     states=get_args(TaskState),
+    holds_values=True,
 )
 TASK_KEYS = Table("orbit_task_keys", Key, named=True)
-BLOBS = Table("orbit_blobs", Blob, rows_per_query=100)
+BLOBS = Table("orbit_blobs", Blob, holds_values=True)
 ATTEMPTS = Table("orbit_attempts", PastAttempt)
 HOLDS = Table("orbit_holds", Hold)
 DEFINITIONS = Table("orbit_definitions", weave.Published, named=True)
@@ -56,6 +57,7 @@ INSTANCES = Table(
     cells=_instance_cells,
     indexes=[("business_key",), ("attention",), ("definition", "state"), ("state",)],
     states=get_args(WorkflowState),
+    holds_values=True,
 )
 INSTANCE_KEYS = Table("orbit_instance_keys", Key, named=True)
 ACTIVATIONS = Table("orbit_activations", weave.Activation)

@@ -76,6 +76,11 @@ class NamespaceContext(NamespaceHandle):
     def new_id(self) -> str:
         return self.ids.id(self.dispatcher.now)
 
+    def committed(self) -> Promise[None]:
+        done: Promise[None] = Promise()
+        self.after_commit(done.set)
+        return done
+
     def environment(self) -> Environment:
         return Environment(self.library, self.declarations, self.unfinished, self.backlog.room, self.ids.id)
 

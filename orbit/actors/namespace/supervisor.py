@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
@@ -64,6 +65,7 @@ class OwnedState:
 
 def start_members(context: NamespaceContext, state: OwnedState) -> dict[str, NamespaceMember]:
     """They are restored in this order, and stopped in reverse."""
+    for_callers = replace(context, records=context.records.for_callers())
     return {
         "subscription": SubscriptionsActor(context, state.listeners),  # First, to miss no change as others restore.
         "schedule": SchedulesActor(context),
@@ -75,10 +77,10 @@ def start_members(context: NamespaceContext, state: OwnedState) -> dict[str, Nam
         "definitions": DefinitionsActor(context, state.library),
         "workflow": WorkflowsActor(context, state.unfinished),
         "retention": RetentionActor(context),
-        "tokens": TokensActor(context, state.revoked),
+        "tokens": TokensActor(for_callers, state.revoked),
         "audit": AuditActor(context),
-        "reads": ReadsActor(context, state.watched),
-        "forecasts": ForecastsActor(context),
+        "reads": ReadsActor(for_callers, state.watched),
+        "forecasts": ForecastsActor(for_callers),
     }
 
 
@@ -105,12 +107,14 @@ class NamespaceActor(LoopActor):
 
     async def on_rebuild(self, message: Rebuild) -> None:
         node_state, ownership = self._node_state, self._ownership
-        token = node_state.entropy(16).hex()
+        token, is_rebuild = node_state.entropy(16).hex(), bool(ownership.commits)
         claim = await node_state.storage.write(
             partial(cluster.claim, member=node_state.member, namespace=ownership.id, token=token, seen=ownership.seen)
         )
         ownership.fence = claim.fence
         ownership.overlap_until = max(ownership.overlap_until, node_state.scheduler.now() + claim.overlap)
+        if is_rebuild:
+            node_state.collect_garbage()
         batches = await node_state.storage.write(partial(journal.read, namespace=ownership.id))
         refs, state = dict[str, Ref](), OwnedState()
         context = self._context = await self._make_context(claim, batches, refs, state)
@@ -157,6 +161,10 @@ class NamespaceActor(LoopActor):
         node_state, ownership = self._node_state, self._ownership
         clock = Clock(node_state.clock.now, max(node_state.clock.now(), claim.clock + 1))
         ids = IdSource(node_state.entropy)
+
+        def owned() -> bool:
+            return ownership.fence is claim.fence and node_state.holds_lease()
+
         group_commit = GroupCommit(
             node_state.scheduler,
             node_state.storage,
@@ -164,6 +172,8 @@ class NamespaceActor(LoopActor):
             lambda: max(clock.now(), ids.fencing_number),
             partial(node_state.committed, ownership),
             self.crash,
+            owned,
+            lambda: node_state.commit_time,
         )
         dispatcher = Dispatcher(
             node_state.scheduler, clock.now, group_commit, refusals=(Refused, StoreError, Overloaded)
@@ -177,9 +187,6 @@ class NamespaceActor(LoopActor):
             Takeover(ids.id(dispatcher.now), claim.clock, node_state.entropy(16)),
         )
         takeovers = await self._record_takeover(records, takeover)
-
-        def owned() -> bool:
-            return ownership.fence is claim.fence and node_state.holds_lease()
 
         async def halt(reason: str) -> None:
             await node_state.storage.write(Urgent(cluster.halt_own, fence=claim.fence, reason=reason))

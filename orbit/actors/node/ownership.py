@@ -28,6 +28,8 @@ SHARED_ADDRESS_LEASES = 3
 CLOCK_TOLERANCE = 50 * MILLISECOND
 CLOCK_JUMP = 10 * SECOND
 ANCHOR_WITHIN = 150 * MILLISECOND
+WARN_OF_COMMIT = SECOND // 2
+WARN_EVERY = 30 * SECOND
 
 
 class Leave(Ask[None], frozen=True):
@@ -42,7 +44,7 @@ class OwnershipActor(LoopActor):
         self._alarm = Alarm(self, AlarmFired(), routine=True)
         self._asked_at = dispatcher.now - SHORTEST_GAP
         self._beating = self._leaving = self._left = False
-        self._steady_since = self._alone_at = dispatcher.now
+        self._steady_since = self._alone_at = self._next_warning = dispatcher.now
         self._anchor_within = ANCHOR_WITHIN
         self._orphaned_since: dict[int, int] = {}
         self._stopping: set[int] = set()
@@ -63,7 +65,8 @@ class OwnershipActor(LoopActor):
         seen = {ownership.id: ownership.seen for ownership in node_state.ownerships.values()}
         fences = {ownership.id: ownership.fence for ownership in node_state.ownerships.values()}
         try:
-            view = await node_state.storage.write(Urgent(cluster.heartbeat, member=node_state.member, seen=seen))
+            beat = Urgent(cluster.heartbeat, member=node_state.member, seen=seen, commit_time=node_state.commit_time)
+            view = await node_state.storage.write(beat)
         except StoreError as error:
             if not node_state.cut_off:
                 log.warning("cannot renew this node's lease: %s", error)
@@ -77,19 +80,22 @@ class OwnershipActor(LoopActor):
             self._alarm.fire_by(self.dispatcher.now + 2 * SHORTEST_GAP)
         else:
             node_state.cut_off = False
-            if node_state.lease_until is None and node_state.scheduler.now() - self._asked_at > self._anchor_within:
-                # The clock would lag by as long as this answer took. A distant database gets more time at each try.
+            self._note_speed(view)
+            lag = node_state.scheduler.now() - self._asked_at - max(0, view.elapsed)
+            if node_state.lease_until is None and lag > self._anchor_within:
+                # The clock could lag by that much. A distant database gets more time at each try.
                 self._beating, self._anchor_within = False, 2 * self._anchor_within
                 node_state.request_heartbeat()
                 return
             self._set_clock(view.time)
             self._follow(view, fences)
-            node_state.lease_until = self._asked_at + node_state.member.lease
+            node_state.renewed_at, node_state.lease_until = self._asked_at, self._asked_at + view.lease
             node_state.notify()
-            lapse = (
-                node_state.scheduler.now() + view.next_lapse + MILLISECOND
-            )  # A takeover need not wait for the routine.
-            self._alarm.fire_by(min(self._asked_at + node_state.member.lease // 4, lapse))
+            period = view.lease // (4 if view.lease == node_state.member.lease else 2)  # Slow commits are precious.
+            # A takeover need not wait for the routine.
+            self._alarm.fire_by(
+                min(self._asked_at + period, node_state.scheduler.now() + view.next_lapse + MILLISECOND)
+            )
         self._beating = False
 
     def shut_down(self) -> Promise[None]:
@@ -107,6 +113,20 @@ class OwnershipActor(LoopActor):
         self._alarm.cancel()
         for ownership in self._node_state.ownerships.values():
             ownership.mine, ownership.fence = False, None
+
+    def _note_speed(self, view: ClusterView) -> None:
+        node_state, now = self._node_state, self.dispatcher.now
+        node_state.commit_time = max(view.commit_time, node_state.commit_time // 2)
+        node_state.round_trip = view.round_trip
+        if view.commit_time > WARN_OF_COMMIT and now >= self._next_warning:
+            self._next_warning = now + WARN_EVERY
+            is_distant = view.round_trip > view.commit_time // 4
+            log.warning(
+                "the database is slow: committing one row took %.1f s and a read %.3f s, so check %s",
+                view.commit_time / SECOND,
+                view.round_trip / SECOND,
+                "the network, and the CPU of the database and this node" if is_distant else "its disk and its replicas",
+            )
 
     def _set_clock(self, database_time: int) -> None:
         node_state = self._node_state
@@ -207,6 +227,7 @@ class OwnershipActor(LoopActor):
     def _give_up(self, ownership: Ownership) -> None:
         def stopped() -> None:
             self._stopping.discard(ownership.id)
+            self._node_state.scheduler.call_later(SECOND, self._node_state.collect_garbage).routine = True
             self._node_state.request_heartbeat()
 
         ownership.mine = False

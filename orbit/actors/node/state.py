@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from orbit.actors.namespace.context import NamespaceContext
 from orbit.actors.node.refusals import Misdirected
@@ -12,9 +13,10 @@ from orbit.actors.runtime.scheduler import SECOND, Scheduler
 from orbit.actors.storage.group_commit import Commit
 from orbit.actors.storage.persistence import Storage
 from orbit.domain.base import Refused
-from orbit.store.cluster import Fence, Member
+from orbit.store.cluster import Fence, Member, is_current
 
 LOCATE_WITHIN = 2 * SECOND
+HEARTBEAT_IS_LATE = SECOND // 4
 NOT_SERVING = (
     "the namespace is moving, loading or cut off from its database: try again. "
     "If this lasts, it may be parked: see `status` in `orbit repl`"
@@ -51,6 +53,9 @@ class NodeState:
         self.clock = Clock(scheduler.now, 0)  # Anchored by the first heartbeat
         self.clock_alarm = False
         self.lease_until: int | None = None
+        self.renewed_at = 0  # When the last good heartbeat was asked for
+        self.commit_time = self.round_trip = 0  # The database's, as heartbeats have lately found them
+        self.collect_garbage: Callable[[], object] = lambda: None  # A discarded namespace is full of cycles.
         self.cut_off = False  # The last heartbeat failed
         self.ownerships: dict[int, Ownership] = {}
         self.vanished: dict[tuple[int, str], int] = {}  # `seen` of namespaces whose row went, as in a restore
@@ -64,14 +69,15 @@ class NodeState:
         return self.lease_until is not None and self.scheduler.now() < self.lease_until
 
     def is_ready(self) -> bool:
-        """Every namespace that is this node's to serve is being served, or waits for an operator."""
-        unserved = (
-            t for t in self.ownerships.values() if t.context is None and (t.mine or not (t.address or t.halted))
-        )
-        return self.holds_lease() and all(self.is_parked(ownership.name) for ownership in unserved)
+        """Every namespace that is this node's is served. A parked one is excused, so long as another is served."""
+        every = self.ownerships.values()
+        unserved = [each for each in every if each.context is None and (each.mine or not (each.address or each.halted))]
+        serves_any = any(each.context is not None for each in every)
+        return self.holds_lease() and all(serves_any and self.is_parked(each.name) for each in unserved)
 
     def set_context(self, ownership: Ownership, context: NamespaceContext | None) -> None:
         ownership.context = context
+        self.storage.is_shared = sum(each.mine for each in self.ownerships.values()) > 1
         self.notify()
 
     def committed(self, ownership: Ownership, commit: Commit) -> None:
@@ -107,11 +113,22 @@ class NodeState:
                     )
                 if may_forward and ownership.address not in (None, avoid) and self.holds_lease():
                     return str(ownership.address)
-                beat_since = (self.lease_until or 0) - self.member.lease >= arrived
+                beat_since = self.renewed_at >= arrived
                 if not may_forward and ownership.address and beat_since and not ownership.mine:
                     raise Misdirected("the namespace has moved to another node: try again")
                 ownership.wanted = True
             if self.scheduler.now() >= deadline or (self.cut_off and not self.holds_lease()):
                 raise Refused("UNAVAILABLE", NOT_SERVING)
             self.request_heartbeat()
-            await self.changed(deadline - self.scheduler.now())
+            await self.changed(min(HEARTBEAT_IS_LATE, deadline - self.scheduler.now()))
+            if ownership is not None and (context := await self._while_heartbeat_is_late(ownership, deadline)):
+                return context
+
+    async def _while_heartbeat_is_late(self, ownership: Ownership, deadline: int) -> NamespaceContext | None:
+        """If reads work and show no other owner, commits are only slow. Without a lease, each reply waits for one."""
+        context, fence = ownership.context, ownership.fence
+        if context is None or fence is None or self.cut_off or self.holds_lease():
+            return None
+        answer = self.storage.look_up(partial(is_current, fence=fence))
+        in_time = await within(self.scheduler, deadline - self.scheduler.now(), answer)
+        return context if in_time and not answer.error and answer.get() and ownership.context is context else None

@@ -21,8 +21,8 @@ class TokenCache:
             return known[0]
         asked_at = self._scheduler.now()
         # A slow list must not hold up known tokens, nor a flood of unknown ones hold up the starts of tasks.
-        read = self._storage.query if known is None else self._storage.look_up
-        token = await read(partial(tokens.by_digest, digest=digest_of(secret)))
+        job = partial(tokens.by_digest, digest=digest_of(secret))
+        token = await (self._storage.look_up(job) if known else self._storage.query(job, "tokens", may_refuse=True))
         if token is None:
             self._known.pop(secret, None)
             raise Refused("UNAUTHENTICATED", "the token is not known: check the credentials file, or ORBIT_TOKEN")

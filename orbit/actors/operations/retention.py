@@ -8,7 +8,7 @@ from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, Purge
 from orbit.actors.runtime.actor import Alarm, Ref, ask
 from orbit.actors.runtime.messages import Overloaded
-from orbit.actors.runtime.promise import Promise, resolved
+from orbit.actors.runtime.promise import resolved
 from orbit.domain.base import MILLISECOND, SECOND, first_id_at
 from orbit.domain.tasks.records import FINISHED
 from orbit.store import queries
@@ -95,5 +95,4 @@ class RetentionActor(NamespaceMember):
                     break
                 above = ids[-1]
                 await last_round  # One round commits while the next is read.
-                last_round = Promise()
-                self.context.after_commit(last_round.set)
+                last_round = self.context.committed()

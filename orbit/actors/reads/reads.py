@@ -5,9 +5,11 @@ from typing import Any
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.reads.messages import CameToRest, Find, FindAtRest, Get, GetInputs, MakeId, Select, SelectUnder
 from orbit.actors.reads.waiters import Waiters, Watched
+from orbit.actors.storage.records import Reading
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
 from orbit.domain.tasks.records import Task
+from orbit.domain.values import how_many_fit
 from orbit.domain.workflows.records import Instance
 from orbit.store import tables
 from orbit.store.queries import PAGE_BYTES, Selection
@@ -47,12 +49,7 @@ class ReadsActor(NamespaceMember):
         return records
 
     async def on_get_inputs(self, message: GetInputs) -> list[bytes]:
-        fitting, size = list[tuple[str, bytes | int]](), 0
-        for owner in message.owners:
-            if size < PAGE_BYTES:
-                fitting.append(owner)
-                size += owner[1] if isinstance(owner[1], int) else 0
-        return await self._records.inputs_of(fitting)
+        return await self._records.inputs_of(message.owners[: how_many_fit(stored for _, stored in message.owners)])
 
     async def on_find(self, message: Find[R]) -> R | None:
         record: R | None = await self._records.get(TABLES[message.kind], message.id)
@@ -64,22 +61,28 @@ class ReadsActor(NamespaceMember):
     async def on_find_at_rest(self, message: FindAtRest[R]) -> list[tuple[str, R | Refused | None]]:
         table, ids, wait = TABLES[message.kind], list(message.ids), message.wait
         while True:
-            found, size = list[tuple[str, R | Refused | None]](), 0
             with self._records.reading() as reading:
-                await reading.fetch(table, ids)
-                for each in ids:
-                    if size >= PAGE_BYTES:
-                        break
-                    try:
-                        record = reading.get_or_raise(table, each)
-                        if record is None or self._is_at_rest(record, message.token):
-                            found.append((each, record))
-                            size += len(record.result if type(record) is Task else record.output) if record else 0
-                    except Refused as refusal:
-                        found.append((each, refusal.bare()))
+                unread = await reading.fetch_some(table, ids)
+                while not (found := self._at_rest_among(reading, message, ids, set(unread))) and unread:
+                    unread = await reading.fetch_some(table, unread)
             if found or not wait:
                 return found
             ids, wait = await self._waiters.any_of(ids, wait), 0
+
+    def _at_rest_among(
+        self, reading: Reading, message: FindAtRest[R], ids: list[str], unread: set[str]
+    ) -> list[tuple[str, R | Refused | None]]:
+        found, size, table = list[tuple[str, R | Refused | None]](), 0, TABLES[message.kind]
+        for each in ids:
+            if size < PAGE_BYTES and each not in unread:
+                try:
+                    record = reading.get_or_raise(table, each)
+                    if record is None or self._is_at_rest(record, message.token):
+                        found.append((each, record))
+                        size += len(record.result if type(record) is Task else record.output) if record else 0
+                except Refused as refusal:
+                    found.append((each, refusal.bare()))
+        return found
 
     def on_came_to_rest(self, message: CameToRest) -> None:
         for each in message.ids:

@@ -152,10 +152,11 @@ class Dispatcher:
             else:
                 result = work
             if type(result) is CoroutineType:
-                result.send(None).when_done(partial(self._resume, (actor, result, reply)))
-                return
-        except StopIteration as end:
-            result = end.value
+                try:
+                    result.send(None).when_done(partial(self._resume, (actor, result, reply)))
+                    return
+                except StopIteration as end:  # Only here does it mean a return. From a plain handler it is a crash.
+                    result = end.value
         except Exception as error:
             if reply is not None and isinstance(error, self._refusals):
                 self._answer(reply, None, error)

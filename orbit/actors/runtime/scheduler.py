@@ -82,13 +82,15 @@ class TrioScheduler(Scheduler):
 
     def __init__(self) -> None:
         super().__init__()
+        # Leases and the node's clock must count time spent asleep. Linux's monotonic clock does not, and macOS's does.
+        self._clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
         self._token = trio.lowlevel.current_trio_token()
         self._sleeper: trio.lowlevel.Task | None = None
         self._alarm = trio.CancelScope()
         self._alarm_at: int | None = None
 
     def now(self) -> int:
-        return time.monotonic_ns() // 1000
+        return time.clock_gettime_ns(self._clock) // 1000
 
     def call_soon(self, callback: Callback) -> None:
         self._ready.append(callback)

@@ -25,7 +25,7 @@ class Strategy(Enum):
 
 
 class Budget(Struct, frozen=True):
-    """Past `restarts` in `period`, the supervisor itself fails, or with `parks` leaves that one child stopped."""
+    """Past `restarts` in `period`, the supervisor itself fails, or with `parks` stops that one child for a `period`."""
 
     restarts: int = 5
     period: int = 60 * SECOND
@@ -139,8 +139,10 @@ class Supervisor(LoopActor):
             if self._count(slot.faults) > self._budget.restarts:
                 if not self._budget.parks:
                     raise RuntimeError(f"{message.name} keeps crashing") from message.error
-                log.error("%s keeps crashing, and is parked until an operator restarts it", message.name)
+                log.error("%s keeps crashing, and is parked for %d s", message.name, self._budget.period // SECOND)
                 slot.parked = True
+                slot.faults.clear()
+                await self._restart(slot, self._budget.period)
                 return
         delay = self._budget.first_delay << self._count(slot.failures) - 1
         await self._restart(slot, min(delay, self._budget.longest_delay))

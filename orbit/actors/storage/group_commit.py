@@ -19,6 +19,7 @@ from functools import partial
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orbit.actors.runtime.actor import Link
 from orbit.actors.runtime.dispatcher import Gate
@@ -41,6 +42,8 @@ CHECKPOINT_ROWS = 150
 FLUSH_ROWS = 5000
 CHECKPOINT_BYTES = 4 << 20
 RETRY_FOR = 4 * SECOND
+# When commits take longer than this, their number matters more than their size, so checkpoints ride with batches.
+SLOW_COMMIT = 200 * MILLISECOND
 
 
 class Commit(Struct, frozen=True):
@@ -59,13 +62,15 @@ class GroupCommit(Gate):
         clock: Callable[[], int],
         committed: Callable[[Commit], None],
         failed: Link,
+        owned: Callable[[], bool],
+        commit_time: Callable[[], int],
     ) -> None:
         """`clock` gives the latest time that any record may show."""
         self.tail = Tail(claim.batch)
         self.wake: Effect = lambda: None
         self.closing = False
         self._scheduler, self._storage, self._fence, self._clock = scheduler, storage, claim.fence, clock
-        self._committed, self._failed = committed, failed
+        self._committed, self._failed, self._owned, self._commit_time = committed, failed, owned, commit_time
         self._direct: list[Callable[[Dialect], str]] = []
         self._held: list[Effect] = []
         self._in_flight: list[Effect] | None = None
@@ -121,6 +126,8 @@ class GroupCommit(Gate):
             self._timer.cancel()
 
     def on_idle(self) -> None:
+        if self._held and self._in_flight is None and not self.tail.open_size and not self._owned():
+            self.prove_ownership()  # Another node may have taken over, and a reply must not show what is out of date.
         changed = self.tail.open_size or self._direct
         if self._in_flight is not None:
             if not changed:
@@ -137,12 +144,17 @@ class GroupCommit(Gate):
         tail = self.tail
         if not tail.entries:
             return False
-        wait = tail.entries[0].at + TAIL_AGE - self._scheduler.now()
+        wait = (
+            tail.entries[0].at + TAIL_AGE + (4 * self._commit_time() if self._is_slow() else 0) - self._scheduler.now()
+        )
         if wait <= 0 or self._barriers or tail.rows > TAIL_ROWS or tail.size > TAIL_BYTES:
             return True
         if self._timer is None or self._timer.callback is None:
             self._timer = self._scheduler.call_later(wait, self.wake)
         return False
+
+    def _is_slow(self) -> bool:
+        return self._commit_time() > SLOW_COMMIT
 
     def _seal(self) -> None:
         """A checkpoint follows its batch in a transaction of its own, and MySQL works on it while the replies leave."""
@@ -152,7 +164,9 @@ class GroupCommit(Gate):
             batches.append(Batch(self._fence, *tail.seal(now), clock, tuple(self._direct)))
         if self._checkpoint_is_due():
             checkpoint = tail.checkpoint(partial(self._wants_more, tail.rows - rows_before, tail.size - size_before))
-            batches.append(Batch(self._fence, *tail.seal(now), clock, (), checkpoint))
+            rides = batches and self._is_slow()
+            carrier = batches.pop() if rides else Batch(self._fence, *tail.seal(now), clock, ())
+            batches.append(replace(carrier, checkpoint=checkpoint))
         self._in_flight, self._held, self._direct = self._held, [], []
         self._busy = True
         spawn(self._scheduler, self._commit(batches)).on_error(self._failed)

@@ -20,13 +20,13 @@ class Originals(Generic[R]):
         self._writer = keys
         self.new: dict[str, tuple[R, bytes]] = {}
 
-    async def fetch(self, keys: list[str]) -> bool:
+    async def fetch(self, keys: list[str], trim: Callable[[R], R]) -> bool:
         """Tells whether any key is a repeat. What is recorded during a wait stays in the tail, so nothing is missed."""
         reading = self._reading
         await reading.fetch(self._keys, keys)
         if found := reading.present(self._keys, keys):
             targets = [key.target for key in found if isinstance(key, Key)]
-            made = await reading.load(self._made, targets)
+            made = await reading.load(self._made, targets, trim if len(keys) > 1 else None)  # A batch gives only ids.
             await reading.fetch(BLOBS, [record.id for record in made if isinstance(self._input_of(record), int)])
         return bool(found) or len(set(keys)) < len(keys)
 

@@ -9,7 +9,8 @@ from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.scheduler import Scheduler
 from orbit.store.table import Table
 
-Found = dict[str, Any]
+# The rows by key, and the keys that were not looked up because the answer was large enough.
+Found = tuple[dict[str, Any], set[str]]
 
 MERGED_KEYS = 1000
 

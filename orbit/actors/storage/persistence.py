@@ -3,10 +3,10 @@
 import asyncio
 import queue
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 from functools import partial
 from itertools import count
-from operator import attrgetter
 from typing import Any, Literal, Protocol, TypeVar
 
 import pykka
@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 # Look-ups have a reader to themselves, so that a slow list never delays a start.
 Role = Literal["persistence", "lookups", "queries-1", "queries-2"]
-ROLES: tuple[Role, ...] = ("persistence", "lookups", "queries-1", "queries-2")
+QUERY_ROLES: tuple[Role, ...] = ("queries-1", "queries-2")
+ROLES: tuple[Role, ...] = ("persistence", "lookups", *QUERY_ROLES)
 MOST_WAITING_QUERIES = 500
 
 
@@ -40,6 +41,10 @@ class Storage:
 
     def __init__(self) -> None:
         self.database_workers: dict[Role, DatabaseWorker] = {}
+        self.is_shared = False  # The node has several namespaces
+        self._queries: dict[Hashable, deque[tuple[Job[Any], Promise[Any]]]] = {}  # By sender, served longest ago first
+        self._running: dict[Role, Hashable] = {}
+        self._starting = False
 
     def write(self, job: Job[T]) -> Promise[T]:
         return self.database_workers["persistence"].run(job)
@@ -47,11 +52,36 @@ class Storage:
     def look_up(self, job: Job[T]) -> Promise[T]:
         return self.database_workers["lookups"].run(job)
 
-    def query(self, job: Job[T]) -> Promise[T]:
-        worker = min(self.database_workers["queries-1"], self.database_workers["queries-2"], key=attrgetter("waiting"))
-        if worker.waiting >= MOST_WAITING_QUERIES:
-            raise Overloaded
-        return worker.run(job)
+    def query(self, job: Job[T], sender: Hashable, may_refuse: bool) -> Promise[T]:
+        """Senders take turns, and none gets both connections if it would keep another namespace waiting."""
+        waiting, answer = self._queries.setdefault(sender, deque()), Promise[Any]()
+        if may_refuse and len(waiting) >= MOST_WAITING_QUERIES:
+            raise Overloaded("too many reads are waiting")
+        waiting.append((job, answer))
+        self._start_queries()
+        return answer
+
+    def _start_queries(self) -> None:
+        if self._starting:  # A dead connection fails a job at once, which comes back here.
+            return
+        self._starting = True
+        while free := [role for role in QUERY_ROLES if role not in self._running]:
+            busy = self._running.values() if self.is_shared else ()
+            if (sender := next((each for each in self._queries if each not in busy), None)) is None:
+                break
+            waiting = self._queries.pop(sender)
+            job, answer = waiting.popleft()
+            if waiting:
+                self._queries[sender] = waiting
+            self._running[free[0]] = sender
+            outcome = self.database_workers[free[0]].run(job)
+            outcome.when_done(partial(self._end_query, free[0], outcome, answer))
+        self._starting = False
+
+    def _end_query(self, role: Role, outcome: Promise[Any], answer: Promise[Any]) -> None:
+        del self._running[role]
+        answer.settle(None if outcome.error else outcome.get(), outcome.error)
+        self._start_queries()
 
 
 class RunJob(Message, frozen=True):

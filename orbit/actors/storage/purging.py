@@ -6,7 +6,7 @@ from typing import TypeVar
 from orbit.actors.storage.records import Reading
 from orbit.domain.base import Origin
 from orbit.domain.tasks.records import Task
-from orbit.domain.workflows.records import Instance
+from orbit.domain.workflows.records import Instance, without_output
 from orbit.store.table import Corrupt, Table
 from orbit.store.tables import INSTANCES
 
@@ -14,11 +14,15 @@ Work = TypeVar("Work", Task, Instance)
 
 
 async def without_a_workflow(
-    reading: Reading, table: Table[Work], ids: Sequence[str], origin_of: Callable[[Work], Origin]
+    reading: Reading,
+    table: Table[Work],
+    ids: Sequence[str],
+    origin_of: Callable[[Work], Origin],
+    trim: Callable[[Work], Work],
 ) -> list[Work]:
     """A workflow's tasks and children are kept for as long as it is, so they are all purged after their root."""
-    origins = {work.id: origin_of(work) for work in await reading.load(table, ids)}
+    origins = {work.id: origin_of(work) for work in await reading.load(table, ids, trim)}
     makers = {work_id: origin.id for work_id, origin in origins.items() if origin.kind == "workflow"}
-    await reading.fetch(INSTANCES, sorted(set(makers.values())))
+    await reading.fetch(INSTANCES, sorted(set(makers.values())), without_output)
     free = [each for each in origins if each not in makers or reading.get(INSTANCES, makers[each]) is None]
     return [work for work in reading.present(table, free) if not isinstance(work, Corrupt)]

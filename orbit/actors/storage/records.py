@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import copy
 from functools import partial
 from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
 
 from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.scheduler import Scheduler
@@ -26,11 +29,18 @@ Read = Callable[[Connection, int], Awaitable[T]]
 class Records:
     def __init__(self, scheduler: Scheduler, group_commit: GroupCommit, storage: Storage, namespace: int) -> None:
         self.lookups = Lookups(
-            scheduler, lambda table, keys: self.look_up(partial(queries.fetch, table=table, keys=keys))
+            scheduler, lambda table, keys: self.look_up(partial(queries.fetch_some, table=table, keys=keys))
         )
         self.group_commit = group_commit
         self.tail = group_commit.tail.of
         self._storage, self._namespace = storage, namespace
+        self._is_for_callers = False
+
+    def for_callers(self) -> Self:
+        """Its queries wait apart from the namespace's own, and only they are refused when there are too many."""
+        records = copy(self)
+        records._is_for_callers = True
+        return records
 
     def reading(self) -> "Reading":
         return Reading(self)
@@ -53,15 +63,24 @@ class Records:
     async def everything(
         self, table: Table[R], above: str | None = None, below: str | None = None, **where: str
     ) -> Slice[R]:
-        records, corrupt = list[R](), list[Corrupt]()
+        whole = Slice(list[R](), [], None)
+
+        async def take(page: Slice[R]) -> None:
+            whole.records.extend(page.records)
+            whole.corrupt.extend(page.corrupt)
+
+        await self.scan(Selection(table, 1000, dict(where), above, below), take)
+        return whole
+
+    async def scan(self, selection: Selection[R], take: Callable[[Slice[R]], Awaitable[None]]) -> None:
+        """Holds one page at a time."""
         await self.group_commit.flushed()
         while True:
-            chosen = Selection(table, 1000, dict(where), above, below)
-            found = await self.query(partial(queries.select, selection=chosen))
-            records += found.records
-            corrupt += found.corrupt
-            if (above := found.resume_at) is None:
-                return Slice(records, corrupt, None)
+            page = await self.query(partial(queries.select, selection=selection))
+            await take(page)
+            if page.resume_at is None:
+                return
+            selection = replace(selection, above=page.resume_at)
 
     async def scan_headers(
         self,
@@ -101,7 +120,8 @@ class Records:
         return self._storage.look_up(lambda connection: read(connection, self._namespace))
 
     def query(self, read: Read[T]) -> Promise[T]:
-        return self._storage.query(lambda connection: read(connection, self._namespace))
+        sender = self._namespace, self._is_for_callers
+        return self._storage.query(lambda connection: read(connection, self._namespace), sender, self._is_for_callers)
 
 
 class Reading:
@@ -120,21 +140,30 @@ class Reading:
     def __exit__(self, *exception: object) -> None:
         self._records.group_commit.unpin(self)
 
-    async def fetch(self, table: Table[R], keys: Sequence[str]) -> None:
+    async def fetch(self, table: Table[R], keys: Sequence[str], trim: Callable[[R], R] | None = None) -> None:
+        """`trim` drops the large parts that the caller does not need, as rows arrive. Never store what it gives."""
+        while keys := await self.fetch_some(table, keys, trim):
+            pass
+
+    async def fetch_some(self, table: Table[R], keys: Sequence[str], trim: Callable[[R], R] | None = None) -> list[str]:
+        """Reads about a page of bytes at most, shared with other callers, and gives back the keys that are left."""
         found, tail = self._found[table], self._records.tail(table)
         if self._records.group_commit.has_unretired_checkpoints():
             found.update((key, entry[0]) for key in keys if (entry := tail.latest.get(key)))
-        if missing := tail.unknown(keys):
-            rows = await self._records.lookups.find(table, missing)
-            found.update({key: rows[key] for key in missing if key in rows})
+        if not (missing := tail.unknown(keys)):
+            return []
+        rows, unread = await self._records.lookups.find(table, missing)
+        for key in rows.keys() & missing:
+            found[key] = rows[key] if trim is None or isinstance(rows[key], Corrupt) else trim(rows[key])
+        return [key for key in missing if key in unread] if unread else []
 
     def get(self, table: Table[R], key: str) -> R | Corrupt | None:
         entry = self._records.tail(table).latest.get(key)
         return self._found[table].get(key) if entry is None else entry[0]
 
-    async def load(self, table: Table[R], keys: Sequence[str]) -> list[R]:
+    async def load(self, table: Table[R], keys: Sequence[str], trim: Callable[[R], R] | None = None) -> list[R]:
         """Leaves out those that are missing or corrupt."""
-        await self.fetch(table, keys)
+        await self.fetch(table, keys, trim)
         return [record for record in self.present(table, keys) if not isinstance(record, Corrupt)]
 
     def present(self, table: Table[R], keys: Iterable[str]) -> list[R | Corrupt]:

@@ -9,7 +9,7 @@ from orbit.actors.storage.records import Reading
 from orbit.actors.tasks.messages import Admission, LinkRetry, Retry, Submit
 from orbit.domain.base import Refused
 from orbit.domain.tasks import admission, controls
-from orbit.domain.tasks.records import Task
+from orbit.domain.tasks.records import Task, without_outcome
 from orbit.store.tables import BLOBS, TASK_KEYS, TASKS
 
 
@@ -23,7 +23,8 @@ class AdmissionActor(NamespaceMember):
         results, context = list[Admission](), self.context
         with context.records.reading() as reading:
             originals = self._originals(reading)
-            repeats = await originals.fetch([each.idempotency_key for each in message.requests if each.idempotency_key])
+            keys = [each.idempotency_key for each in message.requests if each.idempotency_key]
+            repeats = await originals.fetch(keys, without_outcome)
             now, origin, new_id, take = self.dispatcher.now, message.origin, context.ids.id, context.backlog.take
             for request in message.requests:
                 try:
@@ -46,7 +47,7 @@ class AdmissionActor(NamespaceMember):
             originals = self._originals(reading)
             tasks = await reading.load(TASKS, ids)
             await reading.fetch(BLOBS, [task.id for task in tasks if isinstance(task.spec.input, int)])
-            await originals.fetch([key for _, key in message.originals if key])
+            await originals.fetch([key for _, key in message.originals if key], without_outcome)
             for task_id, key in message.originals:
                 if isinstance(task := reading.get(TASKS, task_id), Task):
                     try:

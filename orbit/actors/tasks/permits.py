@@ -113,13 +113,11 @@ class PermitsActor(NamespaceMember):
         return levels, queue_permits.delayed
 
     def on_count_unserved(self, message: CountUnserved) -> Counter[str]:
-        offers = {(worker.queues, worker.handler_keys) for worker in self._permits.workers.values() if worker.holder}
         needs = [(lane.queue.settings.id, lane.handler_key) for lane in self._permits.waiting.lanes]
         return Counter(
             queue
-            for queue, handler_key in needs
-            if handler_key[0] != RECONCILE
-            and not any(queue in queues and handler_key in handler_keys for queues, handler_keys in offers)
+            for queue, key in needs
+            if key[0] != RECONCILE and not any(key in pool.handler_keys for pool in self._permits.pools_of(queue))
         )
 
     def on_diagnose(self, message: Diagnose) -> Explanation:

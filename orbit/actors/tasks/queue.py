@@ -113,27 +113,38 @@ class QueueActor(NamespaceMember):
         tasks.send()  # The caller sends `AlarmFired`, once the other actors are ready for what a deadline may set off.
 
     async def on_launch(self, message: Launch) -> None:
-        claimed_at, holder = self.dispatcher.now, message.holder
-        with self.context.records.reading() as reading:
-            await reading.fetch(TASKS, [ticket.id for ticket in message.tickets])
-            at_once, on_acceptance, large = list[Ticket](), list[Ticket](), list[str]()
-            for ticket in message.tickets:
-                task = reading.get(TASKS, ticket.id)
-                if isinstance(task, Task) and (task.spec.policy.idempotent or task.spec.provisional):
-                    task = self._under_declared_policy(task, holder)
-                spec = task.spec if isinstance(task, Task) else None
-                (at_once if spec is None or spec.policy.idempotent else on_acceptance).append(ticket)
-                if spec is not None and type(spec.input) is int:
-                    large.append(ticket.id)
-            self._tasks.send()
-            if large:
-                await reading.fetch(BLOBS, large)
-            if at_once:
-                self._authorize(at_once, reading, holder, claimed_at, True)
-            if on_acceptance:
-                session = self.context.sessions.get(holder.id)
-                accepted = session is not None and await ask(session, MakeOffer(holder, len(on_acceptance)))
-                self._authorize(on_acceptance, reading, holder, claimed_at, accepted)
+        claimed_at, holder, tickets = self.dispatcher.now, message.holder, message.tickets
+        while True:
+            with self.context.records.reading() as reading:
+                await reading.fetch(TASKS, [ticket.id for ticket in tickets])
+                tickets = tickets[await self._launch_some(tickets, reading, holder, claimed_at) :]
+            if not tickets:
+                return
+            await self.context.committed()  # The grants have left, so their inputs no longer take memory here.
+
+    async def _launch_some(self, tickets: Sequence[Ticket], reading: Reading, holder: Holder, claimed_at: int) -> int:
+        """Takes as many as have inputs that may be read at once, and tells how many."""
+        at_once, on_acceptance, large, size = list[Ticket](), list[Ticket](), list[str](), 0
+        for ticket in tickets:
+            task = reading.get(TASKS, ticket.id)
+            if isinstance(task, Task) and (task.spec.policy.idempotent or task.spec.provisional):
+                task = self._under_declared_policy(task, holder)
+            spec = task.spec if isinstance(task, Task) else None
+            (at_once if spec is None or spec.policy.idempotent else on_acceptance).append(ticket)
+            if spec is not None and type(spec.input) is int:
+                large.append(ticket.id)
+                if (size := size + spec.input) >= values.INPUT_BYTES_AT_ONCE:
+                    break
+        self._tasks.send()
+        if large:
+            await reading.fetch(BLOBS, large)
+        if at_once:
+            self._authorize(at_once, reading, holder, claimed_at, True)
+        if on_acceptance:
+            session = self.context.sessions.get(holder.id)
+            accepted = session is not None and await ask(session, MakeOffer(holder, len(on_acceptance)))
+            self._authorize(on_acceptance, reading, holder, claimed_at, accepted)
+        return len(at_once) + len(on_acceptance)
 
     def on_reported(self, message: Reported) -> None:
         tasks, now, jitter = self._tasks, self.dispatcher.now, self.context.ids.random

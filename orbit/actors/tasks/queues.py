@@ -14,7 +14,7 @@ from orbit.actors.tasks.restoring import restore_started, restore_waiting
 from orbit.domain import values
 from orbit.domain.base import Refused
 from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
-from orbit.domain.tasks.records import attempt_id, purgeable_from
+from orbit.domain.tasks.records import attempt_id, purgeable_from, without_outcome
 from orbit.store.tables import ATTEMPTS, BLOBS, QUEUES, SETTINGS, TASK_KEYS, TASKS
 from orbit_sdk.wire.queues import NeededHandler
 
@@ -67,7 +67,7 @@ class QueuesActor(NamespaceMember):
     async def on_purge(self, message: Purge) -> None:
         cutoff, keys = message.cutoff, list[str]()
         with self.context.records.reading() as reading:
-            tasks = await without_a_workflow(reading, TASKS, message.ids, attrgetter("spec.origin"))
+            tasks = await without_a_workflow(reading, TASKS, message.ids, attrgetter("spec.origin"), without_outcome)
         for task in (task for task in tasks if (purgeable_from(task) or cutoff) < cutoff):
             spec, generations = task.spec, range(1, task.attempt_count + (task.attempt is None))
             self.writer(TASKS).delete(task.id)

@@ -8,7 +8,7 @@ from orbit.domain.access import reaches
 from orbit.domain.base import Origin, Refused
 from orbit.domain.definitions import library
 from orbit.domain.definitions.library import EditableLibrary
-from orbit.domain.workflows.records import Published
+from orbit.domain.workflows.records import Published, without_output
 from orbit.store.tables import DEFINITIONS, INSTANCE_KEYS, INSTANCES
 
 
@@ -45,7 +45,8 @@ class DefinitionsActor(NamespaceMember):
         results, context, token = list[Start](), self.context, message.token
         with context.records.reading() as reading:
             originals = Originals(reading, self.writer(INSTANCE_KEYS), INSTANCES, lambda instance: instance.input)
-            repeats = await originals.fetch([each.idempotency_key for each in message.requests if each.idempotency_key])
+            keys = [each.idempotency_key for each in message.requests if each.idempotency_key]
+            repeats = await originals.fetch(keys, without_output)
             origin, unfinished = Origin("caller", token.id), sum(context.unfinished.values())
             for request in message.requests:
                 try:

@@ -8,7 +8,7 @@ from typing import Any
 from orbit.actors.namespace.context import NamespaceMember
 from orbit.actors.namespace.messages import Purge
 from orbit.actors.storage.purging import without_a_workflow
-from orbit.domain.workflows.records import PurgedInstance, purgeable_from
+from orbit.domain.workflows.records import PurgedInstance, purgeable_from, without_output
 from orbit.store import queries
 from orbit.store.table import Table
 from orbit.store.tables import ACTIVATIONS, BLOBS, EVENTS, INSTANCE_KEYS, INSTANCES, ITEMS, PURGED_INSTANCES, SIGNALS
@@ -19,7 +19,7 @@ PARTS_PER_ROUND = 10_000
 
 async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Callable[[str], bool]) -> None:
     with owner.context.records.reading() as reading:
-        instances = await without_a_workflow(reading, INSTANCES, message.ids, attrgetter("origin"))
+        instances = await without_a_workflow(reading, INSTANCES, message.ids, attrgetter("origin"), without_output)
     stored, cutoff, keys = owner.writer(INSTANCES), message.cutoff, list[str]()
     for instance in instances:
         if (

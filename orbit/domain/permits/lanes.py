@@ -59,7 +59,7 @@ class QueuePermits:
 
 
 class FairnessGroup:
-    """One fairness key at one level of a queue. The share that was served longest ago has the lowest `turn`."""
+    """One fairness key at one level of a queue. The group that was served longest ago has the lowest `turn`."""
 
     __slots__ = ("key", "lanes", "turn")
 
@@ -103,6 +103,13 @@ class Lane:
                 rank = (-aged, *rank[1:])
                 best = rank if best is None else min(best, rank)
         return best
+
+    def next_ageing(self, now: int) -> int | None:
+        """When time alone next improves its rank."""
+        period = (self.queue.settings.ageing_ms or 0) * MILLISECOND
+        waits = {level: now - rank[2].due_at for level in range(TOP_LEVEL) if (rank := self._head(level))}
+        rising = (waited for level, waited in waits.items() if level + waited // period < TOP_LEVEL)
+        return min((now + period - waited % period for waited in rising), default=None)
 
     def pop(self, group: FairnessGroup) -> None:
         heappop(self._tickets[group])

@@ -16,6 +16,7 @@ class Waiting:
     def __init__(self) -> None:
         self.queues: dict[str, QueuePermits] = {}
         self.lanes: dict[Lane, None] = {}
+        self.changed: dict[Lane, None] = {}  # Those whose rank may have improved since the last match
         self.ready: dict[str, Ticket] = {}
         self.delayed: dict[str, Ticket] = {}
         self.mutexes = Mutexes(self.ready)
@@ -39,7 +40,9 @@ class Waiting:
         if ticket := self.delayed.pop(task_id, None):
             self.queues[ticket.queue].delayed -= ticket.handler_key[0] != RECONCILE
         elif ticket := self.ready.get(task_id):
-            self.remove(ticket, self.queues[ticket.queue].lanes[ticket.handler_key])
+            lane = self.queues[ticket.queue].lanes[ticket.handler_key]
+            self.remove(ticket, lane)
+            self.changed[lane] = None  # With ageing, the ticket of the next fairness key may be older.
             if ticket.mutex_key is not None:  # It may be the one that was woken to take the key.
                 self.unpark(self.mutexes.wake(ticket.mutex_key))
 
@@ -53,7 +56,9 @@ class Waiting:
 
     def unpark(self, tickets: list[Ticket]) -> None:
         for ticket in tickets:
-            self.queues[ticket.queue].lanes[ticket.handler_key].push(ticket)
+            lane = self.queues[ticket.queue].lanes[ticket.handler_key]
+            lane.push(ticket)
+            self.changed[lane] = None
 
     def advance(self, now: int) -> list[Ticket]:
         """Makes due tickets ready, and takes out those that have expired."""
@@ -99,3 +104,4 @@ class Waiting:
             self.mutexes.park(ticket.mutex_key, ticket)
         else:
             lane.push(ticket)
+            self.changed[lane] = None

@@ -90,16 +90,12 @@ class Explainer:
 
     def _workers(self, needed: str) -> Iterator[Cause]:
         handler, version = handler_of(needed)
-        workers = [
-            worker for worker in self._permits.workers.values() if worker.holder and self._queue in worker.queues
-        ]
-        able = [worker for worker in workers if needed in worker.handler_keys]
-        others = {
-            number for worker in workers for name, number in map(handler_of, worker.handler_keys) if name == handler
-        }
+        pools = self._permits.pools_of(self._queue)
+        able = [pool for pool in pools if needed in pool.handler_keys]
+        others = {number for pool in pools for name, number in map(handler_of, pool.handler_keys) if name == handler}
         start = f"`orbit worker MODULE:APP --queue {shlex.quote(self._queue)}`"
         if able:
-            if all(worker.free <= 0 for worker in able):
+            if not any(pool.idle for pool in able):
                 message = f"every worker with handler {handler!r} is at capacity"
                 yield Cause("WORKERS_BUSY", message, "add workers, or raise --capacity", tuple(self._holding[:SHOWN]))
         elif others:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from sys import intern
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orbit.domain.base import MILLISECOND, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
@@ -227,3 +228,8 @@ def purgeable_from(task: Task) -> int | None:
 def ending_of(task: Task, now: int) -> Ended:
     state = "UNFIT" if has_invalid_input(task) else task.state
     return Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain, now)
+
+
+def without_outcome(task: Task) -> Task:
+    """Leaves out what can be large, for a reader that needs none of it."""
+    return replace(task, result=NULL, error=None, notes=())

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orbit.domain.access import Guard
 from orbit.domain.base import ChildLeft, Ended, Origin, Record, Stored
@@ -239,3 +240,8 @@ class InboxEntry(Record, frozen=True):
 
 class PurgedInstance(Record, frozen=True):
     """A purged instance, whose other records are still to be deleted."""
+
+
+def without_output(instance: Instance) -> Instance:
+    """Leaves out what can be large, for a reader that needs none of it."""
+    return replace(instance, output=NULL, error=None)

@@ -18,7 +18,7 @@ from orbit.net.api.metrics.families import Families
 from orbit.net.api.metrics.work import QueueLabels, measure_work
 from orbit_sdk.wire.node import NamespaceState
 
-COMMIT_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+COMMIT_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 BATCH_BYTES = tuple(256 << 2 * step for step in range(8))
 
 
@@ -66,6 +66,8 @@ class Metrics:
         node, counts = Families(), Counter(states.values())
         node.add("orbit_node_ready", node_state.is_ready())
         node.add("orbit_node_clock_alarm", node_state.clock_alarm)
+        node.add("orbit_database_commit_seconds", node_state.commit_time / SECOND)
+        node.add("orbit_database_read_seconds", node_state.round_trip / SECOND)
         for state in get_args(NamespaceState):
             node.add("orbit_node_namespaces", counts[state], state=state)
             node.add("orbit_namespace_state", states.get(ownership.id) == state, namespace=ownership.name, state=state)

@@ -107,7 +107,7 @@ async def retry_tasks(call: Call, body: Bulk) -> BulkResult:
         made = await call.ask("admission", Retry(keyed, call.operator(body.reason), True, body.as_of))
         return [(task, copy.message if isinstance(copy, Refused) else None) for task, copy in made]
 
-    return await _bulk(call, body, why_not, retry)
+    return await _bulk(call, body, why_not, retry, copies_inputs=not body.dry_run)
 
 
 async def _command_one(call: Call, task_id: str, command: Command) -> Controlled:
@@ -129,11 +129,15 @@ async def _bulk(
     body: Bulk,
     why_not: Callable[[Task], str | None],
     act: Callable[[list[Task]], Awaitable[list[Controlled]]],
+    copies_inputs: bool = False,
 ) -> BulkResult:
     """`why_not` judges a task as it was listed. The actor behind `act` judges it again, as it is by then."""
     values.check_key(body.idempotency_key, "idempotency_key")
     as_of = body.as_of or await call.read(MakeId())
-    matched, cursor = await Pager(call, body.cursor, body.filter).rows(selection(call, body.filter, MAX_BATCH))
+    pager = Pager(call, body.cursor, body.filter)
+    matched, cursor = await pager.rows(selection(call, body.filter, MAX_BATCH))
+    if copies_inputs and (count := values.how_many_fit(task.spec.input for task in matched)) < len(matched):
+        matched, cursor = matched[:count], pager.cursor(matched[count - 1].id)
     set_aside = call.context.quarantined
     outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}
     if not body.dry_run and (chosen := [task for task, reason in outcomes.values() if reason is None]):
