@@ -20,6 +20,7 @@ from orbit.actors.runtime.promise import Promise, spawn
 from orbit.actors.runtime.scheduler import SECOND, TrioScheduler
 from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, Strategy, Supervisor
 from orbit.actors.storage.persistence import ROLES, DatabaseWorker, Role, ThreadedDatabaseWorker
+from orbit.domain.memory import DEFAULT_BUDGET
 from orbit.net.api.dispatch import Api
 from orbit.net.transport.bridge import settled
 from orbit.net.transport.listener import Listener
@@ -67,11 +68,12 @@ async def serve(
     tls: ssl.SSLContext | None = None,
     peer_tls: ssl.SSLContext | None = None,
     on_ready: Callable[[], None] = lambda: None,
+    memory: int = DEFAULT_BUDGET,
 ) -> None:
     """Returns after SIGTERM or SIGINT, within the sum of the children's deadlines."""
     _tune_process()
     scheduler = TrioScheduler()
-    node_state = NodeState(scheduler, os.urandom, address, worker_lease)
+    node_state = NodeState(scheduler, os.urandom, address, worker_lease, memory)
     node_state.collect_garbage = gc.collect
     node = Node(
         node_state, lambda role, link: ThreadedDatabaseWorker(scheduler, session_for(database, node_state, role), link)

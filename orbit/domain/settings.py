@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import UNSET, structs
 
+from orbit.domain import memory
 from orbit.domain.base import Record, Refused
 from orbit_sdk.wire.queues import UpdateNamespace, UpdateQueue
 
@@ -48,18 +49,25 @@ class Backlog:
         self.sizes: dict[str, int] = {}
         # Subscriptions' deliveries, which have limits of their own and so never crowd a producer out.
         self.exempt: Counter[str] = Counter()
+        self.is_memory_full = False
 
     def set_limit(self, queue: str, limit: int) -> None:
         self.limits[queue] = limit
         self.sizes.setdefault(queue, 0)
 
     def room(self, queue: str) -> int:
-        return self.limits[queue] + self.exempt.get(queue, 0) - self.sizes[queue]
+        limit = min(self.limits[queue], memory.ALWAYS_ROOM_FOR) if self.is_memory_full else self.limits[queue]
+        return limit + self.exempt.get(queue, 0) - self.sizes[queue]
+
+    def check_memory(self) -> None:
+        if self.is_memory_full:
+            raise memory.refusal()
 
     def take(self, queue: str) -> None:
         size = self.sizes.get(queue)
         if size is None:
             raise no_such_queue(queue)
+        self.check_memory()
         if size >= self.limits[queue] and self.room(queue) <= 0:
             raise Refused(
                 "RESOURCE_EXHAUSTED",

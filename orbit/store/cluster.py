@@ -73,6 +73,7 @@ class ClusterView(Struct, frozen=True):
     namespaces: list[Placement]
     next_lapse: int  # How long the shortest lease of a node still has to run
     lease: int  # That this node now has
+    beat_at: int
     commit_time: int  # Of the heartbeat, with one round trip
     round_trip: int
     elapsed: int  # From its first statement to `time`
@@ -99,17 +100,15 @@ async def placements(connection: Connection) -> list[Placement]:
 
 
 async def heartbeat(
-    connection: Connection, member: Member, seen: Mapping[int, int], commit_time: int = 0
+    connection: Connection, member: Member, seen: Mapping[int, int], commit_time: int = 0, last_beat_at: int = 0
 ) -> ClusterView:
     """Renews the node's lease. Halts any namespace whose batch number is below the one `seen` earlier."""
-    dialect, lease = connection.dialect, _lease_for(member, commit_time)
-    began, ended = await _renew(connection, member, lease)
-    commit_time = min(max(0, ended - began), LONGEST_COMMIT)
-    if (
-        _lease_for(member, commit_time) > 2 * lease
-    ):  # Commits have just turned slow, and that lease may be over already.
-        lease = _lease_for(member, commit_time)
-        _, ended = await _renew(connection, member, lease)
+    dialect, lease = connection.dialect, lease_for(member, commit_time)
+    began, ended = beat_at, _ = await _renew(connection, member, lease, last_beat_at)
+    if lease_for(member, ended - began) > 2 * lease:  # Commits have just turned slow, and that lease may be over.
+        lease = lease_for(member, ended - began)
+        beat_at, ended = await _renew(connection, member, lease, beat_at)
+    commit_time = min(max(0, ended - beat_at), LONGEST_COMMIT)
     found = await placements(connection)
     if behind := [place for place in found if place.batch < seen.get(place.id, 0) and not place.halted]:
         for place in behind:
@@ -124,25 +123,24 @@ async def heartbeat(
     # A dead node at this address must not seem alive for the rest of a long lease.
     own = f"CASE WHEN address={literal(member.address)} THEN {member.lease} ELSE lease END"
     nodes = await live_nodes(connection, f"{own} + {patience}")
-    return ClusterView(
-        time, nodes, found, lapse - time if lapse else lease, lease, commit_time, (time - ended) // 2, time - began
-    )
+    next_lapse, round_trip = lapse - time if lapse else lease, (time - ended) // 2
+    return ClusterView(time, nodes, found, next_lapse, lease, beat_at, commit_time, round_trip, time - began)
 
 
-def _lease_for(member: Member, commit_time: int) -> int:
-    return max(member.lease, COMMITS_PER_LEASE * commit_time)
+def lease_for(member: Member, commit_time: int) -> int:
+    return max(member.lease, COMMITS_PER_LEASE * min(commit_time, LONGEST_COMMIT))
 
 
-async def _renew(connection: Connection, member: Member, lease: int) -> tuple[int, int]:
-    """Gives the times before and after. It never brings the end nearer, since the node may be counting on that."""
+async def _renew(connection: Connection, member: Member, lease: int, last_beat_at: int) -> tuple[int, int]:
+    """Gives the times before and after. One that arrives late must not shorten a lease that the node counts on."""
     dialect, own = connection.dialect, f"WHERE id={literal(member.id)}"
     left = f"beat_at + lease - {dialect.now}"
     await connection.execute(
         dialect.begin,
         f"INSERT INTO orbit_nodes VALUES ({literal(member.id)}, {literal(member.address)}, {dialect.now},"
         f" {lease}){dialect.overwrite(['address'])}",
-        f"UPDATE orbit_nodes SET lease=CASE WHEN {left} BETWEEN {lease} AND lease THEN {left} ELSE {lease} END,"
-        f" beat_at={dialect.now} {own}",
+        f"UPDATE orbit_nodes SET lease=CASE WHEN beat_at<>{last_beat_at} AND {left} BETWEEN {lease} AND lease"
+        f" THEN {left} ELSE {lease} END, beat_at={dialect.now} {own}",
         "COMMIT",
     )
     rows = await connection.query(f"SELECT beat_at, {dialect.now} FROM orbit_nodes {own}")

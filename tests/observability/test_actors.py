@@ -132,7 +132,9 @@ def test_a_parked_namespace_can_be_inspected_and_revived(engine, park):
     mend = park(engine, "default")
     assert "may be parked" in engine.request("GET", "/v1/queues").json["error"]["message"]
     assert engine.get("/v1/node")["state"] == "parked"
-    assert engine.request("GET", "/readyz").status == 200  # The node's other namespaces must stay reachable.
+    assert "parked" in engine.request("GET", "/readyz").json["error"]["message"]
+    engine.request("GET", "/v1/queues", token=engine.machine.bootstrap("other"))
+    assert engine.get("/readyz") == {"status": "degraded"}  # The node's other namespaces must stay reachable.
     assert by_path(engine.get(ACTORS))["namespace"]["state"] == "parked"
     crashes = engine.request("GET", "/v1/node/crashes")
     assert crashes.json["items"][0]["error"] == "LookupError"
@@ -144,6 +146,17 @@ def test_a_parked_namespace_can_be_inspected_and_revived(engine, park):
     assert engine.post(f"{ACTORS}/namespace/restart", {"reason": "mended"})["state"] == "running"
     assert engine.get(f"/v1/tasks/{task['id']}")["state"] == "QUEUED"
     assert engine.get("/v1/audit")["items"][0]["reason"] == "mended"
+
+
+def test_a_parked_namespace_tries_again_by_itself(fast_engine, park):
+    mend = park(fast_engine, "default")
+    fast_engine.advance(seconds=70)
+    assert fast_engine.get("/v1/node")["state"] == "parked"
+
+    mend()
+    fast_engine.advance(seconds=70)
+
+    assert (fast_engine.get("/v1/node")["state"], fast_engine.get("/readyz")) == ("serving", {"status": "ready"})
 
 
 def test_a_revoked_token_stays_out_of_a_parked_namespace(fast_engine, park):

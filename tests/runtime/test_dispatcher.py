@@ -198,3 +198,10 @@ def test_any_other_error_stops_that_actor_alone_and_fails_its_callers(group):
 
     assert [type(error) for error in group.crashes] == [ZeroDivisionError]
     assert ({type(reply.error) for reply in replies}, sibling.get()) == ({Stopped}, "fine")
+
+
+def test_a_stray_stop_iteration_is_a_crash(group):
+    reply = group.ask(Do(lambda: next(iter(()))))
+    group.run()
+
+    assert (type(reply.error), [type(crash) for crash in group.crashes]) == (Stopped, [StopIteration])

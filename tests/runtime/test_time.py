@@ -1,5 +1,7 @@
 """Timers, alarms, the clock and promises, on virtual time and on Trio."""
 
+import time
+
 import pytest
 import trio
 import trio.testing
@@ -17,7 +19,7 @@ class Wake(Message, frozen=True):
     pass
 
 
-class InstanceHeader(LoopActor):
+class Sleeper(LoopActor):
     def __init__(self, scheduler, clock):
         super().__init__(Dispatcher(scheduler, clock), pytest.fail)
         self.alarm, self.woken = Alarm(self, Wake()), []
@@ -61,7 +63,7 @@ def test_cancelling_most_timers_leaves_the_rest(virtual):
 
 
 def test_an_alarm_rings_once_at_the_earliest_time_asked_for(virtual):
-    sleeper = InstanceHeader(virtual, virtual.now)
+    sleeper = Sleeper(virtual, virtual.now)
     for at in (50, 20, None, 90):
         sleeper.alarm.fire_by(at)
     virtual.advance(100)
@@ -75,7 +77,7 @@ def test_an_alarm_rings_once_at_the_earliest_time_asked_for(virtual):
 
 def test_an_alarm_is_never_early_on_a_clock_that_was_steered_back(virtual):
     clock = Clock(virtual.now, 1000)
-    sleeper = InstanceHeader(virtual, clock.now)
+    sleeper = Sleeper(virtual, clock.now)
     sleeper.alarm.fire_by(1100)
     clock.adjust(-30)
 
@@ -156,3 +158,14 @@ async def test_on_trio_endless_callbacks_starve_neither_timers_nor_other_tasks(r
     await settled(sleep(real, 5 * MILLISECOND))
 
     assert len(spins) > 1
+
+
+async def test_real_time_goes_on_while_the_machine_sleeps(monkeypatch):
+    scheduler, read = TrioScheduler(), time.clock_gettime_ns
+    before, hour = scheduler.now(), 3600 * SECOND
+
+    # On Linux, a sleep shows in this clock and not in the monotonic one.
+    counts_sleep = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    monkeypatch.setattr(time, "clock_gettime_ns", lambda clock: read(clock) + 1000 * hour * (clock == counts_sleep))
+
+    assert scheduler.now() - before >= hour

@@ -40,6 +40,7 @@ class Server:
         self.on_commit = self.on_claim = None
         self.write_faults = self.read_faults = 0.0
         self.delayed_writes = 0
+        self.commit_time = self.read_time = 0
         self._journalled = []
         self.run(migrations.migrate)
         self.query(WITNESS)
@@ -83,7 +84,7 @@ class Route(Database):
 
     async def connect(self, read_only, timeout, idle_seconds):
         await self.check(Transient)
-        return Connection(self)
+        return Connection(self, read_only)
 
     async def check(self, refusal):
         if self.server.world.now() < self.down_until:
@@ -98,7 +99,8 @@ class Connection:
 
     server = "simulated"
 
-    def __init__(self, route):
+    def __init__(self, route, is_reader):
+        self._is_reader = is_reader
         self._route, self._server, self._world = route, route.server, route.server.world
         self.dialect = self._server.sqlite.dialect
         self.closed = self._in_transaction = False
@@ -113,6 +115,8 @@ class Connection:
         if self._world.stormy and self._world.chance(self._server.read_faults):
             self._break("failed read")
         rows = self._server.query(statement)
+        if self._is_reader and self._server.read_time:
+            await sleep(self._route.process, self._server.read_time)
         await self._travel()
         return rows
 
@@ -144,6 +148,8 @@ class Connection:
         if "SET node=X" in statements[0]:
             server.on_claim(self._route.process.name)
         await self._travel()
+        if server.commit_time:
+            await sleep(self._route.process, server.commit_time)
         if fault:
             self._break("lost commit reply")
         return await self._check()

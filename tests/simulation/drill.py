@@ -9,6 +9,9 @@ PROBE_EVERY = 400 * MILLISECOND
 async def fail_over(world, cluster, tenant):
     owners = [host for host in cluster.living() for context in host.contexts() if context.name == tenant.name]
     task = await tenant.call("POST", "/v1/tasks", tenant.new_request(handler="slow"), tries=100)
+    for host in cluster.living():  # After slow commits, leases take a few heartbeats to come back to their length.
+        while host.node_state.commit_time > SECOND // 50:
+            await world.sleep(SECOND)
     await world.sleep(world.leases(0.1, 0.35))  # Anywhere between two heartbeats
     if not tenant.witness.calls[task["id"]] or len(owners) != 1 or not owners[0].contexts():
         return

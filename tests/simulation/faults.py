@@ -26,6 +26,7 @@ class Faults:
             self._duplicate,
         ]
         every = [partial(self._on_node, fault) for fault in [*on_nodes, self._freeze, self._lose_fence]]
+        every += [partial(self._slow, "commit_time"), partial(self._slow, "read_time")]
         every += [partial(self._on_worker, fault) for fault in [*on_workers, self._harm_connection]]
         # Leaving kinds out lets the others go deeper than they do in a storm of everything.
         self._kinds = world.random.sample(every, world.random.randint(2, len(every)))
@@ -87,6 +88,12 @@ class Faults:
         for each in self._choice([[host], self._cluster.living()]):
             each.route.down_until, each.route.silent = self._world.now() + duration, silent
         await self._world.sleep(duration)
+
+    async def _slow(self, what):
+        self._world.note("slow " + what)
+        setattr(self._cluster.server, what, self._world.leases(0.005, self._choice([0.02, 0.16])))
+        await self._world.sleep(self._a_while())
+        setattr(self._cluster.server, what, 0)
 
     async def _lose_fence(self, host):
         self._cluster.server.query(

@@ -84,10 +84,10 @@ class Cluster:
     def living(self):
         return [host for host in self.hosts.values() if host.process.alive]
 
-    async def call(self, token, method, path, body=None, entry=None):
+    async def call(self, token, method, path, body=None, entry=None, patience=None):
         """Gives the status and the body. The status is None if no answer came."""
         request = Request(method, path.encode(), headers(token), b"" if body is None else encode(body))
-        _, reply = await self.reach(request, _handle, entry)
+        _, reply = await self.reach(request, _handle, entry, patience)
         return (None, None) if reply is None else (reply.status, json.loads(reply.body))
 
     async def reach(self, request, serve, entry=None, patience=None):

@@ -6,8 +6,10 @@ from unittest.mock import patch
 
 from orbit.actors.runtime import dispatcher
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
-from orbit.actors.storage import group_commit
+from orbit.actors.storage import group_commit, persistence
 from orbit.actors.workflows import instance, workflows
+from orbit.domain import values
+from orbit.domain.permits import matching
 from orbit.domain.workflows import run as weave
 from orbit.store import queries
 from tests.simulation import audit, drill
@@ -30,6 +32,14 @@ KNOBS = [
     (workflows, "MOST_RESIDENT", [1, 3]),
     (workflows, "PER_TURN", [1, 2]),
     (workflows, "IDLE_FOR", [0, SECOND]),
+    (workflows, "LOAD_BYTES", [1, 2000]),
+    (workflows, "MOST_RESIDENT_BYTES", [1, 3000]),
+    (values, "INPUT_BYTES_AT_ONCE", [1]),
+    (queries, "FEW_KEYS", [0]),
+    (queries, "LARGE_ROW_BYTES", [0, 300]),
+    (queries, "LARGE_ROWS_PER_QUERY", [1, 2]),
+    (persistence, "MOST_WAITING_QUERIES", [1]),
+    (matching, "PER_TURN", [1, 2]),
     (instance, "ITEMS_PER_READ", [1, 2]),
     (weave, "WORK_PER_TURN", [1, 3]),
     (queries, "HEADERS_PER_QUERY", [1, 3]),
@@ -40,9 +50,9 @@ KNOBS = [
 def simulate(seed, verbose=False):
     world = World(seed, verbose)
     with ExitStack() as stack:
-        for module, name, values in KNOBS:
+        for module, name, choices in KNOBS:
             if world.chance(0.5):
-                stack.enter_context(patch.object(module, name, world.random.choice(values)))
+                stack.enter_context(patch.object(module, name, world.random.choice(choices)))
                 world.show(f"{name} = {getattr(module, name)}")
         log = logging.getLogger("orbit")
         stack.enter_context(patch.multiple(log, handlers=[Alarms(world)], propagate=False))

@@ -33,6 +33,7 @@ class Connection:
     # Once this is set, no reply reaches the client.
     cut_by: PlannedCut | None = None
     stranded: bool = False
+    is_committing: bool = False
 
     def forward_close(self) -> None:
         if not self.stranded:
@@ -54,6 +55,7 @@ class Proxy:
 
     def __init__(self, target_port: int, target_host: str = LOOPBACK) -> None:
         self.delay = 0.0
+        self.commit_delay = 0.0  # For the reply to each COMMIT
         self.rewrite: Callable[[bytes], bytes] = bytes
         self._target = (target_host, target_port)
         self._listener = socket.create_server((LOOPBACK, 0), backlog=1024)
@@ -105,7 +107,7 @@ class Proxy:
 
     def restore(self) -> None:
         self._refusing = False
-        self.delay = 0.0
+        self.delay = self.commit_delay = 0.0
         self._flowing.set()
 
     def retarget(self, port: int) -> None:
@@ -186,6 +188,7 @@ class Proxy:
                 connection.cut_by = planned = self._take_planned_cut(earlier, chunk) if self._planned_cuts else None
                 if planned and not planned.forward:
                     break
+                connection.is_committing = bool(self.commit_delay) and b"COMMIT" in chunk
                 connection.server.sendall(chunk)
                 if planned:
                     # Only the client is cut off. The server runs all that it was sent, and then reads the end.
@@ -199,6 +202,9 @@ class Proxy:
     def _forward_replies(self, connection: Connection) -> None:
         with suppress(OSError):
             while chunk := self._receive(connection.server):
+                if connection.is_committing:
+                    connection.is_committing = False
+                    time.sleep(self.commit_delay)
                 if not (connection.cut_by or connection.stranded):
                     connection.client.sendall(self.rewrite(chunk))
         connection.forward_close()

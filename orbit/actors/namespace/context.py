@@ -24,6 +24,7 @@ from orbit.actors.runtime.promise import Promise
 from orbit.actors.storage.group_commit import Effect
 from orbit.actors.storage.records import Records
 from orbit.actors.tasks.messages import Enqueue
+from orbit.domain import memory
 from orbit.domain.access import AuditEntry, Operator, Quarantined
 from orbit.domain.base import Ended, IdSource, cut, grouped
 from orbit.domain.definitions.library import Library
@@ -69,12 +70,16 @@ class NamespaceContext(NamespaceHandle):
     ids: IdSource
     backlog: Backlog
     receipts: Receipts
+    namespaces_on_node: Callable[[], int]
     after_commit: Callable[[Effect], None]
     halt: Callable[[str], Awaitable[None]]
     link: Link
 
     def new_id(self) -> str:
         return self.ids.id(self.dispatcher.now)
+
+    def memory_use(self) -> int:
+        return memory.use_of(sum(self.backlog.sizes.values()), sum(self.unfinished.values()), self.library.size)
 
     def committed(self) -> Promise[None]:
         done: Promise[None] = Promise()

@@ -213,6 +213,7 @@ class NamespaceActor(LoopActor):
             ids=ids,
             backlog=Backlog(),
             receipts=Receipts(takeovers, claim.batch),  # A resume sets the batch number to its own time.
+            namespaces_on_node=lambda: node_state.storage.namespaces,
             after_commit=group_commit.hold,
             halt=halt,
             link=self.crash,
@@ -225,6 +226,8 @@ class NamespaceActor(LoopActor):
             part.close()
         for actor in reversed(self._members.values()):
             actor.kill()
+        self._members, self._context = {}, None  # A crash's traceback may keep this actor for long.
+        self._open = None
 
 
 def _classified(error: Exception) -> Exception:

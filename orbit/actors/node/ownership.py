@@ -8,7 +8,7 @@ from functools import partial
 from orbit.actors.namespace.messages import AlarmFired
 from orbit.actors.namespace.supervisor import NamespaceActor
 from orbit.actors.node.state import NodeState, Ownership
-from orbit.actors.runtime.actor import Alarm, Child, Link, LoopActor, ask
+from orbit.actors.runtime.actor import Alarm, Child, Link, LoopActor, ask, tell
 from orbit.actors.runtime.clock import Clock
 from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.runtime.messages import Ask
@@ -16,6 +16,8 @@ from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, StopChild, Strategy, Supervisor
 from orbit.actors.storage.persistence import Urgent
+from orbit.actors.tasks.messages import SetMemoryFull
+from orbit.domain import memory
 from orbit.store import cluster
 from orbit.store.cluster import ClusterView, Fence, Placement
 from orbit.store.sql import StoreError, Transient
@@ -43,6 +45,7 @@ class OwnershipActor(LoopActor):
         self._node_state = node_state
         self._alarm = Alarm(self, AlarmFired(), routine=True)
         self._asked_at = dispatcher.now - SHORTEST_GAP
+        self._last_beat_at = 0
         self._beating = self._leaving = self._left = False
         self._steady_since = self._alone_at = self._next_warning = dispatcher.now
         self._anchor_within = ANCHOR_WITHIN
@@ -62,11 +65,11 @@ class OwnershipActor(LoopActor):
             self._alarm.fire_by(self.dispatcher.now + SHORTEST_GAP)
             return
         self._beating, self._asked_at = True, node_state.scheduler.now()
+        self._apply_memory_budget()
         seen = {ownership.id: ownership.seen for ownership in node_state.ownerships.values()}
         fences = {ownership.id: ownership.fence for ownership in node_state.ownerships.values()}
         try:
-            beat = Urgent(cluster.heartbeat, member=node_state.member, seen=seen, commit_time=node_state.commit_time)
-            view = await node_state.storage.write(beat)
+            view = await self._send_heartbeat(seen)
         except StoreError as error:
             if not node_state.cut_off:
                 log.warning("cannot renew this node's lease: %s", error)
@@ -91,7 +94,7 @@ class OwnershipActor(LoopActor):
             self._follow(view, fences)
             node_state.renewed_at, node_state.lease_until = self._asked_at, self._asked_at + view.lease
             node_state.notify()
-            period = view.lease // (4 if view.lease == node_state.member.lease else 2)  # Slow commits are precious.
+            period = max(node_state.member.lease // 4, min(view.lease // 2, 5 * view.commit_time))
             # A takeover need not wait for the routine.
             self._alarm.fire_by(
                 min(self._asked_at + period, node_state.scheduler.now() + view.next_lapse + MILLISECOND)
@@ -113,6 +116,29 @@ class OwnershipActor(LoopActor):
         self._alarm.cancel()
         for ownership in self._node_state.ownerships.values():
             ownership.mine, ownership.fence = False, None
+
+    async def _send_heartbeat(self, seen: dict[int, int]) -> ClusterView:
+        node_state = self._node_state
+        member, commit_time = node_state.member, node_state.commit_time
+        if node_state.lease_until is not None:  # This heartbeat may shorten the lease, even if its reply is lost.
+            node_state.lease_until = min(
+                node_state.lease_until, self._asked_at + cluster.lease_for(member, commit_time)
+            )
+        view = await node_state.storage.write(
+            Urgent(
+                cluster.heartbeat, member=member, seen=seen, commit_time=commit_time, last_beat_at=self._last_beat_at
+            )
+        )
+        self._last_beat_at = view.beat_at
+        return view
+
+    def _apply_memory_budget(self) -> None:
+        contexts = [each.context for each in self._node_state.ownerships.values() if each.context is not None]
+        uses = [context.memory_use() for context in contexts]
+        most = memory.most_for_each(uses, self._node_state.memory)
+        for context, use in zip(contexts, uses, strict=True):
+            if (is_full := most is not None and use >= most) != context.backlog.is_memory_full:
+                tell(context.refs["queues"], SetMemoryFull(is_full))
 
     def _note_speed(self, view: ClusterView) -> None:
         node_state, now = self._node_state, self.dispatcher.now

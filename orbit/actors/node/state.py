@@ -13,6 +13,7 @@ from orbit.actors.runtime.scheduler import SECOND, Scheduler
 from orbit.actors.storage.group_commit import Commit
 from orbit.actors.storage.persistence import Storage
 from orbit.domain.base import Refused
+from orbit.domain.memory import DEFAULT_BUDGET
 from orbit.store.cluster import Fence, Member, is_current
 
 LOCATE_WITHIN = 2 * SECOND
@@ -46,10 +47,17 @@ def ownership_lease(worker_lease: int) -> int:
 
 
 class NodeState:
-    def __init__(self, scheduler: Scheduler, entropy: Callable[[int], bytes], address: str, worker_lease: int) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        entropy: Callable[[int], bytes],
+        address: str,
+        worker_lease: int,
+        memory: int = DEFAULT_BUDGET,
+    ) -> None:
         self.scheduler, self.entropy, self.worker_lease = scheduler, entropy, worker_lease
         self.member = Member(entropy(16).hex(), address, ownership_lease(worker_lease))
-        self.storage = Storage()
+        self.storage, self.memory = Storage(), memory
         self.clock = Clock(scheduler.now, 0)  # Anchored by the first heartbeat
         self.clock_alarm = False
         self.lease_until: int | None = None
@@ -77,7 +85,7 @@ class NodeState:
 
     def set_context(self, ownership: Ownership, context: NamespaceContext | None) -> None:
         ownership.context = context
-        self.storage.is_shared = sum(each.mine for each in self.ownerships.values()) > 1
+        self.storage.namespaces = max(1, sum(each.mine for each in self.ownerships.values()))
         self.notify()
 
     def committed(self, ownership: Ownership, commit: Commit) -> None:
@@ -111,7 +119,8 @@ class NodeState:
                     raise Refused(
                         "UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {ownership.halted}"
                     )
-                if may_forward and ownership.address not in (None, avoid) and self.holds_lease():
+                is_slow = not self.cut_off and self.scheduler.now() >= arrived + HEARTBEAT_IS_LATE
+                if may_forward and ownership.address not in (None, avoid) and (self.holds_lease() or is_slow):
                     return str(ownership.address)
                 beat_since = self.renewed_at >= arrived
                 if not may_forward and ownership.address and beat_since and not ownership.mine:

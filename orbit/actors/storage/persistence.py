@@ -41,7 +41,7 @@ class Storage:
 
     def __init__(self) -> None:
         self.database_workers: dict[Role, DatabaseWorker] = {}
-        self.is_shared = False  # The node has several namespaces
+        self.namespaces = 1  # How many share it
         self._queries: dict[Hashable, deque[tuple[Job[Any], Promise[Any]]]] = {}  # By sender, served longest ago first
         self._running: dict[Role, Hashable] = {}
         self._starting = False
@@ -66,7 +66,7 @@ class Storage:
             return
         self._starting = True
         while free := [role for role in QUERY_ROLES if role not in self._running]:
-            busy = self._running.values() if self.is_shared else ()
+            busy = self._running.values() if self.namespaces > 1 else ()
             if (sender := next((each for each in self._queries if each not in busy), None)) is None:
                 break
             waiting = self._queries.pop(sender)

@@ -75,12 +75,14 @@ class KeepNote(Ask[bool], frozen=True):
     """From a session, whose worker waits to hear whether its note is stored."""
 
     note: Note
+    task: Task | None = None  # As just read, if the session no longer holds the attempt
 
 
 class Reported(Message, frozen=True):
     """From a session: its worker says how these attempts ended."""
 
     reports: tuple[Report, ...]
+    uncertain: tuple[Task, ...] = ()  # Those that are RECONCILING, as just read, since the queue may not have them
 
 
 class ReportedLate(Message, frozen=True):
@@ -179,6 +181,12 @@ class SetNamespace(Ask[NamespaceSettings], frozen=True):
 
 class GetNamespace(Ask[NamespaceSettings], frozen=True):
     """From a route, for the namespace's settings."""
+
+
+class SetMemoryFull(Message, frozen=True):
+    """From `ownership`, which watches the node's memory budget: refuse new work, or take it again."""
+
+    is_full: bool
 
 
 # To `permits`

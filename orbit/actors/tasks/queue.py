@@ -40,7 +40,7 @@ from orbit.domain import values
 from orbit.domain.base import MILLISECOND, SECOND, Refused
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import controls, evidence, policies, transitions
-from orbit.domain.tasks.records import FINISHED, Hold, Holder, Task, Ticket, is_for_reconciler, ticket_of
+from orbit.domain.tasks.records import FINISHED, Hold, Holder, Task, Ticket, handler_of, is_for_reconciler, ticket_of
 from orbit.store.table import Corrupt
 from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, TASKS
 from orbit_sdk.wire.common import NULL as NO_PROGRESS
@@ -95,8 +95,8 @@ class QueueActor(NamespaceMember):
 
     def on_adopt(self, message: Adopt) -> None:
         tasks = self._tasks
-        tasks.overdue.update(hold.id for hold in message.holds)
-        holds, stopping = list(message.holds), set(tasks.overdue)
+        tasks.adopt_holds(message.holds)
+        holds, stopping = list(message.holds), {hold.id for hold in message.holds}
         for task in message.tasks:
             tasks.enter(task, announce=False)
             if task.state == "RUNNING" and (hold := transitions.hold_of(task)).id not in tasks.holds:
@@ -148,6 +148,8 @@ class QueueActor(NamespaceMember):
 
     def on_reported(self, message: Reported) -> None:
         tasks, now, jitter = self._tasks, self.dispatcher.now, self.context.ids.random
+        for recalled in message.uncertain:
+            tasks.recall(recalled)
         for report in message.reports:
             if report.progress is not NO_PROGRESS:
                 tasks.take_progress(report.task_id, report.token, report.progress)
@@ -189,12 +191,13 @@ class QueueActor(NamespaceMember):
         note = message.note
         if len(value := values.checked(note.value, "value")) > MAX_NOTE_BYTES:
             raise Refused("TOO_LARGE", f"a note's `value` is over the limit of {MAX_NOTE_BYTES} bytes")
+        if message.task is not None:
+            self._tasks.recall(message.task)
         task = self._tasks.started.get(note.task_id)
-        if task is None or not evidence.is_latest(task, note.token):
-            return False
-        self._tasks.apply(evidence.with_note, task, note.sequence, value, self.dispatcher.now)
+        if task is not None and (is_latest := evidence.is_latest(task, note.token)):
+            self._tasks.apply(evidence.with_note, task, note.sequence, value, self.dispatcher.now)
         self._tasks.send()
-        return task.id in self._tasks.started
+        return task is not None and is_latest and not self._tasks.is_set_aside(task.id)
 
     def on_lost(self, message: Lost) -> None:
         tasks = self._tasks
@@ -262,7 +265,7 @@ class QueueActor(NamespaceMember):
         counts = QueueCounts(
             sum(level.ready for level in levels.values()),
             delayed,
-            len(tasks.started) - len(tasks.uncertain),
+            sum(task_id not in tasks.uncertain for task_id in tasks.started),
             len(tasks.uncertain),
             *(tasks.finished[state] for state in FINISHED),
         )
@@ -285,6 +288,7 @@ class QueueActor(NamespaceMember):
 
     def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
         needs = {(task.spec.handler, task.spec.version) for task in self._tasks.started.values()}
+        needs |= set(map(handler_of, {key for key, _ in self._tasks.uncertain.values()}))
         return [NeededHandler(*need, self._settings.id, "started tasks", False) for need in sorted(needs)]
 
     async def _load(self, task_ids: Sequence[str], waiting: bool = False) -> list[Task]:
@@ -337,6 +341,7 @@ class QueueActor(NamespaceMember):
                     continue
             hold = tasks.holds[token] = Hold(token, ticket, holder, transitions.attempt_deadline(task, now))
             if task.state == "RECONCILING":
+                tasks.recall(task)
                 tasks.keep(hold)
             holds.append(hold)
             grants.append(transitions.grant(task, value, hold, fencing_number, now))
@@ -353,7 +358,7 @@ class QueueActor(NamespaceMember):
             return None
         if not isinstance(task, Task):
             if task is not None:
-                self._tasks.set_aside(ticket.id, task, self._tasks.started.get(ticket.id))
+                self._tasks.set_aside(ticket.id, task, None)
             return None
         if not transitions.is_current(ticket, task):
             if task.state == "QUEUED":  # The ticket may have come from a damaged header, and be the task's only one.

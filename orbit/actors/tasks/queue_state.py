@@ -1,7 +1,7 @@
 """Records the transitions of one queue's tasks, and passes on what follows from each."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Concatenate, ParamSpec
 
@@ -25,6 +25,7 @@ from orbit.domain.tasks.records import (
     Ticket,
     attempt_id,
     ending_of,
+    handler_key,
     has_invalid_input,
     is_for_reconciler,
     reconcile_ticket_of,
@@ -43,8 +44,11 @@ class QueueState:
     def __init__(self, actor: NamespaceMember, queue: str) -> None:
         self._context, self._queue, self._writer = actor.context, queue, actor.writer
         self._stored = actor.writer(TASKS)
-        self.started: dict[str, Task] = {}  # RUNNING or RECONCILING
-        self.uncertain: set[str] = set()
+        # RUNNING tasks, and RECONCILING ones while a grant is out for them. The rest are read when they are needed.
+        self.started: dict[str, Task] = {}
+        self.uncertain: dict[str, tuple[str, str | None]] = {}  # Each RECONCILING task's handler key and mutex key
+        self._kept: Counter[str] = Counter()  # By task, its overdue attempts and calls of its reconcile handler
+        self._to_forget: list[str] = []
         self.holds: dict[str, Hold] = {}
         self.overdue: set[str] = set()  # Tokens of attempts that timed out, whose handlers have not stopped
         self.progressed: dict[str, bytes] = {}  # By task, progress that is not stored yet, longest waiting first
@@ -116,7 +120,8 @@ class QueueState:
             return
         if state == "RECONCILING":
             self.started[task.id] = task
-            self.uncertain.add(task.id)
+            self.uncertain[task.id] = handler_key(task.spec.handler, task.spec.version), task.spec.mutex_key
+            self._to_forget.append(task.id)
             if task.spec.mutex_key is not None:
                 self._locked.append((task.spec.mutex_key, task.id))
             self.schedule_reconcile(task)
@@ -141,6 +146,19 @@ class QueueState:
     def keep(self, hold: Hold) -> None:
         """Stores permits that no RUNNING task accounts for, so that the next owner counts them too."""
         self._writer(HOLDS).put(hold)
+        self._kept[hold.ticket.id] += 1
+
+    def adopt_holds(self, holds: Iterable[Hold]) -> None:
+        for hold in holds:
+            self.holds[hold.id] = hold
+            self.overdue.add(hold.id)
+            self._kept[hold.ticket.id] += 1
+
+    def recall(self, task: Task) -> None:
+        """Takes a RECONCILING task that has been read in this turn back into memory, until the next `send`."""
+        if task.id in self.uncertain:
+            self.started.setdefault(task.id, task)
+            self._to_forget.append(task.id)
 
     def release(self, token: str) -> Hold | None:
         """Gives a grant's permits back. Only the first call for a token finds them."""
@@ -149,13 +167,20 @@ class QueueState:
             self.released.append((hold.ticket, hold.holder.id))
             if token in self.overdue:
                 self.overdue.remove(token)
-                self._writer(HOLDS).delete(token)
+                self._release_kept(hold)
                 task = self.started.get(hold.ticket.id)
                 if task is not None and task.state == "RECONCILING":
                     self.schedule_reconcile(task)
             elif is_for_reconciler(hold.ticket):
-                self._writer(HOLDS).delete(token)
+                self._release_kept(hold)
         return hold
+
+    def _release_kept(self, hold: Hold) -> None:
+        self._writer(HOLDS).delete(hold.id)
+        self._kept[hold.ticket.id] -= 1
+        if not self._kept[hold.ticket.id]:
+            del self._kept[hold.ticket.id]
+            self._to_forget.append(hold.ticket.id)
 
     def interrupt(self, token: str) -> None:
         hold = self.holds.get(token)
@@ -164,10 +189,10 @@ class QueueState:
 
     def set_aside(self, task_id: str, error: Exception, task: Task | None) -> None:
         mutex_key = task.spec.mutex_key if task is not None and task.state != "QUEUED" else None
+        _, mutex_key = self.uncertain.pop(task_id, ("", mutex_key))
         if task is not None and task.state == "RUNNING" and mutex_key is not None:
             self._locked.append((mutex_key, task_id))
         self.started.pop(task_id, None)
-        self.uncertain.discard(task_id)
         self.progressed.pop(task_id, None)
         self._withdrawn.append(task_id)
         self._context.backlog.adjust(self._queue, -1)
@@ -181,6 +206,12 @@ class QueueState:
 
     def send(self) -> None:
         context = self._context
+        while self._to_forget:
+            task_id = self._to_forget.pop()
+            if task_id in self.uncertain and task_id not in self._kept:
+                if task_id in self.progressed:
+                    self.store_progress(self.started[task_id])
+                self.started.pop(task_id, None)
         parts = (self._withdrawn, self._locked, self.unlocked, self.released, self.waiting)
         if any(parts):
             context.refs["permits"].tell(Changed(*map(tuple, parts)))  # type: ignore[arg-type]
@@ -204,7 +235,7 @@ class QueueState:
                 self._endings.append(ending_of(after, self._context.dispatcher.now))
             return
         if before.state == "RECONCILING":
-            self.uncertain.remove(before.id)
+            del self.uncertain[before.id]
             if before.spec.mutex_key is not None:
                 self.unlocked.append((before.spec.mutex_key, before.id))
             if after.state == "QUEUED" and before.spec.origin.kind in ("workflow", "schedule"):

@@ -8,7 +8,7 @@ from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, ListNeeds, Purge, Restore
 from orbit.actors.runtime.actor import Child, Ref, ask
 from orbit.actors.storage.purging import without_a_workflow
-from orbit.actors.tasks.messages import ConfigureQueue, GetNamespace, SetNamespace, SetQueue
+from orbit.actors.tasks.messages import ConfigureQueue, GetNamespace, SetMemoryFull, SetNamespace, SetQueue
 from orbit.actors.tasks.queue import QueueActor
 from orbit.actors.tasks.restoring import restore_started, restore_waiting
 from orbit.domain import values
@@ -51,6 +51,9 @@ class QueuesActor(NamespaceMember):
             raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_QUEUES} queues")
         self._save(updated(self._settings.get(message.queue) or QueueSettings(message.queue), message.update))
         self.context.audit(message.by, "queue.update", message.queue, json.encode(message.update).decode())
+
+    def on_set_memory_full(self, message: SetMemoryFull) -> None:
+        self.context.backlog.is_memory_full = message.is_full
 
     def on_get_namespace(self, message: GetNamespace) -> NamespaceSettings:
         return self._namespace

@@ -1,14 +1,16 @@
 """Rebuilds the unfinished tasks of a namespace from the database, and hands them to the actors that keep them."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import partial
 from operator import attrgetter
 
 from orbit.actors.namespace.context import NamespaceContext
 from orbit.actors.tasks.messages import Adopt, Changed
-from orbit.domain.tasks.records import Hold, Task, Ticket, level_of, ticket_of
+from orbit.domain.base import grouped
+from orbit.domain.tasks.records import Task, Ticket, level_of, ticket_of
 from orbit.store import queries
+from orbit.store.queries import Selection, Slice
 from orbit.store.table import Corrupt
 from orbit.store.tables import HOLDS, TASKS
 
@@ -30,18 +32,17 @@ async def restore_waiting(context: NamespaceContext) -> None:
 
 
 async def restore_started(context: NamespaceContext) -> None:
-    tasks: defaultdict[str, list[Task]] = defaultdict(list)
-    holds: defaultdict[str, list[Hold]] = defaultdict(list)
-    for state in ("RUNNING", "RECONCILING"):
-        found = await context.records.everything(TASKS, state=state)
-        for corrupt in found.corrupt:
+    async def take(page: Slice[Task]) -> None:
+        for corrupt in page.corrupt:
             await _set_aside_started(context, corrupt)
-        for task in context.usable("task", found):
-            tasks[task.spec.queue].append(task)
-    for hold in (await context.records.everything(HOLDS)).records:
-        holds[hold.ticket.queue].append(hold)
-    for queue in sorted({*tasks, *holds}):
-        context.queues[queue].tell(Adopt(tuple(tasks[queue]), tuple(holds[queue])))
+        for queue, tasks in grouped((task.spec.queue, task) for task in context.usable("task", page)):
+            context.queues[queue].tell(Adopt(tasks, ()))
+
+    holds = (await context.records.everything(HOLDS)).records
+    for queue, own in grouped((hold.ticket.queue, hold) for hold in holds):  # First, since they delay reconcilers.
+        context.queues[queue].tell(Adopt((), own))
+    for state in ("RUNNING", "RECONCILING"):
+        await context.records.scan(Selection(TASKS, 1000, {"state": state}), take)
 
 
 async def _set_aside_started(context: NamespaceContext, corrupt: Corrupt) -> None:

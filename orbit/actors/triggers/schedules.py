@@ -11,7 +11,7 @@ from orbit.actors.runtime.messages import Message
 from orbit.actors.triggers.messages import BackfillSchedule, DeleteNamed, SaveSchedule, SetPaused, Trigger
 from orbit.actors.triggers.named_records import NamedRecordsActor
 from orbit.actors.workflows.messages import Open
-from orbit.domain import values
+from orbit.domain import memory, values
 from orbit.domain.access import Token
 from orbit.domain.base import SECOND, Refused, cut, earliest, first_id_at, grouped, to_text
 from orbit.domain.definitions.library import MAX_UNFINISHED, Started
@@ -201,7 +201,8 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
 
     def _room(self, turn: ScheduleTurn) -> int:
         if turn.settings.handler is None:
-            return MAX_UNFINISHED - sum(self.context.unfinished.values()) - len(self._instances)
+            most = memory.ALWAYS_ROOM_FOR if self.context.backlog.is_memory_full else MAX_UNFINISHED
+            return most - sum(self.context.unfinished.values()) - len(self._instances)
         return self.context.backlog.room(turn.settings.queue_id)
 
     def _save(self, turn: ScheduleTurn) -> None:

@@ -207,7 +207,7 @@ class SessionActor(NamespaceMember):
         if hold := self._holds.get(note.token):
             return await ask(self.context.queues[hold.ticket.queue], KeepNote(note))
         task = await self.context.records.get(TASKS, note.task_id) if values.is_id(note.task_id) else None
-        kept = task is not None and await ask(self.context.queues[task.spec.queue], KeepNote(note))
+        kept = task is not None and await ask(self.context.queues[task.spec.queue], KeepNote(note, task))
         self.context.records.group_commit.prove_ownership()  # The attempt may be a later owner's.
         return kept
 
@@ -267,9 +267,10 @@ class SessionActor(NamespaceMember):
         reports = [report for report in reports if values.is_id(report.task_id)]
         with self.context.records.reading() as reading:
             await reading.fetch(TASKS, [report.task_id for report in reports])
-            for report in reports:
-                task = reading.get(TASKS, report.task_id)
+            for task_id, own in grouped((report.task_id, report) for report in reports):
+                task = reading.get(TASKS, task_id)
                 if isinstance(task, Task) and task.state == "RECONCILING":
-                    self.context.queues[task.spec.queue].tell(Reported((report,)))
-                elif isinstance(task, Task) and transitions.contradicts(task, report):
-                    self.context.queues[task.spec.queue].tell(ReportedLate(report))
+                    self.context.queues[task.spec.queue].tell(Reported(own, (task,)))
+                elif isinstance(task, Task):
+                    for report in (report for report in own if transitions.contradicts(task, report)):
+                        self.context.queues[task.spec.queue].tell(ReportedLate(report))

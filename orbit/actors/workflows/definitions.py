@@ -57,6 +57,7 @@ class DefinitionsActor(NamespaceMember):
                     if original:
                         library.check_repeat(request, *original)
                     else:
+                        context.backlog.check_memory()
                         library.check_room(unfinished + len(originals.new))
                     results.append((*original, False) if original else originals.add(request.idempotency_key, started))
                 except Refused as refusal:

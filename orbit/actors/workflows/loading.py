@@ -1,6 +1,6 @@
 """Reads instances back from the store, many at a time."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from orbit.domain.base import under
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance
 from orbit.domain.workflows.run import Run
 from orbit.store import queries
+from orbit.store.sizes import bytes_of_each, bytes_under_each
 from orbit.store.table import Corrupt, Table
 from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS, SIGNALS
 
@@ -70,3 +71,13 @@ def _check_whole(instance: Instance, *stored: list[Any]) -> None:
     for table, rows, count in zip(PARTS, stored, (instance.activations, instance.signals, in_flight), strict=True):
         if len(rows) != count:
             raise Corrupt(table.name, instance.id)
+
+
+async def stored_sizes(context: NamespaceContext, ids: Sequence[str]) -> dict[str, int]:
+    """About how many bytes each would take to load. Records that are still in the tail take memory already."""
+    sizes = Counter(dict.fromkeys(ids, 0))
+    for table in (INSTANCES, BLOBS):
+        sizes.update(await context.records.look_up(partial(bytes_of_each, table=table, keys=ids)))
+    for parts in (ACTIVATIONS, SIGNALS):
+        sizes.update(await context.records.look_up(partial(bytes_under_each, table=parts, prefixes=ids)))
+    return sizes

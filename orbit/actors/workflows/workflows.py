@@ -14,7 +14,7 @@ from orbit.actors.runtime.promise import Promise
 from orbit.actors.tasks.messages import Withdraw
 from orbit.actors.workflows.inbox import Inbox
 from orbit.actors.workflows.instance import InstanceActor, in_quarantine
-from orbit.actors.workflows.loading import load_runs
+from orbit.actors.workflows.loading import load_runs, stored_sizes
 from orbit.actors.workflows.messages import (
     Address,
     Advance,
@@ -39,6 +39,7 @@ from orbit.domain.workflows.records import (
     header_of,
 )
 from orbit.domain.workflows.run import Run
+from orbit.domain.workflows.sizes import size_of
 from orbit.store.queries import Slice
 from orbit.store.tables import BLOBS, INBOX, INSTANCES, PURGED_INSTANCES
 from orbit.timers import WakeTimes
@@ -46,7 +47,8 @@ from orbit.timers import WakeTimes
 T = TypeVar("T")
 
 MOST_RESIDENT = 10_000
-MOST_RESIDENT_BYTES = 128 << 20
+MOST_RESIDENT_BYTES = 64 << 20  # For all of a node's namespaces together
+LOAD_BYTES = 16 << 20
 IDLE_FOR = 10 * SECOND
 PER_TURN = 500
 ROOM_CHECK = 100 * MILLISECOND
@@ -82,6 +84,8 @@ class WorkflowsActor(NamespaceMember):
         self._inbox, self._wakes = Inbox(self), WakeTimes()
         self._resident: dict[str, Resident] = {}  # Least recently used first
         self._wanted: dict[str, Promise[None]] = {}  # To be loaded, or being loaded
+        self._sizes: dict[str, int] = {}  # Of the first of those that are wanted
+        self._loaded_bytes = 0  # Since the last weighing
         self._loading = False
         self._weighed_at = 0
         self._done: list[str] = []
@@ -126,7 +130,10 @@ class WorkflowsActor(NamespaceMember):
             if isinstance(instance.input, int):
                 self.writer(BLOBS).put(Blob(instance.id, value))
             self._unfinished[instance.definition, instance.version] += 1
+            self._loaded_bytes += len(value)
             self._start(Run(self._environment, plan, instance, value, self.dispatcher.now), Advance())
+        if self._loaded_bytes >= LOAD_BYTES:
+            self._evictions.fire_by(self.dispatcher.now)
 
     def on_work_ended(self, message: WorkEnded) -> None:
         for instance_id, endings in grouped((ended.origin.id, ended) for ended in message.endings):
@@ -186,11 +193,12 @@ class WorkflowsActor(NamespaceMember):
         self._alarm.fire_by(earliest(self._wakes.next_time(), now + ROOM_CHECK if self._short_of_room else None))
 
     async def on_load(self, message: Load) -> None:
-        context, ids = self.context, list(islice(self._wanted, PER_TURN))
+        context, ids = self.context, await self._next_to_load()
         runs = await load_runs(context, ids)
         for instance_id in ids:
             run = runs.get(instance_id)
             if isinstance(run, Run):
+                self._loaded_bytes += size_of(run)
                 self._start(run, self._inbox.take(instance_id))
             elif run is not None:
                 context.set_aside("workflow", instance_id, run)
@@ -199,8 +207,10 @@ class WorkflowsActor(NamespaceMember):
                 context.announce(recovery.ending_of_purged(instance_id, each, self.dispatcher.now) for each in parents)
             self._wanted.pop(instance_id).set()
         self._loading = bool(self._wanted)
-        if self._loading:
-            self.dispatcher.post_last(self, Load())
+        if self._loaded_bytes >= LOAD_BYTES:
+            self.dispatcher.post_last(self, Evict())
+        if self._loading:  # Through the intake, which waits while too much is still to be written.
+            self.dispatcher.post_later(self, Load())
 
     async def on_evict(self, message: Evict) -> None:
         now, residents = self.dispatcher.now, self._resident
@@ -216,8 +226,8 @@ class WorkflowsActor(NamespaceMember):
                 self._touch(instance_id)
             else:
                 residents.pop(instance_id).actor.kill()
-        if not done and now >= self._weighed_at + SECOND:
-            self._weighed_at = now
+        if self._loaded_bytes >= LOAD_BYTES or (not done and now >= self._weighed_at + SECOND):
+            self._weighed_at, self._loaded_bytes = now, 0
             await self._evict_by_size()
         self._plan_eviction(BUSY_PAUSE)  # All that are left may be fetching.
 
@@ -232,14 +242,29 @@ class WorkflowsActor(NamespaceMember):
         else:
             await purge_instances(self, message, lambda each: each in self._resident or each in self._wanted)
 
+    async def _next_to_load(self) -> list[str]:
+        """As many as fit LOAD_BYTES, and at least one."""
+        if not self._sizes:
+            ids = list(islice(self._wanted, PER_TURN))
+            self._sizes = await stored_sizes(self.context, ids) if len(ids) > 1 else dict.fromkeys(ids, 0)
+        ids, size = [], 0
+        for instance_id, own_size in self._sizes.items():
+            if ids and size + own_size > LOAD_BYTES:
+                break
+            ids.append(instance_id)
+            size += own_size
+        for instance_id in ids:
+            del self._sizes[instance_id]
+        return ids
+
     async def _evict_by_size(self) -> None:
-        """Keeps the most recently used that fit, and those in use, which would only have to be loaded again."""
-        room = MOST_RESIDENT_BYTES
+        """Keeps the most recently used that fit, and up to twice that of those in use, which would be loaded again."""
+        room = most = MOST_RESIDENT_BYTES // self.context.namespaces_on_node()
         for instance_id, resident in list(reversed(self._resident.items())):
-            if room >= 0:
+            if room >= 0 or resident.fetching or (room >= -most and resident.used_at > self.dispatcher.now - SECOND):
                 resident.size = await ask(resident.ref, Weigh()) if resident.size is None else resident.size
                 room -= resident.size
-            elif resident.used_at <= self.dispatcher.now - SECOND and not resident.fetching:
+            else:
                 self._resident.pop(instance_id).actor.kill()
 
     def _tell(self, instance_id: str, message: Advance) -> None:

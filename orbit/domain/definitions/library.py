@@ -19,6 +19,7 @@ from orbit_sdk.wire.workflows import StartWorkflow
 MAX_DEFINITION_BYTES = 8 << 20
 MAX_UNFINISHED = 2_000_000
 MOST_PLANS = 200
+MOST_PLAN_BYTES = 8 << 20  # Of their text. A plan takes several times that.
 
 # A new instance, and its input.
 Started = tuple[Instance, bytes]
@@ -31,6 +32,8 @@ class Library:
         self.versions: dict[str, dict[int, Published]] = {}
         self._current: dict[str, Published] = {}  # By name, the version that was published last
         self._plans: dict[str, Plan] = {}
+        self._plan_bytes: dict[str, int] = {}
+        self.size = 0  # Of the text of every version
 
     def find(self, name: str, version: int | None) -> Published:
         published = self.versions.get(name, {}).get(version) if version else self._current.get(name)
@@ -42,8 +45,10 @@ class Library:
     def plan(self, published: Published) -> Plan:
         plan = self._plans.get(published.id)
         if plan is None:
-            if len(self._plans) >= MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
+            while len(self._plans) >= MOST_PLANS or sum(self._plan_bytes.values()) > MOST_PLAN_BYTES:
+                oldest = next(iter(self._plans))
+                del self._plans[oldest], self._plan_bytes[oldest]
+            self._plan_bytes[published.id] = len(published.text)
             plan = self._plans[published.id] = Plan(msgspec.json.decode(published.text, type=Definition))
         return plan
 
@@ -71,7 +76,9 @@ class Library:
 
 class EditableLibrary(Library):
     def add(self, published: Published) -> None:
-        self.versions.setdefault(published.name, {})[published.version] = published
+        versions = self.versions.setdefault(published.name, {})
+        self.size += 0 if published.version in versions else len(published.text)
+        versions[published.version] = published
         current = self._current.get(published.name, published)
         self._current[published.name] = max(published, current, key=attrgetter("rank", "version"))
 
@@ -90,6 +97,7 @@ class EditableLibrary(Library):
             if earlier.digest == digest and wanted in (None, earlier.version):
                 token.require_reach(earlier.guard)
                 return earlier, False
+        backlog.check_memory()
         if not self._may_replace(name, token):
             raise Refused("PERMISSION_DENIED", f"{name!r} has a version that the token has no access to: rename yours")
         if wanted in known:

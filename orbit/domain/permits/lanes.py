@@ -52,6 +52,7 @@ class QueuePermits:
         self.waited = [0, 0, 0, 0]
         self.lanes: dict[str, Lane] = {}
         self.groups: dict[tuple[int, str | None], FairnessGroup] = {}
+        self.group_counts = [0, 0, 0, 0]
 
     def oldest(self, level: int) -> int | None:
         """Since when the longest-waiting task of a level has been able to start."""
@@ -59,12 +60,16 @@ class QueuePermits:
 
 
 class FairnessGroup:
-    """One fairness key at one level of a queue. The group that was served longest ago has the lowest `turn`."""
+    """One fairness key at one level of a queue. The group that was served longest ago goes first.
 
-    __slots__ = ("key", "lanes", "turn")
+    `served` orders it against other queues, and `turn` within its own. While it has no rival there, `turn` stays as it
+    is, since a change would put the rank of each of its lanes out of date.
+    """
+
+    __slots__ = ("key", "lanes", "served", "turn")
 
     def __init__(self, key: tuple[int, str | None], turn: int) -> None:
-        self.key, self.turn, self.lanes = key, turn, 0
+        self.key, self.turn, self.served, self.lanes = key, turn, turn, 0
 
 
 class Lane:
@@ -84,6 +89,7 @@ class Lane:
         group = self.queue.groups.get(key)
         if group is None:
             group = self.queue.groups[key] = FairnessGroup(key, next(self._turns))
+            self.queue.group_counts[ticket.level] += 1
         tickets = self._tickets.get(group)
         if tickets is None:
             self._tickets[group] = [ticket]
@@ -149,3 +155,4 @@ class Lane:
         group.lanes -= 1
         if not group.lanes:
             del self.queue.groups[group.key]
+            self.queue.group_counts[group.key[0]] -= 1

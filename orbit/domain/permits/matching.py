@@ -155,7 +155,9 @@ class Permits:
             waiting.mutexes.park(ticket.mutex_key, ticket)
             return
         worker = workers.popleft()
-        pool.last_pick = group.turn = next(waiting.turns)
+        pool.last_pick = group.served = next(waiting.turns)
+        if queue.group_counts[ticket.level] > 1 or queue.settings.ageing_ms is not None:
+            group.turn = group.served
         waiting.remove(ticket, lane)
         self._take(ticket, queue, worker)
         if worker.free > 0:
@@ -204,7 +206,7 @@ class Permits:
                 if name not in pool.ready_lanes:
                     pool.ready_lanes[name] = Ranking()
                 pool.ready_lanes[name].offer(lane.handler_key, rank)
-                pool.ready_queues.offer(name, rank)
+                pool.ready_queues.offer(name, _among_queues(rank))
                 self._candidates[pool] = None
         if lane.queue.settings.ageing_ms is not None:
             self._ageing_times.set(name, earliest(self._ageing_times.get(name), lane.next_ageing(self._now)))
@@ -222,7 +224,8 @@ class Permits:
         if not self._is_open(queue):
             self._closed.add(name)
             return None
-        return pool.ready_lanes[name].first(lambda key: lane.best(now) if (lane := queue.lanes.get(key)) else None)
+        rank = pool.ready_lanes[name].first(lambda key: lane.best(now) if (lane := queue.lanes.get(key)) else None)
+        return rank and _among_queues(rank)
 
     def _is_at_quota(self) -> bool:
         return self.max_concurrency is not None and self.running >= self.max_concurrency
@@ -236,3 +239,8 @@ class Permits:
             return True
         self._rate_times.set(settings.id, opens_at)
         return False
+
+
+def _among_queues(rank: Rank) -> Rank:
+    level, _, ticket, group, lane = rank
+    return level, group.served, ticket, group, lane

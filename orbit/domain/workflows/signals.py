@@ -1,6 +1,6 @@
 """Signals: each is PENDING, and then once CONSUMED, REJECTED or EXPIRED."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -33,11 +33,32 @@ def check(run: Run, request: SendSignal) -> Signal | None:
             if not alike or not values.same(signal.payload, payload):
                 raise key_conflict(f"signal {own_id(signal)}")
             return signal
-    size = len(payload) + sum(len(signal.payload) for signal in run.signals.values())
-    if len(run.signals) >= MAX_SIGNALS or size > MAX_SIGNAL_BYTES:
-        limit = f"{MAX_SIGNALS} signals, or 64 MiB of them"
-        raise Refused("RESOURCE_EXHAUSTED", f"the workflow is at its limit of {limit}: use child workflows")
+    _check_room(run, Signal(run.id, request.name, payload, request.correlation_key, None, run.now, None))
     return None
+
+
+def _check_room(run: Run, signal: Signal) -> None:
+    """Signals that were of no use must not keep out one that is, and nothing keeps out the one that a step awaits."""
+    if _fits(run.signals.values(), signal):
+        return
+    waits, is_live = _open_waits(run, signal.name), run.instance.completed_at is None
+    if any(_correlates(wait, signal) and not _misfit(run.plan.nodes[wait.name], signal) for wait in waits):
+        return
+    reason = "no waiting step can take this one" if waits or not is_live else _why_never_taken(run, signal)
+    useful = [each for each in run.signals.values() if each.state != "REJECTED"]
+    if reason is None and _fits(useful, signal) and _fits(run.signals.values(), signal, times=2):
+        return
+    limit = f"the workflow is at its limit of {MAX_SIGNALS} signals, or 64 MiB of them"
+    raise Refused("RESOURCE_EXHAUSTED", f"{limit}, and {reason}" if reason else f"{limit}: use child workflows")
+
+
+def _fits(signals: Collection[Signal], new: Signal, times: int = 1) -> bool:
+    size = sum(len(each.payload) for each in (*signals, new))
+    return len(signals) < times * MAX_SIGNALS and size <= times * MAX_SIGNAL_BYTES
+
+
+def _open_waits(run: Run, name: str) -> list[Activation]:
+    return [wait for wait_id in run.waits.get(name, ()) if not (wait := run.active[wait_id]).closing]
 
 
 def receive(run: Run, request: SendSignal) -> str:
@@ -52,7 +73,7 @@ def receive(run: Run, request: SendSignal) -> str:
     )
     run.instance = replace(run.instance, signals=run.instance.signals + 1)
     _save(run, signal, 1)
-    open_waits = [wait for wait_id in run.waits.get(signal.name, ()) if not (wait := run.active[wait_id]).closing]
+    open_waits = _open_waits(run, signal.name)
     matching = [wait for wait in open_waits if _correlates(wait, signal)]
     if run.instance.completed_at is not None:
         settle(run, signal, "REJECTED", f"the workflow is already {run.instance.state}")

@@ -39,6 +39,23 @@ def strand_database_link(run: Run) -> None:
             pair.database_link.strand()
 
 
+def slow_commits(run: Run) -> None:
+    """Make every commit take 1.6 s, then 3.1 s, then 5 s."""
+    cluster = run.cluster
+    owner, logged = cluster.owner(), [len(node.log) for node in cluster.nodes]
+    for seconds in (1.6, 3.1, 5):
+        with run.fault(f"commits of {seconds} s", 6 * seconds):
+            for pair in cluster.pairs:
+                pair.database_link.commit_delay = seconds
+            time.sleep(35)
+    for pair in cluster.pairs:
+        pair.database_link.restore()
+    logs = "".join(node.log[start:] for node, start in zip(cluster.nodes, logged, strict=True))
+    run.require("the database is slow" in logs, "no node warned that the database is slow")
+    run.require("serving namespace" not in logs and cluster.owner() is owner, "the namespace was rebuilt or moved")
+    run.require(not run.traffic.ledger.count("interrupted").total(), "slow commits interrupted handlers")
+
+
 def cut_worker_link(run: Run) -> None:
     """Cut the workers' connections five times in three seconds, some of them during the handshake."""
     cluster = run.cluster

@@ -9,6 +9,8 @@ MEANINGS = {
     "orbit_node_clock_alarm": "1 while the database's time is far from the node's.",
     "orbit_database_commit_seconds": "How long the database has lately taken to commit one row.",
     "orbit_database_read_seconds": "How long the database last took to answer a trivial read.",
+    "orbit_node_memory_for_waiting_bytes": "The part of the memory budget that is for what namespaces keep waiting.",
+    "orbit_node_memory_waiting_bytes": "How much of that is in use, by the node's estimate.",
     "orbit_node_namespaces": "Namespaces in each state, as this node sees them.",
     "orbit_namespace_state": "1 for the state that the namespace is in, as this node sees it.",
     "orbit_actor_restarts_total": "Restarts of a supervised actor, for any reason.",

@@ -14,6 +14,7 @@ from orbit.actors.runtime.actor import Ref, ask
 from orbit.actors.runtime.messages import Stopped
 from orbit.actors.runtime.scheduler import SECOND
 from orbit.actors.storage.group_commit import Commit
+from orbit.domain.memory import IN_MOTION
 from orbit.net.api.metrics.families import Families
 from orbit.net.api.metrics.work import QueueLabels, measure_work
 from orbit_sdk.wire.node import NamespaceState
@@ -68,6 +69,9 @@ class Metrics:
         node.add("orbit_node_clock_alarm", node_state.clock_alarm)
         node.add("orbit_database_commit_seconds", node_state.commit_time / SECOND)
         node.add("orbit_database_read_seconds", node_state.round_trip / SECOND)
+        contexts = (each.context for each in node_state.ownerships.values())
+        node.add("orbit_node_memory_for_waiting_bytes", node_state.memory - IN_MOTION)
+        node.add("orbit_node_memory_waiting_bytes", sum(context.memory_use() for context in contexts if context))
         for state in get_args(NamespaceState):
             node.add("orbit_node_namespaces", counts[state], state=state)
             node.add("orbit_namespace_state", states.get(ownership.id) == state, namespace=ownership.name, state=state)

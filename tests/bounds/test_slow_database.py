@@ -1,0 +1,85 @@
+"""A slow database makes work slow, and one namespace's reads do not harm another. Time is virtual."""
+
+import pytest
+
+from orbit.actors.runtime.scheduler import SECOND
+from orbit.store import provisioning
+from orbit_sdk.wire.access import SCOPES
+from tests.simulation.database import Server
+from tests.simulation.nodes import Cluster
+from tests.simulation.world import World
+
+
+class Deployment:
+    def __init__(self, nodes, *namespaces):
+        self.world = world = World(0)
+        world.lease = 30 * SECOND
+        self.server = server = Server(world)
+        server.on_commit, self.claims = lambda *batch: None, []
+        server.on_claim = self.claims.append
+        self.tokens = [
+            server.run(lambda db, name=name: provisioning.bootstrap(db, name, "test", SCOPES, world.entropy))
+            for name in namespaces
+        ]
+        self.cluster = Cluster(world, server)
+        self.hosts = [self.cluster.start() for _ in range(nodes)]
+        world.scheduler.advance(5 * SECOND)
+
+    def send(self, method, path, body=None, namespace=0):
+        return self.world.spawn(self.cluster.call(self.tokens[namespace], method, path, body, patience=60 * SECOND))
+
+    def wait(self, reply):
+        assert self.world.scheduler.run_until(lambda: reply.done, 120 * SECOND)
+        return reply.get()
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("seconds", [1.6, 3.1, 5])
+def test_slow_commits_fail_no_submit_and_move_no_namespace(nodes, seconds, caplog):
+    orbit = Deployment(nodes, "shop")
+    [owner] = [host for host in orbit.hosts if host.contexts()]
+    [context], scheduler = owner.contexts(), orbit.world.scheduler
+    orbit.server.commit_time = int(seconds * SECOND)
+
+    replies, without_lease = [], 0
+    for _ in range(90):
+        replies.append(orbit.send("POST", "/v1/tasks", {"handler": "job"}))
+        scheduler.advance(SECOND)
+        without_lease += not context.owned()
+
+    assert {orbit.wait(reply)[0] for reply in replies} == {201}
+    assert (len(orbit.claims), owner.contexts()) == (1, [context])
+    assert without_lease < 20  # Seconds in which workers' leases of 30 s are not renewed
+    assert f"committing one row took {seconds:.1f} s" in caplog.text
+    assert "its disk and its replicas" in caplog.text
+
+
+def test_takeovers_are_quick_again_soon_after_commits_are():
+    orbit = Deployment(2, "shop")
+    [owner] = [host for host in orbit.hosts if host.contexts()]
+    orbit.server.commit_time = 3 * SECOND
+    orbit.world.scheduler.advance(30 * SECOND)
+    orbit.server.commit_time = 0
+    orbit.world.scheduler.advance(25 * SECOND)
+
+    owner.die(silently=True)
+    orbit.world.scheduler.advance(5 * SECOND)
+
+    assert [len(host.contexts()) for host in orbit.cluster.living()] == [1]
+
+
+def test_slow_lists_neither_delay_nor_restart_another_namespace():
+    orbit = Deployment(1, "noisy", "quiet")
+    for namespace in (0, 1):
+        orbit.wait(orbit.send("GET", "/v1/queues", namespace=namespace))
+    orbit.server.read_time, scheduler = SECOND // 10, orbit.world.scheduler
+    lists = [orbit.send("GET", "/v1/tasks") for _ in range(1000)]
+    scheduler.advance(SECOND)
+
+    began = scheduler.now()
+    assert orbit.wait(orbit.send("GET", "/v1/tasks", namespace=1))[0] == 200
+
+    assert scheduler.now() - began < SECOND
+    scheduler.advance(15 * SECOND)  # Retention reads in both.
+    assert {reply.get()[0] for reply in lists if reply.done} == {200, 429}
+    assert len(orbit.claims) == 2
