@@ -14,6 +14,7 @@ Three things are really shared, because a message for each task or record would 
 import logging
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from orbit.actors.namespace.messages import Begin, Purge, Restore, WorkEnded
@@ -96,7 +97,8 @@ class NamespaceContext(NamespaceHandle):
         self, kind: Literal["task", "workflow"], item_id: str, error: Exception, mutex_key: str | None = None
     ) -> Promise[None]:
         """It shows in `quarantined` later in this turn, when the promise settles."""
-        log.error("%s is quarantined", kind, exc_info=error, extra={f"{kind}_id": item_id})
+        # A node that has been replaced can misread the new owner's rows, and its decision will never commit.
+        self.after_commit(partial(log.error, "%s is quarantined", kind, exc_info=error, extra={f"{kind}_id": item_id}))
         reason = cut(f"{type(error).__name__}: {error}", 1024)
         return ask(
             self.refs["quarantine"], SetAside(Quarantined(item_id, kind, reason, self.dispatcher.now, mutex_key))
