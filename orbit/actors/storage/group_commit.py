@@ -35,6 +35,7 @@ from orbit.store.tail import Checkpoint, Tail
 Effect = Callable[[], object]
 
 BATCH_BYTES = 2 << 20
+SHARED_BATCH_BYTES = 64 << 10  # On a node with other namespaces, whose turns and commits wait for this one's
 TAIL_AGE = SECOND // 4
 TAIL_ROWS = 100_000
 TAIL_BYTES = 32 << 20
@@ -83,7 +84,9 @@ class GroupCommit(Gate):
 
     def admits(self) -> bool:
         tail = self.tail
-        full = tail.open_size > BATCH_BYTES or tail.rows > 2 * TAIL_ROWS or tail.size > 2 * TAIL_BYTES
+        is_shared = self._storage.namespaces > 1 and not self._is_slow()
+        most = min(BATCH_BYTES, SHARED_BATCH_BYTES) if is_shared else BATCH_BYTES
+        full = tail.open_size > most or tail.rows > 2 * TAIL_ROWS or tail.size > 2 * TAIL_BYTES
         return not full and not self.closing
 
     def hold(self, effect: Effect) -> None:
