@@ -92,7 +92,7 @@ async def heartbeat(connection: Connection, member: Member, seen: Mapping[int, i
     dialect = connection.dialect
     await connection.execute(
         f"INSERT INTO orbit_nodes VALUES ({literal(member.id)}, {literal(member.address)}, {dialect.now},"
-        f" {member.lease}){dialect.overwrite(['beat_at'])}"
+        f" {member.lease}){dialect.overwrite(['beat_at'], 'id')}"
     )
     found = await placements(connection)
     if behind := [place for place in found if place.batch < seen.get(place.id, 0) and not place.halted]:
@@ -197,4 +197,5 @@ async def ensure_namespace(connection: Connection, name: str) -> int:
             if place.name == name:
                 return place.id
         values = row([max((place.id for place in found), default=0) + 1, name, None, 0, None, 0, 0, None])
-        await connection.execute(f"INSERT INTO orbit_namespaces VALUES {values}{connection.dialect.overwrite(['id'])}")
+        unless_taken = connection.dialect.overwrite(["id"], "id")
+        await connection.execute(f"INSERT INTO orbit_namespaces VALUES {values}{unless_taken}")

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.parse import quote, unquote_to_bytes
 
+from orbit.store.mysql_url import Host, MySqlUrl
 from orbit.store.sql import Connection, Disconnected, Job, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
 
@@ -42,27 +43,30 @@ class Database:
     def __init__(self, url: str, wall_clock: Callable[[], int] = system_time) -> None:
         """`wall_clock` is SQLite's idea of the time. MySQL has its own."""
         self._wall_clock = wall_clock
-        self._path = _sqlite_name(url)
+        try:
+            self._place = _sqlite_name(url) or MySqlUrl.parse(url)
+        except ValueError:
+            raise StoreError(
+                f"the database URL is not valid: {URL_FORMS}, with special characters percent-encoded"
+            ) from None
         # The server that the writer uses. A reader elsewhere is on a demoted primary, whose rows are out of date.
         self.primary: str | None = None
+        self._writer_host: Host | None = None
         # What broke the writer's connection has most likely broken the readers' too, and may have left them open.
         self.writer_breaks = 0
-        try:
-            self._url = urlsplit(url)
-            complete = self._url.scheme == "mysql" and self._url.hostname and self._url.path[1:] and self._url.port != 0
-        except ValueError:
-            complete = False
-        if not self._path and not complete:
-            raise StoreError(f"the database URL is not valid: {URL_FORMS}, with special characters percent-encoded")
 
     async def connect(self, read_only: bool, timeout: float, idle_seconds: int) -> Connection:
-        if self._path == IN_MEMORY:
+        if self._place == IN_MEMORY:
             raise StoreError(f"each connection to {IN_MEMORY} gets a database of its own: give the path of a file")
-        if self._path:
-            return SqliteConnection(self._path, read_only, self._wall_clock)
-        from orbit.store.mysql import MySqlConnection  # Slow to import, and SQLite needs none of it.
+        if isinstance(self._place, str):
+            return SqliteConnection(self._place, read_only, self._wall_clock)
+        from orbit.store import mysql_hosts  # Slow to import, and SQLite needs none of it.
 
-        return await MySqlConnection.open(self._url, read_only, timeout, idle_seconds)
+        only = self._writer_host if read_only else None
+        connection = await mysql_hosts.connect(self._place, read_only, timeout, idle_seconds, only=only)
+        if not read_only:
+            self._writer_host = connection.host
+        return connection
 
 
 class Session:

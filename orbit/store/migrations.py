@@ -30,7 +30,8 @@ async def migrate(connection: Connection) -> int:
             await connection.execute(*dialect.create_table(table))
         if found and number in UPGRADES:
             await UPGRADES[number](connection)
-        await connection.execute(f"INSERT INTO {VERSIONS.name} VALUES ({number}){dialect.overwrite(['version'])}")
+        unless_present = dialect.overwrite(["version"], VERSIONS.primary_key)
+        await connection.execute(f"INSERT INTO {VERSIONS.name} VALUES ({number}){unless_present}")
     return LATEST - found
 
 

@@ -11,9 +11,11 @@ T = TypeVar("T")
 Cell = int | str | bytes | None
 Row = tuple[Any, ...]
 
+RECORD_KEY = "namespace, id"
+
 
 class StoreError(Exception):
-    """The database refused a statement, or is not fit for use."""
+    """Unless it is `Transient`, trying again cannot work: a statement is wrong, or the data is not fit for use."""
 
 
 class Transient(StoreError):
@@ -21,7 +23,7 @@ class Transient(StoreError):
 
 
 class Disconnected(Transient):
-    """The connection broke, which an idle one does without the database being down."""
+    """The connection broke, or was closed over an error that Orbit does not know. A new one may work at once."""
 
 
 class NullRejected(StoreError):
@@ -36,8 +38,8 @@ class Dialect(Protocol):
     tables: str
     foreign_keys: str
 
-    def overwrite(self, columns: Sequence[str]) -> str:
-        """Follows INSERT ... VALUES, and makes it an upsert."""
+    def overwrite(self, columns: Sequence[str], key: str = RECORD_KEY) -> str:
+        """Follows INSERT ... VALUES, and makes it an upsert. `key` is the table's primary key."""
 
     def use_index(self, name: str) -> str: ...
 

@@ -3,7 +3,12 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 
-from orbit.store.sql import Dialect, NullRejected, Row, StoreError, TableDefinition, Transient
+from orbit.store.sql import RECORD_KEY, Dialect, Disconnected, NullRejected, Row, StoreError, TableDefinition, Transient
+
+OLDEST_VERSION = (3, 34)
+# The statement itself is wrong. Any error not listed here may pass.
+WRONG_STATEMENT = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG}
+CONTENTION = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}
 
 
 class SqliteDialect:
@@ -14,8 +19,8 @@ class SqliteDialect:
     tables = "SELECT name FROM sqlite_schema WHERE type = 'table'"
     foreign_keys = 'SELECT s.name, k."table" FROM sqlite_schema s, pragma_foreign_key_list(s.name) k'
 
-    def overwrite(self, columns: Sequence[str]) -> str:
-        return " ON CONFLICT DO UPDATE SET " + ",".join(f"{column}=excluded.{column}" for column in columns)
+    def overwrite(self, columns: Sequence[str], key: str = RECORD_KEY) -> str:
+        return f" ON CONFLICT ({key}) DO UPDATE SET " + ",".join(f"{column}=excluded.{column}" for column in columns)
 
     def use_index(self, name: str) -> str:
         return f" INDEXED BY {name}"
@@ -39,6 +44,11 @@ class SqliteConnection:
     server = "sqlite"
 
     def __init__(self, path: str, read_only: bool, wall_clock: Callable[[], int]) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise StoreError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and Orbit needs 3.34 or later: use a Python with a"
+                " newer one, or give a MySQL URL"
+            )
         self.closed = False
         try:
             self._raw = sqlite3.connect(
@@ -49,7 +59,7 @@ class SqliteConnection:
                 f" PRAGMA query_only={int(read_only)}"
             )
         except sqlite3.Error as error:
-            raise StoreError(f"SQLite cannot open {path}: {error}") from error
+            raise Transient(f"SQLite cannot open {path}: {error}") from error
         self._raw.text_factory = bytes
         self._raw.create_function("orbit_now", 0, wall_clock)
 
@@ -57,8 +67,12 @@ class SqliteConnection:
         try:
             return self._raw.execute(statement).fetchall()
         except sqlite3.Error as error:
-            self._raw.rollback()
-            raise _translate(error) from error
+            translated = _translate(error)
+            if isinstance(translated, Disconnected):
+                self.close()
+            else:
+                self._raw.rollback()
+            raise translated from error
 
     async def execute(self, *statements: str) -> None:
         await self.stream(statements)
@@ -76,8 +90,9 @@ class SqliteConnection:
 
 
 def _translate(error: sqlite3.Error) -> StoreError:
-    code = error.sqlite_errorcode
+    code, message = getattr(error, "sqlite_errorcode", 0), f"SQLite: {error}"  # Python's own errors have no code.
     if code == sqlite3.SQLITE_CONSTRAINT_NOTNULL:
-        return NullRejected(f"SQLite: {error}")
-    passing = code & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-    return (Transient if passing else StoreError)(f"SQLite: {error}")
+        return NullRejected(message)
+    if code & 0xFF in WRONG_STATEMENT:
+        return StoreError(message)
+    return Transient(message) if code & 0xFF in CONTENTION else Disconnected(message)

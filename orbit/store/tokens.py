@@ -10,7 +10,7 @@ _decode = msgspec.msgpack.Decoder(Token).decode
 
 def save(dialect: Dialect, token: Token) -> str:
     values = row([token.digest, token.namespace, token.id, msgspec.msgpack.encode(token)])
-    return f"INSERT INTO orbit_tokens VALUES {values}{dialect.overwrite(['body'])}"
+    return f"INSERT INTO orbit_tokens VALUES {values}{dialect.overwrite(['body'], 'digest')}"
 
 
 async def by_digest(connection: Connection, digest: str) -> Token | None:

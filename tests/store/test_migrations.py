@@ -95,7 +95,11 @@ def test_every_column_has_a_comment_in_the_database(engine):
 
 
 @pytest.mark.parametrize(
-    "url", ["", "postgres://u@h/db", "mysql://u:secret@h", "mysql://u:secret@h:port/db", "sqlite:///"]
+    "url",
+    [
+        *("", "postgres://u@h/db", "mysql://u:secret@h", "mysql://u:secret@h:port/db", "sqlite:///"),
+        *("mysql://u:secret@a,/db", "mysql://u:secret@a:0,b/db", "mysql://u:secret@a..b/db"),
+    ],
 )
 def test_a_bad_url_is_refused_without_repeating_its_password(url):
     with pytest.raises(StoreError, match="mysql://user:password@host:port/name") as raised:

@@ -13,6 +13,7 @@ from pymysql.constants import CLIENT
 from orbit.store.database import Database
 from orbit.store.sql import StoreError, Transient
 from orbit_bench.rig.mysql import Mysqld, create_database, query
+from tests.support import run
 
 PASSWORD = "pässwörd-€/@"
 
@@ -29,7 +30,10 @@ def server(folder):
     trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
     identity = folder / "server.pem"
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(identity)
-    with Mysqld(folder, f"--ssl-cert={identity}", f"--ssl-key={identity}") as server:
+    client = authority.issue_cert("client")
+    client.cert_chain_pems[0].write_to_path(folder / "client.pem")
+    client.private_key_pem.write_to_path(folder / "client.key")
+    with Mysqld(folder, f"--ssl-cert={identity}", f"--ssl-key={identity}", f"--ssl-ca={folder}/ca.pem") as server:
         yield server
 
 
@@ -46,8 +50,8 @@ def user(server):
 
 @pytest.fixture
 def connect(server, user, runner):
-    def connect(options="", port=server.port):
-        url = f"mysql://{user}:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/{user}{options}"
+    def connect(options="", port=server.port, host="127.0.0.1"):
+        url = f"mysql://{user}:{quote(PASSWORD, safe='')}@{host}:{port}/{user}{options}"
         return closing(runner(Database(url).connect(read_only=False, timeout=30, idle_seconds=600)))
 
     return connect
@@ -64,6 +68,53 @@ def test_any_password_logs_in_before_and_after_the_server_has_cached_it(connect,
 def test_a_certificate_from_another_authority_is_refused_with_the_reason(connect, folder):
     with pytest.raises(StoreError, match=r"certificate.*ssl-ca"):
         connect(f"?ssl-ca={folder}/other-ca.pem")
+
+
+def test_a_certificate_that_does_not_name_the_host_needs_a_mode_that_allows_it(connect, folder, runner):
+    with pytest.raises(StoreError, match="ssl-mode=VERIFY_CA"):
+        connect(f"?ssl-ca={folder}/ca.pem", host="localhost")
+    with pytest.raises(StoreError, match="certificate was refused"):
+        connect(f"?ssl-ca={folder}/other-ca.pem&ssl-mode=VERIFY_CA", host="localhost")
+    for options in (f"?ssl-ca={folder}/ca.pem&ssl-mode=VERIFY_CA", "?ssl-mode=required"):
+        with connect(options, host="localhost") as connection:
+            assert runner(connection.query("SHOW SESSION STATUS LIKE 'Ssl_cipher'"))[0][1]
+
+
+def test_a_user_that_needs_a_client_certificate_logs_in_with_one(connect, folder, server, user, runner):
+    query(server.url, f"ALTER USER {user} REQUIRE X509")
+    trust = f"?ssl-ca={folder}/ca.pem"
+
+    with pytest.raises(StoreError, match="TLS options"):
+        connect(trust)
+    with pytest.raises(StoreError, match="cannot load ssl-cert"):
+        connect(f"{trust}&ssl-cert={folder}/client.pem")
+    with connect(f"{trust}&ssl-cert={folder}/client.pem&ssl-key={folder}/client.key") as connection:
+        assert runner(connection.query("SELECT 1"))
+
+
+def test_the_outbox_uses_tls_unasked_where_the_server_offers_it(server):
+    url = create_database(server.url)
+    query(url, "CREATE USER shop REQUIRE SSL")
+    query(url, "GRANT CREATE ON *.* TO shop")
+
+    assert run("orbit", "outbox", "install", "--database", url.replace("root@", "shop@")).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("ssl-mode=VERIFY_CA", "add ssl-ca"),
+        ("ssl-cert=client.pem", "add ssl-ca"),
+        ("ssl-mode=VERIFY_CA&ssl-ca=system", "anyone's certificate"),
+        ("ssl-mode=REQUIRED&ssl-ca=ca.pem", "would ignore"),
+        ("ssl-mode=PREFERRED", "unknown ssl-mode"),
+        ("ssl-ca=ca.pem&ssl-key=client.key", "add ssl-cert"),
+        ("ssl-ca=ca.pem&ssl-ca=system", "repeated"),
+    ],
+)
+def test_tls_options_that_would_check_less_than_they_seem_to_are_refused(options, message):
+    with pytest.raises(StoreError, match=message):
+        Database(f"mysql://user@127.0.0.1/orbit?{options}")
 
 
 @pytest.mark.parametrize("options", ["?ssl-ca=", "?ssl-ca", "?ssl"])
@@ -126,7 +177,7 @@ def test_a_binary_log_of_statements_is_refused_with_the_fix(connect, server, run
     query(server.url, "SET GLOBAL binlog_format=STATEMENT")
     with connect() as connection:
         query(server.url, "SET GLOBAL binlog_format=ROW")  # A session keeps the format that it began with.
-        with pytest.raises(StoreError, match="impossible to write to binary log"):
-            runner(connection.execute("INSERT INTO counts VALUES (2)"))
         with pytest.raises(StoreError, match="set it to ROW"):
             runner(connection.concerns())
+        with pytest.raises(Transient, match="impossible to write to binary log"):
+            runner(connection.execute("INSERT INTO counts VALUES (2)"))

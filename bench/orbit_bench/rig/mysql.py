@@ -1,4 +1,4 @@
-"""A private MySQL 8.4 that needs neither Docker nor root, and scratch databases on any server."""
+"""A private MySQL 8.4 or MariaDB that needs neither Docker nor root, and scratch databases on any server."""
 
 import getpass
 import os
@@ -74,25 +74,49 @@ def scratch_database(server_url: str) -> Iterator[str]:
             cursor.execute(f"DROP DATABASE IF EXISTS {name}")
 
 
-class Mysqld(Process):
-    """A server on loopback whose `root` has no password. `options` override the defaults; data survives a restart."""
+class Server(Process):
+    """A server on loopback whose `root` has no password. Its data survives a restart."""
 
-    def __init__(self, folder: Path, *options: str, port: int = 0) -> None:
+    def __init__(self, folder: Path, program: Sequence[str], options: Sequence[str], port: int) -> None:
         self.port = port or free_port()
         self.url = f"mysql://root@{LOOPBACK}:{self.port}"
         self.data = folder / "data"
         # A relative socket path lands in the data folder, and cannot be too long.
-        network = [f"--bind-address={LOOPBACK}", f"--port={self.port}", "--mysqlx=OFF", "--socket=mysql.sock"]
-        command = [*_mysqld(self.data), *network, *SMALL_FOOTPRINT, *options]
-        super().__init__("mysqld", command, folder)
-        if not self.data.exists():
-            shutil.copytree(empty_data_folder(), self.data)
+        network = [f"--bind-address={LOOPBACK}", f"--port={self.port}", "--socket=mysql.sock"]
+        super().__init__("mysqld", [*program, *network, *options], folder)
 
     def is_ready(self) -> bool:
         try:
             return bool(query(self.url, "SELECT 1"))
         except pymysql.OperationalError:
             return False
+
+
+class Mysqld(Server):
+    """`options` override the defaults."""
+
+    def __init__(self, folder: Path, *options: str, port: int = 0) -> None:
+        super().__init__(folder, _mysqld(folder / "data"), ["--mysqlx=OFF", *SMALL_FOOTPRINT, *options], port)
+        if not self.data.exists():
+            shutil.copytree(empty_data_folder(), self.data)
+
+
+class Mariadbd(Server):
+    """The system's MariaDB, since conda-forge has none."""
+
+    def __init__(self, folder: Path, *options: str) -> None:
+        program = shutil.which("mariadbd", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+        if program is None:
+            raise RuntimeError("MariaDB is not installed: on Debian, install mariadb-server-core")
+        place = _place(folder / "data")
+        super().__init__(folder, [program, *place], ["--max-connections=1000", *options], 0)
+        if not self.data.exists():
+            _run("mariadb-install-db", *place, "--auth-root-authentication-method=normal", "--skip-test-db")
+
+
+def client_programs() -> Path:
+    """The folder of `mysql` and `mysqldump`. The first call installs them."""
+    return provide(_cache() / "client", SERIES, partial(install_from_conda_forge, f"mysql-client {SERIES}.*")) / "bin"
 
 
 def empty_data_folder() -> Path:
@@ -106,11 +130,19 @@ def _cache() -> Path:
 
 def _mysqld(data: Path) -> list[str]:
     prefix = provide(_cache() / "server", SERIES, partial(install_from_conda_forge, f"mysql-server {SERIES}.*"))
-    return [str(prefix / "bin" / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={data}"]
+    return [str(prefix / "bin" / "mysqld"), *_place(data)]
+
+
+def _place(data: Path) -> list[str]:
+    return ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={data}"]
+
+
+def _run(*command: str) -> None:
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{run.stdout}{run.stderr}")
 
 
 def _initialise(data: Path) -> None:
-    run = subprocess.run([*_mysqld(data), "--initialize-insecure", *SMALL_FOOTPRINT], capture_output=True, text=True)
-    if run.returncode:
-        raise RuntimeError(f"mysqld could not initialise {data}:\n{run.stderr}")
+    _run(*_mysqld(data), "--initialize-insecure", *SMALL_FOOTPRINT)
     (data / "auto.cnf").unlink()  # Each copy then gets a server id of its own, as replication requires.

@@ -13,10 +13,11 @@ CATCH_UP_SECONDS = 50
 
 
 def replicable(folder: Path) -> Mysqld:
-    """A server that can be either end of semi-synchronous replication."""
+    """A server that can be either end of semi-synchronous replication, or a member of a group."""
     port = free_port()
     plugins = "--plugin-load=semisync_source.so;semisync_replica.so"
-    return Mysqld(folder, f"--server-id={port}", "--gtid-mode=ON", "--enforce-gtid-consistency=ON", plugins, port=port)
+    identity = f"--server-id={port}", f"--report-host={LOOPBACK}"
+    return Mysqld(folder, *identity, "--gtid-mode=ON", "--enforce-gtid-consistency=ON", plugins, port=port)
 
 
 def follow(replica: Mysqld, primary: Mysqld) -> None:

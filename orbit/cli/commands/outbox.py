@@ -4,16 +4,17 @@ import logging
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from urllib.parse import unquote, urlsplit
+from contextlib import contextmanager, suppress
 
 import click
-import pymysql
+from pymysql.constants import ER
 
 from orbit.cli.common.logs import configure_logging, log_options
 from orbit.cli.common.options import Parsed, json_option, options, paging
 from orbit.cli.common.output import Columns, Output, escape
-from orbit.store.mysql import tls_for
+from orbit.store.mysql import error_code
+from orbit.store.mysql_cursor import open_cursor
+from orbit.store.mysql_url import MySqlUrl
 from orbit.store.sql import StoreError
 from orbit_sdk import Client, CredentialsError, OrbitError, Unauthenticated
 from orbit_sdk.durations import parse_ms
@@ -22,9 +23,7 @@ from orbit_sdk.outbox.table import AsideRow, Table
 
 log = logging.getLogger("orbit.relay")
 
-TIMEOUT_SECONDS = 30
 RETRY_SECONDS = 1
-NO_SUCH_TABLE = 1146
 COLUMNS: Columns = {"ID": "id", "KIND": "kind", "KEY": "idempotency_key", "CREATED": "created_at", "ERROR": "error"}
 
 database_option = click.option(
@@ -42,43 +41,29 @@ row_options = options(
 )
 
 
-@contextmanager
-def _open_table(database: str) -> Iterator[Table]:
+def _url(database: str) -> MySqlUrl:
     try:
-        url = urlsplit(database)
-        port, tls = url.port or 3306, tls_for(url)
-        if url.scheme != "mysql" or not url.hostname or not url.path[1:]:
-            raise ValueError(database)
+        return MySqlUrl.parse(database)
     except ValueError:
         raise click.UsageError("--database must be mysql://user:password@host:port/name, percent-encoded.") from None
     except StoreError as error:
         raise click.UsageError(str(error)) from None
-    connection = pymysql.connect(
-        host=url.hostname,
-        port=port,
-        user=unquote(url.username or ""),
-        password=unquote(url.password or "").encode(),
-        database=unquote(url.path[1:]),
-        ssl=tls,
-        autocommit=True,
-        # No gap locks, so the application's inserts never wait for the relay.
-        init_command="SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        read_timeout=TIMEOUT_SECONDS,
-        write_timeout=TIMEOUT_SECONDS,
-    )
-    with closing(connection):
-        yield Table(connection.cursor())
 
 
 @contextmanager
-def _table(database: str) -> Iterator[Table]:
+def _table(database: str, or_replica: bool = False) -> Iterator[Table]:
     """For a command that gives up at the first failure."""
+    with _giving_up(), open_cursor(_url(database), or_replica) as cursor:
+        yield Table(cursor)
+
+
+@contextmanager
+def _giving_up() -> Iterator[None]:
     try:
-        with _open_table(database) as table:
-            yield table
-    except pymysql.MySQLError as error:
-        fix = ": create it with `orbit outbox install`" if error.args[:1] == (NO_SUCH_TABLE,) else ""
-        raise click.ClickException(escape(f"{error.args[-1]}{fix}")) from None
+        yield
+    except StoreError as error:
+        fix = ": create it with `orbit outbox install`" if error_code(error.__cause__) == ER.NO_SUCH_TABLE else ""
+        raise click.ClickException(escape(f"{error}{fix}")) from None
     except OrbitError as error:
         raise click.ClickException(escape(error.message)) from None
 
@@ -101,14 +86,19 @@ def relay(database: str, poll_ms: int, once: bool, log_format: str, log_level: s
     It may be killed at any moment, and several may run. It outlasts outages of MySQL and of Orbit.
     """
     configure_logging(log_format, log_level)
-    with _table(database) as table, Client(retries=0) as client:
+    if once:
+        _relay_once(database)
+        return
+    with _table(database, or_replica=True) as table:
         table.due(1, 0)  # So that a wrong URL or a missing table fails at once.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _giving_up(), Client(retries=0) as client, suppress(KeyboardInterrupt):
+        _keep_relaying(Relay(client), _url(database), max(poll_ms, 1) / 1000)
+
+
+def _relay_once(database: str) -> None:
+    with _table(database) as table, Client(retries=0) as client:
         outbox_relay = Relay(client)
-        if not once:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
-                _keep_relaying(outbox_relay, database, max(poll_ms, 1) / 1000)
-            return
         left = table.status().waiting
         while left > 0 and (tried := outbox_relay.relay_batch(table)):
             left -= tried
@@ -117,17 +107,19 @@ def relay(database: str, poll_ms: int, once: bool, log_format: str, log_level: s
             raise click.ClickException(f"{status.put_off} rows are put off, and {status.set_aside} set aside.")
 
 
-def _keep_relaying(outbox_relay: Relay, database: str, poll_seconds: float) -> None:
+def _keep_relaying(outbox_relay: Relay, url: MySqlUrl, poll_seconds: float) -> None:
     log.info("Relaying the outbox")
     while True:
         try:
-            with _open_table(database) as table:
+            with open_cursor(url) as cursor:
+                log.info("Reading from %s", cursor.host)
                 while True:
-                    if not outbox_relay.relay_batch(table):
+                    if not outbox_relay.relay_batch(Table(cursor)):
+                        cursor.require_writable()  # A demoted primary may never get another row.
                         time.sleep(poll_seconds)
         except (Unauthenticated, CredentialsError):
             raise
-        except (pymysql.MySQLError, OrbitError) as error:
+        except (StoreError, OrbitError) as error:
             log.warning("The relay will try again: %s", error)
             time.sleep(RETRY_SECONDS)
 
@@ -150,7 +142,7 @@ def install(database: str) -> None:
 @table_options
 def status(database: str, as_json: bool) -> None:
     """Count the rows that wait and those that are set aside."""
-    with _table(database) as table:
+    with _table(database, or_replica=True) as table:
         Output(as_json).record(table.status())
 
 
@@ -160,7 +152,7 @@ def status(database: str, as_json: bool) -> None:
 def list_rows(database: str, as_json: bool, limit: int, all_items: bool) -> None:
     """List the rows that Orbit refused, and why."""
     most = None if all_items else limit
-    with _table(database) as table:
+    with _table(database, or_replica=True) as table:
         Output(as_json).table(table.set_aside(most), COLUMNS, most)
 
 

@@ -37,7 +37,11 @@ class Cursor(Protocol):
     def execute(self, statement: str, /) -> object: ...
 
 
-class ReadingCursor(Cursor, Protocol):
+class ReadingCursor(Protocol):
+    """It may give text as bytes."""
+
+    def execute(self, statement: str, /) -> object: ...
+
     def fetchall(self) -> Sequence[Any]: ...
 
 
@@ -103,7 +107,7 @@ class Table:
                 ids.append(row_id)
                 most_bytes -= size
         query = f"SELECT {', '.join(Row.__struct_fields__)} FROM {_BY_ID} WHERE {_among(ids)} ORDER BY id"
-        return [Row(*cells) for cells in self._query(query)] if ids else []
+        return [Row(row_id, _text(kind), *rest) for row_id, kind, *rest in self._query(query)] if ids else []
 
     def delete(self, ids: Sequence[int]) -> None:
         if ids:
@@ -128,7 +132,7 @@ class Table:
             f"{f' AND {_among(ids)}' if ids else ''} ORDER BY id{f' LIMIT {limit:d}' if limit else ''}"
         )
         return [
-            AsideRow(row_id, kind, _text(key), created_at.replace(tzinfo=UTC), _text(error))
+            AsideRow(row_id, _text(kind), _text(key), created_at.replace(tzinfo=UTC), _text(error))
             for row_id, kind, key, created_at, error in rows
         ]
 
@@ -141,8 +145,8 @@ def _hex(data: bytes) -> str:
     return f"X'{data.hex()}'"
 
 
-def _text(data: bytes | None) -> str:
-    return (data or b"").decode(errors="replace")
+def _text(data: str | bytes | None) -> str:
+    return data if isinstance(data, str) else (data or b"").decode(errors="replace")
 
 
 def _among(ids: Sequence[int]) -> str:

@@ -3,11 +3,11 @@
 from inspect import isfunction
 
 from orbit_bench.faults.run import Scenario
-from orbit_bench.faults.scenarios import database, links, pressure, processes, soak
+from orbit_bench.faults.scenarios import database, group_replication, links, pressure, processes, soak
 
 SCENARIOS: dict[str, Scenario] = {
     name.replace("_", "-"): member
-    for module in (processes, links, database, pressure, soak)
+    for module in (processes, links, database, group_replication, pressure, soak)
     for name, member in vars(module).items()
     if isfunction(member) and member.__module__ == module.__name__ and not name.startswith("_")
 }
