@@ -148,14 +148,6 @@ def test_the_first_error_stops_a_packet_and_rolls_it_back(connect, runner):
         assert not runner(connection.query("SELECT id FROM counts"))
 
 
-def test_a_subquery_takes_its_row_lock_and_never_waits_for_it(connect, runner):
-    fenced = "INSERT INTO counts VALUES ((SELECT id + {} FROM counts AS fence WHERE id=1 FOR UPDATE NOWAIT))"
-    with connect() as first, connect() as second:
-        runner(first.execute("INSERT INTO counts VALUES (1)", "BEGIN", fenced.format(1)))
-        with pytest.raises(Transient, match="NOWAIT"):
-            runner(second.execute(fenced.format(2)))
-
-
 def test_a_query_that_the_server_timed_out_may_be_tried_again(connect, runner):
     with connect() as connection:
         runner(connection.execute("INSERT INTO counts VALUES (1), (2)", "SET max_execution_time=10"))

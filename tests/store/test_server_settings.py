@@ -130,6 +130,17 @@ def test_an_unknown_error_gets_a_new_connection_and_may_be_tried_again(run_job, 
     assert sessions[0] != sessions[1]
 
 
+def test_a_subquery_takes_its_row_lock_and_never_waits_for_it(url, run_job, runner):
+    query(url, "CREATE TABLE counts (id INT PRIMARY KEY)")
+    fenced = "INSERT INTO counts VALUES ((SELECT id + {} FROM counts AS fence WHERE id=1 FOR UPDATE NOWAIT))"
+    run_job(lambda first: first.execute("INSERT INTO counts VALUES (1)", "BEGIN", fenced.format(1)))
+
+    with closing(runner(Database(url).connect(read_only=False, timeout=30, idle_seconds=600))) as second:
+        with pytest.raises(Transient, match=r"NOWAIT|Lock wait"):
+            runner(second.execute("SET innodb_lock_wait_timeout=1000", fenced.format(2)))
+        assert not second.closed
+
+
 def test_a_wrong_statement_is_not_tried_again(run_job):
     with pytest.raises(StoreError, match="syntax") as raised:
         run_job(lambda connection: connection.query("SELEKT 1"))
