@@ -138,7 +138,7 @@ async def _renew(connection: Connection, member: Member, lease: int, last_beat_a
     await connection.execute(
         dialect.begin,
         f"INSERT INTO orbit_nodes VALUES ({literal(member.id)}, {literal(member.address)}, {dialect.now},"
-        f" {lease}){dialect.overwrite(['address'])}",
+        f" {lease}){dialect.overwrite(['address'], 'id')}",
         f"UPDATE orbit_nodes SET lease=CASE WHEN beat_at<>{last_beat_at} AND {left} BETWEEN {lease} AND lease"
         f" THEN {left} ELSE {lease} END, beat_at={dialect.now} {own}",
         "COMMIT",
@@ -244,4 +244,5 @@ async def ensure_namespace(connection: Connection, name: str) -> int:
             if place.name == name:
                 return place.id
         values = row([max((place.id for place in found), default=0) + 1, name, None, 0, None, 0, 0, None])
-        await connection.execute(f"INSERT INTO orbit_namespaces VALUES {values}{connection.dialect.overwrite(['id'])}")
+        unless_taken = connection.dialect.overwrite(["id"], "id")
+        await connection.execute(f"INSERT INTO orbit_namespaces VALUES {values}{unless_taken}")
