@@ -52,7 +52,7 @@ class Engine:
         """Without `url`, the database is SQLite in memory."""
         self._closers = ExitStack()
         if url is None:
-            path = f"file:/orbit-{os.urandom(8).hex()}?vfs=memdb"
+            path = f"file:/orbit-{os.urandom(8).hex()}?mode=memory&cache=shared"
             # The database lives as long as some connection to it does.
             self._closers.enter_context(closing(sqlite3.connect(path, uri=True, check_same_thread=False)))
             url = f"sqlite:///{path}"
