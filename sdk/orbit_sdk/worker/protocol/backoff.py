@@ -26,10 +26,11 @@ class ReconnectBackoff:
         return self._deadline
 
     def end_try(self, now: float, welcomed: bool, jitter: float) -> float:
-        """Returns the pause. It doubles each time, until a connection lasts."""
+        """Returns the pause. It doubles with each round of the nodes, and time spent connected is taken off it."""
         lease, lasted = self._lease, now - self._began
         self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if not welcomed and now >= self._deadline else 0
-        pause = _FIRST_PAUSE if welcomed and lasted > _LONGEST_PAUSE else self._pause
-        self._pause = min(2 * pause, _LONGEST_PAUSE, lease.length / 12 if now < lease.ends_at else _LONGEST_PAUSE)
+        pause = max(_FIRST_PAUSE, self._pause - lasted) if welcomed else self._pause
+        longest = min(_LONGEST_PAUSE, lease.length / 12) if now < lease.ends_at else _LONGEST_PAUSE
+        self._pause = min(pause * 2 ** (1 / self._nodes), longest)
         already_waited = lasted if not welcomed and now < lease.stop_at else 0
         return max(0, pause * (0.3 + 0.7 * jitter) - already_waited)
