@@ -22,6 +22,7 @@ from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, Strat
 from orbit.actors.storage.persistence import ROLES, DatabaseWorker, Role, ThreadedDatabaseWorker
 from orbit.net.api.dispatch import Api
 from orbit.net.transport.bridge import settled
+from orbit.net.transport.group import Group
 from orbit.net.transport.listener import Listener
 from orbit.store.database import Database, Session
 
@@ -65,6 +66,7 @@ async def serve(
     tls: ssl.SSLContext | None = None,
     peer_tls: ssl.SSLContext | None = None,
     on_ready: Callable[[], None] = lambda: None,
+    group: Group | None = None,
 ) -> None:
     """Returns after SIGTERM or SIGINT, within the sum of the children's deadlines."""
     _tune_process()
@@ -83,13 +85,15 @@ async def serve(
         await anext(signals)
         log.info("stopping")
         bound.close()  # Callers are refused from now on, and do not wait in the backlog for the process to end.
+        if group is not None:
+            group.leave()
         node.root.shut_down().when_done(node.failed.set)
 
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(scheduler.run)
             nursery.start_soon(stop_on_signal, signals)
-            listener = partial(Listener, nursery, bound, node.api, tls, peer_tls)
+            listener = partial(Listener, nursery, bound, node.api, tls, peer_tls, group)
             node.root.actor_ref.tell(StartChild(ChildSpec("listener", listener, SECOND)))
             spawn(scheduler, announce()).on_error(node.failed.fail)
             try:

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from orbit.actors.node.refusals import Misdirected, Moved
 from orbit.domain.base import Refused
-from orbit_sdk.wire.common import HTTP_STATUS, ApiError, ErrorReply
+from orbit_sdk.wire.common import FORWARDED_HEADER, HTTP_STATUS, REDIAL_HEADER, ApiError, ErrorReply, Redial
 
-FORWARDED = b"orbit-forwarded"
+FORWARDED = FORWARDED_HEADER.lower().encode()
 MOVED, MISDIRECTED = "Orbit-Moved", "misdirected"
 JSON = "application/json"
 
@@ -39,6 +39,14 @@ class Forward(Struct, frozen=True):
     address: str
 
 
+class DialAgain(Moved):
+    """For a worker that would rather look for the namespace's owner than be forwarded to it."""
+
+    def __init__(self, where: Redial) -> None:
+        super().__init__("another node owns the namespace: dial again")
+        self.where = where
+
+
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(status, encode(value))
 
@@ -54,4 +62,6 @@ def error_response(refusal: Refused, request_id: str) -> Response:
         headers.append(("Retry-After", str(refusal.retry_after)))
     if isinstance(refusal, Moved):  # Tells a client that this node is well, and there is no need to try another.
         headers.append((MOVED, MISDIRECTED if isinstance(refusal, Misdirected) else "1"))
+    if isinstance(refusal, DialAgain):
+        headers.append((REDIAL_HEADER, refusal.where))
     return Response(status, encode(ErrorReply(api_error(refusal, request_id))), JSON, tuple(headers))

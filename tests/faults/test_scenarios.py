@@ -9,7 +9,7 @@ from tests.support import run
 
 # These wait out long time-outs, repeat what another test shows, or only mean something at full size.
 SLOW = {"kill-worker", "freeze-worker", "silence-database-link", "kill-mysql", "freeze-mysql", "lose-primary"}
-SLOW |= {"restart-workers", "restore-backup", "slow-reader", "overload", "soak"}
+SLOW |= {"kill-process", "restart-workers", "restore-backup", "slow-reader", "overload", "soak"}
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in SLOW])

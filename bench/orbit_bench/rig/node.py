@@ -1,8 +1,12 @@
 """Nodes and workers, run through the same commands that users run."""
 
 import json
+import random
+import re
+import socket
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -15,6 +19,7 @@ from orbit_bench.rig.api import Api
 from orbit_bench.rig.process import LOOPBACK, Process, environment, free_port, script
 
 MIB = 1 << 20
+MOST_PROCESSES = 4
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,16 @@ def admin(*arguments: object) -> None:
         raise RuntimeError(f"orbit-admin {arguments[0]} failed:\n{finished.stderr}")
 
 
+def _port_with_room() -> int:
+    """The ports after it are free too, for `--processes`. They lie below those that the system hands out."""
+    while True:
+        first = random.SystemRandom().randrange(10_000, 32_000, MOST_PROCESSES + 1)
+        with suppress(OSError):
+            for port in range(first, first + MOST_PROCESSES + 1):
+                socket.create_server((LOOPBACK, port)).close()
+            return first
+
+
 class Node(Process):
     """Make one with `dev` or `serve`, then `start` it. It keeps its port, data and token across restarts."""
 
@@ -82,7 +97,7 @@ class Node(Process):
 
         `beside` is another node on the same database, or a credentials file for it.
         """
-        port = free_port()
+        port = _port_with_room()
         security = ["--tls-cert", tls.cert_file, "--tls-key", tls.key_file] if tls else []
         arguments = ["serve", "--database", database, "--listen", f"{LOOPBACK}:{port}", "--lease", lease]
         node = cls(folder, [*arguments, *security, *options], port, tls)
@@ -109,10 +124,17 @@ class Node(Process):
         trust = {"ORBIT_CA_FILE": str(self.ca_file)} if self.ca_file else {}
         return {"ORBIT_CREDENTIALS_FILE": str(self.credentials_file), "ORBIT_URL": self.url, **trust}
 
+    @property
+    def supervised(self) -> dict[str, int]:
+        """With `--processes`, the latest pid of each process, by its own URL."""
+        started = re.findall(r"process (\d+) has pid (\d+)", self.log)
+        return {f"{self.url.rpartition(':')[0]}:{self.port + int(number)}": int(pid) for number, pid in started}
+
     def memory_mib(self) -> float:
-        """Its resident memory, or 0 while it is down."""
+        """Its resident memory, or that of its largest process, or 0 while it is down."""
         try:
-            return psutil.Process(self.pid).memory_info().rss / MIB
+            pids = self.supervised.values() if "--processes" in self.command else [self.pid]
+            return max((psutil.Process(pid).memory_info().rss for pid in pids), default=0) / MIB
         except psutil.Error:
             return 0
 

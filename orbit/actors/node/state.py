@@ -55,6 +55,7 @@ class NodeState:
         self.ownerships: dict[int, Ownership] = {}
         self.vanished: dict[tuple[int, str], int] = {}  # `seen` of namespaces whose row went, as in a restore
         self.nodes: dict[str, str] = {}
+        self.forwarded = {"request": 0, "worker": 0}
         self.request_heartbeat: Callable[[], None] = lambda: None  # Asks for a heartbeat now
         self.is_parked: Callable[[str], bool] = lambda name: False
         self.commit_observers: list[Callable[[Ownership, Commit], None]] = []

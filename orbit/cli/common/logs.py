@@ -20,13 +20,14 @@ def log_options(command: F) -> F:
 
 
 class Formatter(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, process: int | None = None) -> None:
         super().__init__()
         self._as_json = as_json
+        self._source = {} if process is None else {"process": process}
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        ids = {name: getattr(record, name) for name in IDS if hasattr(record, name)}
+        ids = self._source | {name: getattr(record, name) for name in IDS if hasattr(record, name)}
         traceback = self.formatException(record.exc_info) if record.exc_info else ""
         if self._as_json:
             fields = {"time": time, "level": record.levelname, "logger": record.name, "message": record.getMessage()}
@@ -39,8 +40,9 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
-def configure_logging(log_format: str, level: str) -> None:
+def configure_logging(log_format: str, level: str, process: int | None = None) -> None:
+    """`process` is the number of a supervised process."""
     handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(log_format == "json"))
+    handler.setFormatter(Formatter(log_format == "json", process))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("orbit").setLevel(level.upper())

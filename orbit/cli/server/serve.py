@@ -3,28 +3,27 @@
 import ipaddress
 import logging
 import socket
-import ssl
-from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 import trio
 
-from orbit import node
 from orbit.cli.common.logs import configure_logging, log_options
 from orbit.cli.server import credentials
 from orbit.cli.server.databases import database_option, run_job
+from orbit.cli.server.node_process import NodeSettings, load_tls, run_node
+from orbit.cli.server.supervisor import Supervisor
 from orbit.domain.base import MILLISECOND
 from orbit.store import cluster, migrations
-from orbit.store.database import Database, sqlite_url
+from orbit.store.database import sqlite_url
 from orbit.store.sql import Connection
 from orbit_sdk.durations import parse_ms
 
 log = logging.getLogger("orbit")
 
 DEFAULT_PORT = 8420
+MOST_PROCESSES = 32
 existing_file = click.Path(exists=True, dir_okay=False)
 
 
@@ -70,7 +69,7 @@ def dev(data: Path, port: int, database: str | None, lease: int, log_format: str
     credentials.keep_for_dev(credentials_file, url, database)
     ready = f"Orbit is ready at {url}. Credentials are in {click.format_filename(credentials_file)}."
     ready += f"\nThe console is at {url}/console: sign in with that file."
-    _run(partial(node.serve, Database(database), bound, url, lease, on_ready=lambda: click.echo(ready)))
+    run_node(NodeSettings(database, lease, log_format, log_level), bound, url, lambda: click.echo(ready))
 
 
 @click.command()
@@ -81,6 +80,13 @@ def dev(data: Path, port: int, database: str | None, lease: int, log_format: str
 @click.option("--tls-key", type=existing_file, help="Its PEM private key.")
 @click.option("--tls-ca", type=existing_file, envvar="ORBIT_CA_FILE", help="Who signs the other nodes' certificates.")
 @click.option("--behind-proxy", is_flag=True, help="Allow plain HTTP off loopback, since a proxy in front does TLS.")
+@click.option(
+    "--processes",
+    default=1,
+    show_default=True,
+    type=click.IntRange(1, MOST_PROCESSES),
+    help="How many nodes to run behind the port. If several, each also takes one of the ports after it.",
+)
 @lease_option
 @log_options
 def serve(
@@ -91,6 +97,7 @@ def serve(
     tls_key: str | None,
     tls_ca: str | None,
     behind_proxy: bool,
+    processes: int,
     lease: int,
     log_format: str,
     log_level: str,
@@ -104,16 +111,39 @@ def serve(
         raise click.UsageError("give --tls-cert and --tls-key together")
     if advertise and (urlsplit(advertise).scheme not in ("http", "https") or not urlsplit(advertise).hostname):
         raise click.BadParameter("give a URL, such as https://orbit-1.internal:8420", param_hint="--advertise")
-    tls, peer_tls = _tls(tls_cert, tls_key, tls_ca)
+    settings = NodeSettings(database, lease, log_format, log_level, tls_cert, tls_key, tls_ca)
+    tls, _ = load_tls(settings)
     if tls is None and not behind_proxy and not _is_loopback(host.strip("[]")):
         raise click.UsageError("off loopback, tokens need TLS: give --tls-cert and --tls-key, or --behind-proxy")
     run_job(database, _check)
     bound = _bind(host.strip("[]"), int(port))
     reachable = socket.getfqdn() if ipaddress.ip_address(bound.getsockname()[0]).is_unspecified else host
     url = advertise or f"{'https' if tls else 'http'}://{reachable}:{bound.getsockname()[1]}"
-    _run(
-        partial(node.serve, Database(database), bound, url, lease, tls, peer_tls, lambda: log.info("ready at %s", url))
-    )
+    if processes == 1:
+        run_node(settings, bound, url, lambda: log.info("ready at %s", url))
+        return
+    private = {}
+    for number in range(1, processes + 1):
+        if int(port) or advertise:
+            own = _bind(host.strip("[]"), bound.getsockname()[1] + number, f"process {number} needs it, so ")
+        else:
+            own = _bind(host.strip("[]"), 0)
+        private[_shift_port(url, own.getsockname()[1] - bound.getsockname()[1])] = own
+    raise SystemExit(trio.run(Supervisor(settings, bound, url, private).run))
+
+
+def _shift_port(url: str, by: int) -> str:
+    parts = urlsplit(url)
+    try:
+        port = (parts.port or (443 if parts.scheme == "https" else 80)) + by
+        if port > 65535:
+            raise ValueError
+    except ValueError:
+        raise click.BadParameter(
+            "give a port that has one after it for each process", param_hint="--advertise"
+        ) from None
+    host = parts.netloc.rpartition(":")[0] if parts.port else parts.netloc
+    return parts._replace(netloc=f"{host}:{port}").geturl()
 
 
 async def _check(connection: Connection) -> None:
@@ -129,30 +159,12 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def _bind(host: str, port: int, why: str = "") -> socket.socket:
     try:
+        if port > 65535:
+            raise OSError(0, "there is no such port")
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
-        raise click.ClickException(f"cannot listen on {host}:{port} ({error.strerror}): choose another port") from None
-
-
-def _tls(
-    cert: str | None, key: str | None, authority: str | None
-) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:
-    try:
-        context = None
-        if cert is not None:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            context.load_cert_chain(cert, key)
-        return context, ssl.create_default_context(cafile=authority) if authority else None
-    except OSError as error:
-        raise click.ClickException(f"cannot load the TLS files, which must be PEM and match: {error}") from None
-
-
-def _run(serving: Callable[[], Awaitable[None]]) -> None:
-    try:
-        trio.run(serving)
-    except ExceptionGroup:
-        log.exception("the node gave up")
-        raise SystemExit(1) from None
+        message = f"cannot listen on {host}:{port} ({error.strerror}): {why}choose another port"
+        raise click.ClickException(message) from None

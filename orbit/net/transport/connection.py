@@ -14,7 +14,9 @@ from orbit.net.http import Request, Response, error_response
 from orbit.net.transport import request_log, worker_socket
 from orbit.net.transport.bridge import settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
+from orbit.net.transport.group import answer_for_group
 from orbit.net.transport.parser import CONTINUE, RequestParser, render_response
+from orbit.net.transport.redial import Redialing
 from orbit_sdk.wire.worker import WORKER_PATH
 
 HEAD_SECONDS = 10
@@ -36,11 +38,15 @@ class Intake:
 
 
 class Connection:
-    def __init__(self, stream: trio.abc.Stream, api: Api, forwarder: Forwarder, intake: Intake) -> None:
+    def __init__(
+        self, stream: trio.abc.Stream, api: Api, forwarder: Forwarder, intake: Intake, dealt: bool = False
+    ) -> None:
+        """It was `dealt` if it came to the public port of a supervisor."""
         self.scope = trio.CancelScope(deadline=trio.current_time() + HEAD_SECONDS)
         self.busy = False
         self.closing = False
         self._stream, self._api, self._forwarder, self._intake = stream, api, forwarder, intake
+        self._dealt, self._redialing = dealt, Redialing(forwarder.siblings if dealt else ())
         self._parser = RequestParser()
         self._received = self._charged = 0
 
@@ -87,7 +93,9 @@ class Connection:
         request_id, upgraded = self._api.request_id(), None if self._parser.requests else self._parser.upgraded
         self.scope.deadline = math.inf
         if request.target.partition(b"?")[0] == WORKER_PATH.encode():
-            refusal = await worker_socket.serve(self._stream, request, upgraded, request_id, self._api, self._forwarder)
+            refusal = await worker_socket.serve(
+                self._stream, request, upgraded, request_id, self._api, self._forwarder, self._redialing
+            )
             if refusal is not None:
                 await self._refuse(refusal)
             return False
@@ -111,7 +119,7 @@ class Connection:
         self.busy = False
         self._intake.used -= self._charged
         self._received = self._charged = 0
-        return keep_alive and not self.closing
+        return keep_alive and not self.closing and not self._redialing.closes
 
     async def _send(self, reply: bytes) -> None:
         self.scope.deadline = trio.current_time() + SEND_SECONDS
@@ -123,13 +131,18 @@ class Connection:
             self._intake.unsent -= size
 
     async def _respond(self, request: Request, request_id: str) -> Response | bytes:
+        if self._dealt and (page := await answer_for_group(self._forwarder, request, request_id)):
+            return page
+        self._redialing.note(request)
         avoid, unanswered = None, f"the namespace's owner did not answer, so {UNKNOWN}"
         for _ in range(MOST_TRIES):
             reply = await settled(spawn(self._api.node_state.scheduler, self._api.handle(request, request_id, avoid)))
             if isinstance(reply, Response):
                 return reply
             try:
-                return await self._forwarder.exchange(reply, request)
+                response = await self._forwarder.exchange(reply, request)
+                pipelined = self._parser.requests or self._parser.in_body
+                return self._redialing.mark(response, reply.address, may_close=not pipelined)
             except Unreached as failure:
                 if failure.sent:
                     return error_response(Moved(unanswered), request_id)

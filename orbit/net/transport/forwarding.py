@@ -2,7 +2,7 @@
 
 import logging
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
@@ -46,8 +46,9 @@ class _Reply:
 
 
 class Forwarder:
-    def __init__(self, node_state: NodeState, tls: ssl.SSLContext | None) -> None:
-        self._node_state, self._tls = node_state, tls
+    def __init__(self, node_state: NodeState, tls: ssl.SSLContext | None, siblings: Mapping[str, int] = {}) -> None:
+        """`siblings` has the loopback ports of the processes of this node's supervisor, by their addresses."""
+        self._node_state, self._tls, self.siblings = node_state, tls, siblings
         self._idle: dict[str, list[tuple[trio.abc.Stream, float]]] = {}
         self._active: dict[trio.CancelScope, Forward] = {}
         self._quiet_until = 0.0
@@ -67,11 +68,16 @@ class Forwarder:
 
     async def exchange(self, forward: Forward, request: Request) -> bytes:
         """Gives the owner's response as it came."""
-        stream = await self._reuse(forward.address) or await self._connect(forward.address)
+        response = await self.ask(forward.address, request, forward)
+        self._node_state.forwarded["request"] += 1
+        return response
+
+    async def ask(self, address: str, request: Request, forward: Forward | None = None) -> bytes:
+        stream = await self._reuse(address) or await self._connect(address)
         reply, parts, sent = _Reply(), list[bytes](), False
-        async with self._guard(forward, stream, reply) as scope:
+        async with self._guard(address, forward, stream, reply) as scope:
             scope.deadline = trio.current_time() + EXCHANGE_SECONDS
-            await self._shake_hands(forward.address, stream)
+            await self._shake_hands(address, stream)
             sent = True
             await stream.send_all(render_request(request, {FORWARDED: b"1"}))
             while not reply.done and (data := bytes(await stream.receive_some(RECEIVE_BYTES))):
@@ -85,7 +91,13 @@ class Forwarder:
             raise Unreached(sent=False)
         return response
 
-    async def splice(self, forward: Forward, request: Request, early: bytes, client: trio.abc.Stream) -> None:
+    async def splice(
+        self, forward: Forward, request: Request, early: bytes, client: trio.abc.Stream, unless_accepted: bool
+    ) -> bool:
+        """Joins a worker to the owner, and says whether it did.
+
+        With `unless_accepted`, an owner that takes the handshake has only shown that it is there to be looked for.
+        """
         owner = await self._connect(forward.address)
 
         async def copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> None:
@@ -97,12 +109,16 @@ class Forwarder:
             scope.cancel()
 
         joined = False
-        async with self._guard(forward, owner, _Reply()) as scope:
+        async with self._guard(forward.address, forward, owner, _Reply()) as scope:
             scope.deadline = trio.current_time() + HANDSHAKE_SECONDS
             await self._shake_hands(forward.address, owner)
             await owner.send_all(render_request(request, {FORWARDED: b"1"}) + early)
             answer = bytes(await owner.receive_some(RECEIVE_BYTES))
+            accepted = answer.startswith(b"HTTP/1.1 101")
+            if accepted and unless_accepted:
+                return False
             if joined := bool(answer) and not _is_misdirected(answer):
+                self._node_state.forwarded["worker"] += accepted
                 scope.deadline = float("inf")
                 await client.send_all(answer)
                 async with trio.open_nursery() as nursery:
@@ -111,19 +127,23 @@ class Forwarder:
         self._node_state.request_heartbeat()
         if not joined:
             raise Unreached(sent=False)
+        return True
 
     @asynccontextmanager
-    async def _guard(self, forward: Forward, stream: trio.abc.Stream, reply: _Reply) -> AsyncIterator[trio.CancelScope]:
+    async def _guard(
+        self, address: str, forward: Forward | None, stream: trio.abc.Stream, reply: _Reply
+    ) -> AsyncIterator[trio.CancelScope]:
         scope = trio.CancelScope()
-        self._active[scope] = forward
+        if forward is not None:
+            self._active[scope] = forward
         try:
             with scope:
                 yield scope
         except (*BROKEN, httptools.HttpParserError):
             pass
         finally:
-            del self._active[scope]
-            idle = self._idle.setdefault(forward.address, [])
+            self._active.pop(scope, None)
+            idle = self._idle.setdefault(address, [])
             if reply.reusable and len(idle) < MOST_IDLE:
                 idle.append((stream, trio.current_time()))
             else:
@@ -140,7 +160,7 @@ class Forwarder:
         return None
 
     async def _connect(self, address: str) -> trio.abc.Stream:
-        url = urlsplit(address)
+        url = urlsplit(f"http://127.0.0.1:{self.siblings[address]}" if address in self.siblings else address)
         host, secure = url.hostname or "", url.scheme == "https"
         try:
             with trio.fail_after(CONNECT_SECONDS):

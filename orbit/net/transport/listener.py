@@ -1,9 +1,11 @@
-"""Accepts HTTP and worker connections on one port."""
+"""Accepts HTTP and worker connections on one port, and under a supervisor from two more sources."""
 
 import logging
 import socket
 import ssl
 import time
+from contextlib import ExitStack
+from functools import partial
 
 import trio
 
@@ -13,7 +15,9 @@ from orbit.actors.runtime.promise import Promise
 from orbit.net.api.dispatch import Api
 from orbit.net.transport.bridge import BROKEN
 from orbit.net.transport.connection import Connection, Intake
+from orbit.net.transport.dealing import Accept, Dealt, accept_from, keep_trying
 from orbit.net.transport.forwarding import Forwarder
+from orbit.net.transport.group import Group
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +34,22 @@ class Listener:
         api: Api,
         tls: ssl.SSLContext | None,
         peer_tls: ssl.SSLContext | None,
+        group: Group | None,
         link: Link,
     ) -> None:
         """`bound` outlives this listener, so that a restart keeps the port."""
-        self._api, self._tls, self._link = api, tls, link
-        self._socket = trio.socket.from_stdlib_socket(bound.dup())
-        self._forwarder, self._intake = Forwarder(api.node_state, peer_tls), Intake()
+        self._api, self._link = api, link
+        self._sockets = ExitStack()
+        self._sources: list[tuple[Accept, ssl.SSLContext | None, bool]] = [
+            (partial(accept_from, self._copy(bound)), tls, False)
+        ]
+        self._dealt = Dealt(self._copy(group.channel)) if group else None
+        if group and self._dealt:
+            self._sources += [
+                (self._dealt.accept, tls, True),
+                (partial(accept_from, self._copy(group.loopback)), None, False),
+            ]
+        self._forwarder, self._intake = Forwarder(api.node_state, peer_tls, group.ports if group else {}), Intake()
         self._connections: set[Connection] = set()
         self._slots = trio.Semaphore(MAX_CONNECTIONS)
         self._accepting, self._running = trio.CancelScope(), trio.CancelScope()
@@ -61,35 +75,36 @@ class Listener:
         state = f"{len(self._connections)} connections"
         return ActorInfo(name, "Listener", state, handled=self._accepted, uptime_ms=uptime_ms)
 
+    def _copy(self, original: socket.socket) -> trio.socket.SocketType:
+        return self._sockets.enter_context(trio.socket.from_stdlib_socket(original.dup()))
+
     async def _run(self) -> None:
         try:
-            with self._running, self._socket:
+            with self._running, self._sockets:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._forwarder.watch)
                     with self._accepting:
-                        await self._accept(nursery)
-                    self._socket.close()
+                        async with trio.open_nursery() as accepting:
+                            if self._dealt:
+                                accepting.start_soon(self._dealt.show_life)
+                            for source in self._sources:
+                                accepting.start_soon(self._accept, nursery, *source)
+                    self._sockets.close()
         except Exception as error:
             self._link(error)
 
-    async def _accept(self, nursery: trio.Nursery) -> None:
+    async def _accept(self, nursery: trio.Nursery, accept: Accept, tls: ssl.SSLContext | None, dealt: bool) -> None:
         while True:
             await self._slots.acquire()
-            try:
-                accepted, _ = await self._socket.accept()
-            except OSError as error:  # Most often, no file descriptor is free.
-                log.warning("cannot accept a connection: %s", error)
-                self._slots.release()
-                await trio.sleep(0.1)
-            else:
-                self._accepted += 1
-                nursery.start_soon(self._serve, accepted)
+            accepted = await keep_trying(accept)
+            self._accepted += 1
+            nursery.start_soon(self._serve, accepted, tls, dealt)
 
-    async def _serve(self, accepted: trio.socket.SocketType) -> None:
+    async def _serve(self, accepted: trio.socket.SocketType, tls: ssl.SSLContext | None, dealt: bool) -> None:
         stream: trio.abc.Stream = trio.SocketStream(accepted)
-        if self._tls is not None:
-            stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
-        connection = Connection(stream, self._api, self._forwarder, self._intake)
+        if tls is not None:
+            stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
+        connection = Connection(stream, self._api, self._forwarder, self._intake, dealt)
         self._connections.add(connection)
         try:
             await connection.serve()

@@ -18,11 +18,12 @@ from orbit.domain.access import Token
 from orbit.domain.base import Refused
 from orbit.net.api.dispatch import Api
 from orbit.net.api.routing import decoded
-from orbit.net.http import Forward, Request, encode
+from orbit.net.http import DialAgain, Forward, Request, encode
 from orbit.net.transport.bridge import settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.transport.outgoing import Outgoing
 from orbit.net.transport.parser import render_request
+from orbit.net.transport.redial import Redialing
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Hello, NodeFrame, Refusal, WorkerFrame
 
 HANDSHAKE_SECONDS = 10
@@ -43,7 +44,13 @@ async def authorize(api: Api, request: Request, avoid: str | None = None) -> tup
 
 
 async def serve(
-    stream: trio.abc.Stream, request: Request, early: bytes | None, request_id: str, api: Api, forwarder: Forwarder
+    stream: trio.abc.Stream,
+    request: Request,
+    early: bytes | None,
+    request_id: str,
+    api: Api,
+    forwarder: Forwarder,
+    redialing: Redialing,
 ) -> Refused | None:
     """Gives a refusal to send over HTTP if the connection never became a WebSocket."""
     avoid = None
@@ -64,8 +71,9 @@ async def serve(
             await WorkerSocket(*admitted, request_id).run(Replayed(head + early, stream))
             return None
         try:
-            await forwarder.splice(admitted, request, early, stream)
-            return None
+            where = redialing.for_worker(request, admitted.address)
+            joined = await forwarder.splice(admitted, request, early, stream, unless_accepted=where is not None)
+            return DialAgain(where) if where and not joined else None
         except Unreached:
             avoid = admitted.address
     return Refused("UNAVAILABLE", "the namespace's owner did not answer: reconnect")

@@ -18,6 +18,13 @@ MAX_PAGE = 100
 MAX_WAIT_MS = 60_000
 MAX_DURATION_MS = 100 * 365 * 86_400_000
 
+# On a request, it comes from another node. On a reply, the node that was asked passed the request to the owner.
+FORWARDED_HEADER = "Orbit-Forwarded"
+# On a reply, whether a new connection may reach the owner by the same address or only by another. On a worker's
+# handshake, which of the two it is willing to try.
+REDIAL_HEADER = "Orbit-Redial"
+Redial = Literal["here", "elsewhere"]
+
 # A generated key is this, then 14 hex digits of Unix microseconds, then random hex digits. Such keys
 # rise with time, which lets a node prove that one is new without asking the database.
 GENERATED_KEY_PREFIX = "auto-"

@@ -1,5 +1,7 @@
 """Scenarios that stop, kill or freeze nodes, workers and actors."""
 
+import os
+import signal
 import time
 from functools import partial
 
@@ -17,6 +19,28 @@ def kill_node(run: Run) -> None:
         with run.fault("owner killed", TAKEOVER_SECONDS):
             owner.kill()
         owner.start()
+
+
+def kill_process(run: Run) -> None:
+    """SIGKILL the owner among the processes of one supervisor, with no other node running."""
+    group, other = (pair.node for pair in run.cluster.pairs)
+    usual_command = group.command
+    group.stop()
+    group.command = [*usual_command, "--processes", 2]
+    group.start()
+    other.stop()
+    for _ in range(run.settings.rounds):
+        with run.fault("process killed", TAKEOVER_SECONDS):
+            owner = group.api.get("/v1/node")["address"]
+            killed = group.supervised[owner]
+            os.kill(killed, signal.SIGKILL)
+        group.ready()
+        run.require(group.supervised[owner] != killed, "the process was not restarted")
+    other.start()
+    with run.fault("supervisor stopped", HAND_OVER_SECONDS):
+        run.require(group.stop() == 0, "the supervisor did not exit with 0")
+    group.command = usual_command
+    group.start()
 
 
 def freeze_node(run: Run) -> None:

@@ -7,6 +7,7 @@ from prometheus_client import Metric
 MEANINGS = {
     "orbit_node_ready": "1 while /readyz answers 200.",
     "orbit_node_clock_alarm": "1 while the database's time is far from the node's.",
+    "orbit_node_forwarded_total": "Requests and workers' connections that this node passed to their owner.",
     "orbit_node_namespaces": "Namespaces in each state, as this node sees them.",
     "orbit_namespace_state": "1 for the state that the namespace is in, as this node sees it.",
     "orbit_actor_restarts_total": "Restarts of a supervised actor, for any reason.",

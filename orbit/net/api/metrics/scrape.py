@@ -66,6 +66,8 @@ class Metrics:
         node, counts = Families(), Counter(states.values())
         node.add("orbit_node_ready", node_state.is_ready())
         node.add("orbit_node_clock_alarm", node_state.clock_alarm)
+        for kind, count in node_state.forwarded.items():
+            node.add("orbit_node_forwarded_total", count, kind=kind)
         for state in get_args(NamespaceState):
             node.add("orbit_node_namespaces", counts[state], state=state)
             node.add("orbit_namespace_state", states.get(ownership.id) == state, namespace=ownership.name, state=state)

@@ -34,13 +34,26 @@ def format_request(address: Address, token: str, method: str, target: str, body:
 class Reply:
     """Feed it what arrives until it says that it is complete."""
 
-    __slots__ = ("_chunks", "_framed", "_parser", "_size", "body", "keep_alive", "moved", "retry_after", "status")
+    __slots__ = (
+        "_chunks",
+        "_framed",
+        "_parser",
+        "_size",
+        "body",
+        "forwarded",
+        "keep_alive",
+        "moved",
+        "owner_is_elsewhere",
+        "retry_after",
+        "status",
+    )
 
     def __init__(self) -> None:
         self.status = 0
         self.body = b""
         self.keep_alive = False
         self.moved = False  # The namespace moved to another node during the request. This node is healthy.
+        self.forwarded = self.owner_is_elsewhere = False
         self.retry_after: float | None = None
         self._chunks: list[bytes] = []
         self._size = 0
@@ -74,6 +87,10 @@ class Reply:
             self.retry_after = float(value)
         elif name == b"orbit-moved":
             self.moved = True
+        elif name == b"orbit-forwarded":
+            self.forwarded = True
+        elif name == b"orbit-redial":
+            self.owner_is_elsewhere = value == b"elsewhere"
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)

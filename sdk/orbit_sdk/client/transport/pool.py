@@ -71,6 +71,10 @@ class Pool:
                 self._discard(connection)
         if reply.status >= 500 and not reply.moved:
             state.move_on_from(address)
+        elif reply.owner_is_elsewhere:
+            state.look_for_owner(address)
+        elif state.forwarding and not reply.forwarded:
+            state.forwarding.clear()
         if reply.status >= 300:
             raise _refusal(address, reply)
         return reply

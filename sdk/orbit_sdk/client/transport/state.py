@@ -24,6 +24,7 @@ class ClientState:
     has_connected: bool = False
     closed: bool = False
     avoided_until: dict[Address, float] = field(default_factory=dict)
+    forwarding: set[Address] = field(default_factory=set)  # Those left since a reply last came straight from the owner
 
     @cached_property
     def addresses(self) -> list[Address]:
@@ -38,6 +39,12 @@ class ClientState:
             count, now = len(self.addresses), monotonic()
             order = [(self.preferred + step) % count for step in range(1, count + 1)]
             self.preferred = next((n for n in order if self.avoided_until.get(self.addresses[n], 0) < now), order[0])
+
+    def look_for_owner(self, address: Address) -> None:
+        """Leaves each address only once, since the owner may be at none of them."""
+        if address not in self.forwarding:
+            self.forwarding.add(address)
+            self.move_on_from(address)
 
     def avoid(self, address: Address) -> None:
         """Skips a silent node for a while, since going back to it would cost another time-out."""

@@ -3,15 +3,16 @@
 import logging
 import random
 import time
-from itertools import cycle
 
 import msgspec
 import trio
 from trio_websocket import WebSocketConnection
 
 from orbit_sdk.credentials import Credentials
+from orbit_sdk.wire.common import Redial
 from orbit_sdk.wire.worker import NodeFrame, WorkerFrame
-from orbit_sdk.worker.connection.websocket import open_websocket
+from orbit_sdk.worker.connection.search import OwnerSearch
+from orbit_sdk.worker.connection.websocket import NotOwner, open_websocket
 from orbit_sdk.worker.protocol.events import ConnectionLost
 from orbit_sdk.worker.running.runner import HandlerRunner
 
@@ -28,32 +29,49 @@ class NodeConnection:
         self._credentials, self._runner, self._protocol = credentials, runner, runner.protocol
         self._tls = credentials.ssl_context() if any(url.startswith("https") for url in credentials.urls) else None
         self._scope = trio.CancelScope()
+        self._search = OwnerSearch(credentials.urls)
         self._warned_at: dict[str, float] = {}
 
     async def run(self) -> None:
         """Tries each URL in turn. Ends only by cancellation, or by raising `Refused`."""
-        for url in cycle(self._credentials.urls):
+        while True:
             self._protocol.connecting(time.monotonic())
             reason = "it does not answer"
             try:
                 with trio.CancelScope() as self._scope:
-                    await self._connect(url)
+                    await self._find_owner()
             except ConnectionLost as error:
                 reason = str(error)
             finally:
+                was_closed = self._protocol.state == "connected" and not self._scope.cancel_called
                 pause = self._protocol.disconnected(time.monotonic(), random.random())
-            self._warn(f"No connection to Orbit at {url}: {reason}. Still trying.")
+            self._warn(f"No connection to Orbit at {self._search.url}: {reason}. Still trying.")
+            self._search.move_on(worth_another_try=was_closed)
             await trio.sleep(pause)
 
     def hang_up(self) -> None:
         self._scope.cancel()
 
-    async def _connect(self, url: str) -> None:
-        async with open_websocket(url, self._credentials.token, self._tls) as socket, trio.open_nursery() as nursery:
+    async def _find_owner(self) -> None:
+        while True:
+            began, offers = time.monotonic(), self._search.offers(self._protocol.lease.length)
+            try:
+                await self._connect(self._search.url, offers)
+            except NotOwner as answer:
+                if answer.where not in offers:
+                    raise
+                self._search.redial(answer.where, time.monotonic() - began)
+
+    async def _connect(self, url: str, offers: list[Redial]) -> None:
+        async with (
+            open_websocket(url, self._credentials.token, self._tls, offers) as socket,
+            trio.open_nursery() as nursery,
+        ):
             await _send(socket, self._protocol.say_hello(time.monotonic()))
             self._receive(await socket.get_message())
             log.info("Connected to %s", url)
             self._warned_at.clear()
+            self._search.begin()
             nursery.start_soon(self._write, socket)
             while True:
                 self._receive(await socket.get_message())

@@ -1,7 +1,7 @@
 """Opens the WebSocket to a node, and explains in one line why that failed."""
 
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,9 +11,17 @@ import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 from wsproto.utilities import ProtocolError
 
-from orbit_sdk.wire.common import ErrorReply
+from orbit_sdk.wire.common import REDIAL_HEADER, ErrorReply, Redial
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, WORKER_PATH
 from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, refusal
+
+
+class NotOwner(ConnectionLost):
+    """The node took up the worker's offer to dial again."""
+
+    def __init__(self, where: Redial) -> None:
+        super().__init__("another node owns the namespace")
+        self.where = where
 
 
 class _Transport(trio.abc.Stream):
@@ -49,10 +57,13 @@ class _Transport(trio.abc.Stream):
 
 
 @asynccontextmanager
-async def open_websocket(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterator[WebSocketConnection]:
+async def open_websocket(
+    url: str, token: str, tls: ssl.SSLContext | None, offers: Sequence[Redial] = ()
+) -> AsyncIterator[WebSocketConnection]:
     """Raises `ConnectionLost` or `Refused`, also for later trouble on the socket. Leaving closes it for good."""
     parts = urlsplit(url)
     host, secure = parts.hostname or "", parts.scheme == "https"
+    offered = [(REDIAL_HEADER.encode(), ", ".join(offers).encode())] if offers else []
     try:
         stream: Any = await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))
         async with _Transport(stream) as transport, trio.open_nursery() as nursery:
@@ -66,7 +77,7 @@ async def open_websocket(url: str, token: str, tls: ssl.SSLContext | None) -> As
                 parts.netloc,
                 parts.path + WORKER_PATH,
                 subprotocols=[SUBPROTOCOL],
-                extra_headers=[(b"Authorization", b"Bearer " + token.encode())],
+                extra_headers=[(b"Authorization", b"Bearer " + token.encode()), *offered],
                 message_queue_size=16,
                 max_message_size=MAX_FRAME_BYTES,
                 receive_buffer_size=1 << 16,
@@ -78,7 +89,7 @@ async def open_websocket(url: str, token: str, tls: ssl.SSLContext | None) -> As
         explained = [_explain(leaf) for leaf in _leaves(error)]
         if None in explained:
             raise
-        raise max(filter(None, explained), key=lambda reason: isinstance(reason, Refused)) from None
+        raise max(filter(None, explained), key=lambda reason: isinstance(reason, Refused | NotOwner)) from None
 
 
 def _leaves(error: Exception) -> list[Exception]:
@@ -92,6 +103,8 @@ def _explain(error: Exception) -> ConnectionLost | Refused | None:
         case ConnectionLost() | Refused():
             return error
         case ConnectionRejected():
+            if where := dict(error.headers).get(REDIAL_HEADER.lower().encode()):
+                return NotOwner("here" if where == b"here" else "elsewhere")
             try:
                 reply = msgspec.json.decode(error.body or b"", type=ErrorReply).error
             except (msgspec.DecodeError, UnicodeDecodeError):

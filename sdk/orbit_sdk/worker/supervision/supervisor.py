@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import tempfile
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -17,14 +16,10 @@ from orbit_sdk.errors import CredentialsError
 from orbit_sdk.worker.children.process_table import kill_mark_range, new_mark_range
 from orbit_sdk.worker.protocol.machine import REPORT_TIMEOUT, LastReports
 from orbit_sdk.worker.supervision.messages import ExitSummary, Settings
+from orbit_sdk.worker.supervision.restarts import RESTART_BUDGET, Restarts, describe_exit, stop_when
 from orbit_sdk.worker.worker import CLOSE_TIMEOUT, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
-
-RESTART_BUDGET = 10
-RESTART_WINDOW = 60.0
-_FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 2.0
 
 
 class Supervisor:
@@ -77,7 +72,7 @@ class Supervisor:
                 drain.set()
 
     async def _keep_running(self) -> None:
-        crashes: deque[float] = deque()
+        restarts = Restarts()
         while not self._stopping:
             drain = self._drain
             status, summary = await self._run_child(drain)
@@ -86,18 +81,14 @@ class Supervisor:
                 self._deliveries.start_soon(_deliver, last)
             if drain.is_set() or summary.replace:
                 continue
-            now = trio.current_time()
-            crashes.append(now)
-            while crashes[0] < now - RESTART_WINDOW:
-                crashes.popleft()
-            ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            if summary.setup_error or len(crashes) > RESTART_BUDGET:
-                crashes.clear()
+            ending, pause = describe_exit(status), restarts.pause_after_crash(trio.current_time())
+            if summary.setup_error or pause is None:
+                restarts = Restarts()
                 looping = f"A worker process {ending}, after {RESTART_BUDGET} restarts in a minute: see the log above"
                 await self._give_up(summary.setup_error or looping, drain)
             else:
                 log.warning("A worker process %s: restarting it", ending)
-                with trio.move_on_after(min(_FIRST_PAUSE * 2 ** (len(crashes) - 1), _LONGEST_PAUSE)):
+                with trio.move_on_after(pause):
                     await drain.wait()
 
     async def _give_up(self, reason: str, drain: trio.Event) -> None:
@@ -121,7 +112,7 @@ class Supervisor:
             child = await trio.lowlevel.open_process([*command, *arguments], pass_fds=descriptors)
             self._children.add(child)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._drain_when, drain, child)
+                nursery.start_soon(stop_when, drain, child, self._settings.grace + REPORT_TIMEOUT + CLOSE_TIMEOUT)
                 status = await child.wait()
                 nursery.cancel_scope.cancel()
             self._children.remove(child)
@@ -132,13 +123,6 @@ class Supervisor:
                 return status, msgspec.json.decode(summary_file.read(), type=ExitSummary)
             except msgspec.DecodeError:  # It died before it had written all of the summary.
                 return status, ExitSummary()
-
-    async def _drain_when(self, drain: trio.Event, child: trio.Process) -> None:
-        await drain.wait()
-        child.terminate()
-        await trio.sleep(self._settings.grace + REPORT_TIMEOUT + CLOSE_TIMEOUT)
-        log.warning("Process %d has outlived its grace period: killing it", child.pid)
-        child.kill()
 
 
 async def _deliver(last_reports: LastReports) -> None:

@@ -9,6 +9,7 @@ from unittest.mock import patch
 import msgspec
 from orbit.actors.queue import QueueActor
 from tests.pulse.story import flush, new_token, set_queue, sql, submit
+from tests.weave import building as b
 from tests.weave.building import SAFE, attempt_on, ref
 
 from orbit.actors.runtime.promise import Promise
@@ -16,7 +17,6 @@ from orbit.store import journal
 from orbit.store.tables import INBOX
 from orbit.store.tail import Tail
 from orbit_sdk.wire.worker import HandlerOffer
-from tests.weave import building as b
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
