@@ -1,6 +1,9 @@
-"""How long a worker pauses between connections."""
+"""How long a worker pauses between connections, and how far it looks for its namespace's owner."""
+
+import pytest
 
 from orbit_sdk.wire.worker import Hello, Welcome
+from orbit_sdk.worker.connection.search import OwnerSearch
 from orbit_sdk.worker.protocol.machine import WorkerProtocol
 
 
@@ -30,3 +33,22 @@ def test_a_live_node_behind_several_dead_ones_is_reached_quickly():
 def test_nodes_that_refuse_or_hang_up_at_once_are_tried_ever_more_slowly():
     assert pauses([None] * 20, nodes=2)[-1] == 1.5
     assert pauses([0.01] * 20, nodes=2)[-1] > 1.4
+
+
+@pytest.mark.parametrize(
+    ("urls", "where", "seconds", "dialled"),
+    [
+        ("abc", "elsewhere", 0, "abc"),
+        ("a", "elsewhere", 0, "a" * 9),
+        ("ab", "here", 0, "a" * 101),
+        ("a", "here", 0.5, "aaaa"),
+    ],
+)
+def test_the_search_for_an_owner_that_is_never_found_ends(urls, where, seconds, dialled):
+    search = OwnerSearch(urls)
+    found = search.url
+    while where in search.offers(lease_length=30):
+        search.redial(where, seconds)
+        found += search.url
+
+    assert found == dialled
