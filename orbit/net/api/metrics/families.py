@@ -11,6 +11,7 @@ MEANINGS = {
     "orbit_database_read_seconds": "How long the database last took to answer a trivial read.",
     "orbit_node_memory_for_waiting_bytes": "The part of the memory budget that is for what namespaces keep waiting.",
     "orbit_node_memory_waiting_bytes": "How much of that is in use, by the node's estimate.",
+    "orbit_node_forwarded_total": "Requests and workers' connections that this node passed to their owner.",
     "orbit_node_namespaces": "Namespaces in each state, as this node sees them.",
     "orbit_namespace_state": "1 for the state that the namespace is in, as this node sees it.",
     "orbit_actor_restarts_total": "Restarts of a supervised actor, for any reason.",

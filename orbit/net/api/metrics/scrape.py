@@ -72,6 +72,8 @@ class Metrics:
         contexts = (each.context for each in node_state.ownerships.values())
         node.add("orbit_node_memory_for_waiting_bytes", node_state.memory - IN_MOTION)
         node.add("orbit_node_memory_waiting_bytes", sum(context.memory_use() for context in contexts if context))
+        for kind, count in node_state.forwarded.items():
+            node.add("orbit_node_forwarded_total", count, kind=kind)
         for state in get_args(NamespaceState):
             node.add("orbit_node_namespaces", counts[state], state=state)
             node.add("orbit_namespace_state", states.get(ownership.id) == state, namespace=ownership.name, state=state)
