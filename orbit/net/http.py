@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from orbit.actors.node.refusals import Misdirected, Moved
+from orbit.actors.runtime.promise import Promise
 from orbit.domain.base import Refused
 from orbit_sdk.wire.common import HTTP_STATUS, ApiError, ErrorReply
 
@@ -17,12 +18,13 @@ encode = msgspec.json.Encoder().encode
 
 
 class Request(Struct, frozen=True):
-    """Header names are in lower case."""
+    """Header names are in lower case. A request that waits has `abandoned`, which is set if its client leaves."""
 
     method: str
     target: bytes
     headers: dict[bytes, bytes]
     body: bytes = b""
+    abandoned: Promise[None] | None = None
 
 
 class Response(Struct, frozen=True):

@@ -1,6 +1,8 @@
 """Clients that are slow, idle, malformed, oversized or eager."""
 
 import json
+import re
+from email.utils import parsedate_to_datetime
 from random import Random
 
 import pytest
@@ -14,6 +16,7 @@ from tests.fuzz.mutations import Mutator
 
 TASK = {"handler": "work"}
 CHUNKS = b'5;note=1\r\n{"han\r\ne\r\ndler": "work"}\r\n0\r\nTrailer: 1\r\n\r\n'
+H2C = ["Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA"]
 WEBSOCKET = [
     "Connection: Upgrade",
     "Upgrade: websocket",
@@ -28,6 +31,13 @@ def sound_requests(wired):
         wired.head("GET /healthz"): 200,
         wired.head("GET /v1/tasks?limit=1&handler=%C3%A9"): 200,
         wired.head("GET /v1/nothing"): 404,
+        wired.head("GET http://orbit:8420/v1/tasks?limit=1"): 200,
+        wired.head("GET HTTPS://orbit"): 302,
+        wired.head("GET /healthz", *H2C): 200,
+        wired.head("GET /healthz", *WEBSOCKET): 200,
+        wired.post("/v1/tasks", TASK, *H2C): 201,
+        wired.post("/v1/tasks", TASK, *H2C, "Expect: 100-continue"): 201,
+        wired.head("POST /v1/tasks", *H2C, "Transfer-Encoding: chunked") + CHUNKS: 201,
         wired.post("/v1/tasks", TASK): 201,
         wired.post("/v1/tasks", TASK, "Expect: 100-continue"): 201,
         wired.post("/v1/tasks", {"unknown": 1}): 400,
@@ -68,8 +78,9 @@ async def test_damaged_requests_get_well_formed_answers_and_leave_nothing_behind
     ],
     ids=" and ".join,
 )
-async def test_an_ambiguous_length_ends_the_connection(autojump_clock, wired, headers):
-    request = wired.head("POST /v1/tasks", *headers) + json.dumps(TASK).encode()
+@pytest.mark.parametrize("offer", [[], H2C], ids=["plain", "h2c"])
+async def test_an_ambiguous_length_ends_the_connection(autojump_clock, wired, headers, offer):
+    request = wired.head("POST /v1/tasks", *offer, *headers) + json.dumps(TASK).encode()
     assert await wired.statuses(request + wired.head("GET /healthz")) == [400]
 
 
@@ -77,8 +88,27 @@ async def test_an_ambiguous_length_ends_the_connection(autojump_clock, wired, he
 async def test_an_upgrade_header_cannot_make_a_request_lose_its_body(autojump_clock, wired, framing):
     head = wired.head("PUT /v1/queues/new", framing, "Connection: Upgrade", "Upgrade: h2c")
     body = b'{"paused": true}' if "Length" in framing else b'10\r\n{"paused": true}\r\n0\r\n\r\n'
-    assert await wired.statuses(head + body) == [400]
-    assert await wired.statuses(wired.head("GET /v1/queues/new")) == [404]
+    [(status, _), (_, queue)], _ = await wired.exchange(head + body + wired.head("GET /v1/queues/new"))
+    assert status < 300
+    assert json.loads(queue)["paused"]
+
+
+async def test_head_gives_the_headers_of_get_and_every_reply_has_a_date(autojump_clock, wired):
+    async def ask(line):
+        stream = wired.connect()
+        await stream.send_all(wired.head(line, "Connection: close"))
+        head, _, body = b"".join([data async for data in stream]).partition(b"\r\n\r\n")
+        assert parsedate_to_datetime(re.search(rb"\r\nDate: (.+ GMT)\r\n", head)[1].decode())
+        return re.sub(rb"(Date|X-Request-Id): .*", b"", head), body
+
+    for path in ("/healthz", "/readyz", "/console", "/v1/queues/default", "/v1/nothing"):
+        head, body = await ask(f"GET {path}")
+        assert body
+        assert await ask(f"HEAD {path}") == (head, b"")
+
+
+async def test_a_request_to_tunnel_is_refused(autojump_clock, wired):
+    assert await wired.statuses(wired.head("CONNECT orbit:80", *H2C)) == [404]
 
 
 @pytest.mark.parametrize("missing", range(len(WEBSOCKET)))

@@ -53,6 +53,7 @@ class Find(Ask[R | None], Generic[R], frozen=True):
     id: str
     token: Token | None
     wait: int = 0
+    request_id: str = ""
 
 
 class FindAtRest(Ask[list[tuple[str, R | Refused | None]]], Generic[R], frozen=True):
@@ -62,6 +63,13 @@ class FindAtRest(Ask[list[tuple[str, R | Refused | None]]], Generic[R], frozen=T
     ids: tuple[str, ...]
     token: Token
     wait: int
+    request_id: str
+
+
+class StopWaiting(Message, frozen=True):
+    """From a route whose client has left, to end the wait of its `Find` or `FindAtRest`."""
+
+    request_id: str
 
 
 class CameToRest(Message, frozen=True):

@@ -3,7 +3,17 @@
 from typing import Any
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.reads.messages import CameToRest, Find, FindAtRest, Get, GetInputs, MakeId, Select, SelectUnder
+from orbit.actors.reads.messages import (
+    CameToRest,
+    Find,
+    FindAtRest,
+    Get,
+    GetInputs,
+    MakeId,
+    Select,
+    SelectUnder,
+    StopWaiting,
+)
 from orbit.actors.reads.waiters import Waiters, Watched
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
@@ -57,7 +67,7 @@ class ReadsActor(NamespaceMember):
     async def on_find(self, message: Find[R]) -> R | None:
         record: R | None = await self._records.get(TABLES[message.kind], message.id)
         if record is not None and not self._is_at_rest(record, message.token) and message.wait:
-            await self._waiters.any_of([message.id], message.wait)
+            await self._waiters.any_of([message.id], message.wait, message.request_id)
             record = await self._records.get(TABLES[message.kind], message.id)
         return record
 
@@ -79,7 +89,11 @@ class ReadsActor(NamespaceMember):
                         found.append((each, refusal.bare()))
             if found or not wait:
                 return found
-            ids, wait = await self._waiters.any_of(ids, wait), 0
+            del reading  # A wait is long, and must not keep the records.
+            ids, wait = await self._waiters.any_of(ids, wait, message.request_id), 0
+
+    def on_stop_waiting(self, message: StopWaiting) -> None:
+        self._waiters.stop(message.request_id)
 
     def on_came_to_rest(self, message: CameToRest) -> None:
         for each in message.ids:

@@ -1,9 +1,13 @@
 """Finds tasks and instances by id, and waits for them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
-from orbit.actors.reads.messages import Find, FindAtRest, GetInputs
+from orbit.actors.reads.messages import Find, FindAtRest, GetInputs, StopWaiting
+from orbit.actors.runtime.actor import tell
+from orbit.actors.runtime.messages import Ask
+from orbit.actors.runtime.promise import Promise
 from orbit.domain.base import MILLISECOND, Refused
 from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.records import Instance
@@ -12,6 +16,7 @@ from orbit.net.api.call import Call
 from orbit.net.http import api_error
 from orbit_sdk.wire.common import Outcome, Outcomes, WaitMany
 
+T = TypeVar("T")
 Work = TypeVar("Work", Task, Instance)
 
 
@@ -22,7 +27,7 @@ def not_found(kind: type[Work], missing_id: str) -> Refused:
 
 async def find(call: Call, kind: type[Work], wanted_id: str, wait_ms: int = 0) -> Work:
     """Refuses one that the caller's token does not reach."""
-    work = await call.read(Find(kind, wanted_id, call.token, wait_ms * MILLISECOND))
+    work = await _read_while_wanted(call, Find(kind, wanted_id, call.token, wait_ms * MILLISECOND, call.id))
     if work is None:
         raise not_found(kind, wanted_id)
     return work
@@ -30,7 +35,8 @@ async def find(call: Call, kind: type[Work], wanted_id: str, wait_ms: int = 0) -
 
 async def wait_for_any(call: Call, kind: type[Work], body: WaitMany, outcome_of: Callable[[Work], Outcome]) -> Outcomes:
     check_size(body.ids, "ids")
-    found = await call.read(FindAtRest(kind, tuple(dict.fromkeys(body.ids)), call.token, body.wait_ms * MILLISECOND))
+    ids = tuple(dict.fromkeys(body.ids))
+    found = await _read_while_wanted(call, FindAtRest(kind, ids, call.token, body.wait_ms * MILLISECOND, call.id))
     return Outcomes(
         [
             Outcome(each, refused=api_error(work or not_found(kind, each), call.id))
@@ -39,6 +45,14 @@ async def wait_for_any(call: Call, kind: type[Work], body: WaitMany, outcome_of:
             for each, work in found
         ]
     )
+
+
+def _read_while_wanted(call: Call, message: Ask[T]) -> Promise[T]:
+    answer = call.read(message)
+    if call.request.abandoned is not None:
+        # A callback that held `call` would be a cycle, and keep the request's body until the next collection.
+        call.request.abandoned.when_done(partial(tell, call.context.refs["reads"], StopWaiting(call.id)))
+    return answer
 
 
 async def inputs_of(call: Call, owners: Sequence[tuple[str, bytes | int]]) -> list[bytes]:

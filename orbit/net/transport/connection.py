@@ -5,16 +5,17 @@ import math
 import time
 
 import trio
+from msgspec.structs import replace
 
 from orbit.actors.node.refusals import UNKNOWN, Moved
-from orbit.actors.runtime.promise import spawn
+from orbit.actors.runtime.promise import Promise, spawn
 from orbit.domain.base import Refused
 from orbit.net.api.dispatch import Api
 from orbit.net.http import Request, Response, error_response
 from orbit.net.transport import request_log, worker_socket
-from orbit.net.transport.bridge import settled
+from orbit.net.transport.bridge import BROKEN, settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
-from orbit.net.transport.parser import CONTINUE, RequestParser, render_response
+from orbit.net.transport.parser import CONTINUE, RequestParser, render_response, without_body
 from orbit_sdk.wire.worker import WORKER_PATH
 
 HEAD_SECONDS = 10
@@ -22,6 +23,8 @@ BODY_SECONDS = 60
 IDLE_SECONDS = 75
 SEND_SECONDS = 30
 LINGER_SECONDS = 2
+# Most waits are answered sooner than this, and are spared the cost of watching their connection.
+UNWATCHED_SECONDS = 0.05
 RECEIVE_BYTES = 256 << 10
 SMALL_BYTES = 64 << 10
 
@@ -51,6 +54,7 @@ class Connection:
                     self.scope.deadline = trio.current_time() + IDLE_SECONDS
         finally:
             self._intake.used -= self._charged
+            self._parser.close()
 
     async def _read_request(self) -> bool:
         parser = self._parser
@@ -91,14 +95,10 @@ class Connection:
             if refusal is not None:
                 await self._refuse(refusal)
             return False
-        if upgraded is not None and (
-            b"transfer-encoding" in request.headers or request.headers.get(b"content-length", b"0") != b"0"
-        ):
-            await self._refuse(Refused("INVALID_ARGUMENT", "only HTTP/1.1 is spoken here: drop the Upgrade header"))
-            return False
         self.busy = True
         began = time.monotonic()
-        reply = await self._respond(request, request_id)
+        asked = replace(request, method="GET") if request.method == "HEAD" else request
+        reply = await (self._respond_to_wait if _is_wait(asked) else self._respond)(asked, request_id)
         if request_log.log.isEnabledFor(logging.DEBUG):
             request_log.log_request(request, request_id, reply, time.monotonic() - began)
         keep_alive = keep_alive and upgraded is None and not self.closing
@@ -106,8 +106,8 @@ class Connection:
             crowded = Refused("RESOURCE_EXHAUSTED", "too many large replies are waiting to be read: retry shortly")
             reply = error_response(crowded, request_id)
         if isinstance(reply, Response):
-            reply = render_response(reply, request_id, keep_alive, request.method != "HEAD")
-        await self._send(reply)
+            reply = render_response(reply, request_id, keep_alive)
+        await self._send(without_body(reply) if request.method == "HEAD" else reply)
         self.busy = False
         self._intake.used -= self._charged
         self._received = self._charged = 0
@@ -136,6 +136,35 @@ class Connection:
                 avoid = reply.address
         return error_response(Refused("UNAVAILABLE", unanswered), request_id)
 
+    async def _respond_to_wait(self, request: Request, request_id: str) -> Response | bytes:
+        """Ends the wait early if the client leaves."""
+        abandoned = Promise[None]()
+        request = replace(request, abandoned=abandoned)
+        handled = spawn(self._api.node_state.scheduler, self._api.handle(request, request_id))
+        with trio.move_on_after(UNWATCHED_SECONDS):
+            if isinstance(outcome := await settled(handled), Response):
+                return outcome
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._watch_client, abandoned)
+            outcome = await settled(handled)
+            if isinstance(outcome, Response):
+                reply: Response | bytes = outcome
+            else:
+                abandoned.when_done(self.scope.cancel)  # This hangs up on the owner, which then ends the wait there.
+                reply = await self._respond(request, request_id)
+            nursery.cancel_scope.cancel()
+        return reply
+
+    async def _watch_client(self, abandoned: Promise[None]) -> None:
+        try:
+            data = bytes(await self._stream.receive_some(SMALL_BYTES))
+        except BROKEN:
+            data = b""
+        if data:  # The next request, sent early. To read on would be to buffer without limit.
+            self._parser.feed(data)
+        else:
+            abandoned.set()
+
     async def _refuse(self, refusal: Refused) -> None:
         request_id = self._api.request_id()
         self.scope.deadline = trio.current_time() + LINGER_SECONDS
@@ -145,6 +174,10 @@ class Connection:
         # Closing with input unread would reset the connection, and the client might never see why.
         while await self._stream.receive_some(RECEIVE_BYTES):
             pass
+
+
+def _is_wait(request: Request) -> bool:
+    return request.target.endswith(b"/wait") or b"wait_ms=" in request.target
 
 
 def _is_large_read(request: Request, reply: Response | bytes) -> bool:
