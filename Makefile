@@ -1,17 +1,19 @@
 # Needs only Python 3.11+ and make. Everything is installed into .venv.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PIP_INSTALL := python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/$(PIP_INSTALL) --constraint constraints.txt --editable
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test lint soak simulate bench format clean
+.PHONY: run test lint soak oldest newest simulate bench format clean
 
 run: $(VENV)/.runtime
 	$(BIN)/orbit demo
 
 test: lint
-	$(PYTEST) $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -21,6 +23,19 @@ lint: $(VENV)/.tools
 
 soak: $(VENV)/.tools
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+# The tests on the oldest version of each dependency that the two pyproject.toml files allow.
+oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	sed -nE 's/.*"([a-z-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml sdk/pyproject.toml >build/oldest/pins.txt
+	build/oldest/bin/$(PIP_INSTALL) --constraint build/oldest/pins.txt --editable '.[test]'
+	build/oldest/bin/$(PYTEST) $(ARGS)
+
+# The tests on the newest Python that Orbit supports.
+newest:
+	$(NEWEST_PYTHON) -m venv --clear build/newest
+	build/newest/bin/$(PIP_INSTALL) --constraint constraints.txt --editable '.[test]'
+	build/newest/bin/$(PYTEST) $(ARGS)
 
 simulate: $(VENV)/.runtime
 	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED),--seeds $(or $(SEEDS),1000) --first $(or $(FIRST),0)) $(ARGS)
