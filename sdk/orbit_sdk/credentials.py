@@ -13,6 +13,11 @@ from orbit_sdk.errors import CredentialsError
 
 DEFAULT_FILE = ".orbit/credentials.json"
 
+# OpenSSL's X509_V_ERR codes, for which Python has no names.
+_UNKNOWN_AUTHORITY = (2, 7, 18, 19, 20, 21)
+_WRONG_TIME = (9, 10)
+_WRONG_NAME = (62, 64)
+
 
 @dataclass(frozen=True)
 class Credentials:
@@ -26,9 +31,29 @@ class Credentials:
         """Trusts the PEM file in ORBIT_CA_FILE, or else the system's authorities."""
         ca_file = os.environ.get("ORBIT_CA_FILE") or None
         try:
-            return ssl.create_default_context(cafile=ca_file)
+            return context_trusting(ca_file)
         except OSError as error:
             raise CredentialsError(f"ORBIT_CA_FILE must name a PEM file of certificates: {ca_file}: {error}") from None
+
+
+def context_trusting(ca_file: str | Path | None) -> ssl.SSLContext:
+    """Verifies a node's chain, dates and name alike on every Python. Without a file, the system's authorities count."""
+    context = ssl.create_default_context(cafile=ca_file)
+    # Since Python 3.13 the default also demands extensions that `openssl req -x509` leaves out, such as key usage.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def certificate_fix(error: ssl.SSLCertVerificationError) -> str:
+    if error.verify_code in _WRONG_NAME:
+        return "Use a host in the URL that the certificate names, or add this one to its subjectAltName"
+    if error.verify_code in _WRONG_TIME:
+        return "Renew the certificate or its authority's, or correct this machine's clock"
+    if error.verify_code not in _UNKNOWN_AUTHORITY:
+        return "Issue the certificate or its authority's again, without that fault"
+    if ca_file := os.environ.get("ORBIT_CA_FILE"):
+        return f"ORBIT_CA_FILE is {ca_file}, which lacks the authority that signed the certificate: add it"
+    return "Set ORBIT_CA_FILE to the PEM file of the authority that signed the node's certificate"
 
 
 class _File(msgspec.Struct):

@@ -169,3 +169,14 @@ _BY_CODE = {
 def from_api_error(error: ApiError) -> OrbitError:
     """The exception for an error that a node sent."""
     return _BY_CODE[error.code](error.message, request_id=error.request_id)
+
+
+def explain_foreign_reply(status: int) -> str:
+    """For an HTTP error whose body is not a node's."""
+    if status == 413:
+        fix = "A proxy's limit on bodies refused the request: raise it to 16 MiB (client_max_body_size in nginx)"
+    elif status in (502, 503, 504):
+        fix = "A proxy got no answer from a node: check that one is running, and that the proxy allows a request 70 s"
+    else:
+        fix = "Check the URL, with its path, and any proxy"
+    return f"HTTP {status}, but not as Orbit does. {fix}"

@@ -20,7 +20,7 @@ COUNT_FETCHES = (
 def test_the_files_need_no_token_and_nothing_else_is_served(shop):
     anyone = Api(shop.url)
     assert f"{shop.url}/console" in shop.log
-    assert anyone.request("GET", "/").headers["Location"] == "/console"
+    assert anyone.request("GET", "/").headers["Location"] == "console"
     policy = anyone.request("GET", "/console").headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy

@@ -179,5 +179,5 @@ def test_tls_needs_a_trusted_certificate(launch, tls, tmp_path):
     doubting = desk.worker(ORBIT_CA_FILE="")
     desk.worker()
     assert desk.run("echo", 1)["result"] == 1
-    eventually(lambda: "set ORBIT_CA_FILE" in doubting.log)
+    eventually(lambda: "Set ORBIT_CA_FILE" in doubting.log)
     assert doubting.stop() == 0

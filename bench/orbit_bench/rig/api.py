@@ -1,7 +1,6 @@
 """Plain JSON over HTTP, for looking at a node without the SDK in between."""
 
 import json
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,6 +9,8 @@ from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
+
+from orbit_sdk.credentials import context_trusting
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,5 @@ class Api:
     def _connection(self) -> HTTPConnection:
         parts = urlsplit(self.url)
         if parts.scheme == "https":
-            return HTTPSConnection(parts.netloc, timeout=90, context=ssl.create_default_context(cafile=self.ca_file))
+            return HTTPSConnection(parts.netloc, timeout=90, context=context_trusting(self.ca_file))
         return HTTPConnection(parts.netloc, timeout=90)

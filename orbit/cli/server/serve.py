@@ -20,6 +20,7 @@ from orbit.domain.base import MILLISECOND
 from orbit.store import cluster, migrations
 from orbit.store.database import Database, sqlite_url
 from orbit.store.sql import Connection
+from orbit_sdk.credentials import context_trusting
 from orbit_sdk.durations import parse_ms
 
 log = logging.getLogger("orbit")
@@ -145,7 +146,7 @@ def _tls(
         if cert is not None:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.load_cert_chain(cert, key)
-        return context, ssl.create_default_context(cafile=authority) if authority else None
+        return context, context_trusting(authority) if authority else None
     except OSError as error:
         raise click.ClickException(f"cannot load the TLS files, which must be PEM and match: {error}") from None
 

@@ -41,7 +41,9 @@ class Route:
         self.body_type: type[Any] | None = hints.get("body")
         self.query_type: type[Any] | None = hints.get("query")
         self.reply_type: Any = hints["return"]
-        self.pattern = re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/]+)", re.escape(path)))
+        self.pattern = _pattern(path, name="[^/]+")
+        # Many proxies decode %2F, so that the name `mail/eu` arrives as two segments.
+        self.decoded_pattern = _pattern(path, name="[^/]+(?:/[^/]+)*") if scope else self.pattern
         self._decoder = msgspec.json.Decoder(self.body_type) if self.body_type else None
 
     def arguments(self, parameters: dict[str, str], query: str, body: bytes) -> dict[str, Any]:
@@ -96,8 +98,33 @@ def find(method: str, path: str) -> tuple[Route, dict[str, str]]:
         if candidate.method == method and (match := candidate.pattern.fullmatch(path)):
             return candidate, match.groupdict()
     methods = sorted({candidate.method for candidate in ROUTES if candidate.pattern.fullmatch(path)})
-    hint = f"use {' or '.join(methods)}" if methods else "see /openapi.json"
+    if not methods and (matches := _matches_once_decoded(path)):
+        if method in matches:
+            return matches[method]
+        methods = sorted(matches)
+    if methods:
+        hint = f"use {' or '.join(methods)}"
+    elif (prefix_length := path.find("/v1/")) > 0:
+        hint = f"take {path[:prefix_length][:200]!r} out of the URL, or have the proxy remove it"
+    else:
+        hint = "see /openapi.json"
     raise Refused("NOT_FOUND", f"there is no route {method} {path[:200]!r}: {hint}")
+
+
+def _matches_once_decoded(path: str) -> dict[str, tuple[Route, dict[str, str]]]:
+    """By method. The route with the most segments wins, so that the `/pause` after a name is not part of it."""
+    found = [(each, match.groupdict()) for each in ROUTES if (match := each.decoded_pattern.fullmatch(path))]
+    most = max((each.path.count("/") for each, _ in found), default=0)
+    return {each.method: (each, parameters) for each, parameters in found if each.path.count("/") == most}
+
+
+def _pattern(path: str, name: str) -> re.Pattern[str]:
+    """`name` is the expression for a parameter that is not an id."""
+
+    def group(parameter: re.Match[str]) -> str:
+        return f"(?P<{parameter[1]}>{'[^/]+' if is_id_parameter(parameter[1]) else name})"
+
+    return re.compile(re.sub(r"\\{(\w+)\\}", group, re.escape(path)))
 
 
 def is_id_parameter(name: str) -> bool:

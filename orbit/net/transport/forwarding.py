@@ -13,6 +13,7 @@ from orbit.actors.node.state import NodeState
 from orbit.net.http import FORWARDED, MISDIRECTED, MOVED, Forward, Request
 from orbit.net.transport.bridge import BROKEN
 from orbit.net.transport.parser import render_request
+from orbit_sdk.credentials import context_trusting
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +151,7 @@ class Forwarder:
             raise Unreached(sent=False) from None
         if not secure:
             return stream
-        self._tls = self._tls or ssl.create_default_context()
+        self._tls = self._tls or context_trusting(None)
         return trio.SSLStream(stream, self._tls, server_hostname=host, https_compatible=True)
 
     async def _shake_hands(self, address: str, stream: trio.abc.Stream) -> None:

@@ -23,10 +23,15 @@ HEADERS = (
 
 
 @route("GET", "/", None)
-@route("GET", "/console/", None)
 async def find_console(call: OpenCall) -> Response:
     """Redirects to the web console."""
-    return Response(302, b"", "text/plain", (("Location", "/console"),))
+    return _redirect("console")
+
+
+@route("GET", "/console/", None)
+async def leave_console_folder(call: OpenCall) -> Response:
+    """Redirects to the web console."""
+    return _redirect("../console")
 
 
 @route("GET", "/console", None)
@@ -41,6 +46,11 @@ async def get_console_file(call: OpenCall, folder: str, name: str) -> Response:
     if response := _files().get(f"{folder}/{name}"):
         return response
     raise Refused("NOT_FOUND", "the console has no such file: reload /console")
+
+
+def _redirect(location: str) -> Response:
+    """Like every address in the console, `location` is relative, since a proxy may serve the node under a prefix."""
+    return Response(302, b"", "text/plain", (("Location", location),))
 
 
 @cache

@@ -50,7 +50,7 @@ export async function request(method, target, body, secret = token()) {
     body: body && encode(body),
   });
   if (response.ok) return reply;
-  const { code, message } = reply?.error ?? { code: "UNAVAILABLE", message: `the reply was ${response.status}` };
+  const { code, message } = reply?.error ?? proxyError(response.status, method);
   const error = new ApiError(code, message);
   if (code === "UNAUTHENTICATED" && secret === token()) signOut(error.message);
   throw error;
@@ -58,10 +58,19 @@ export async function request(method, target, body, secret = token()) {
 
 async function exchange(target, options) {
   try {
-    const response = await fetch(target, { ...options, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-    return { response, reply: decode(await response.text()) };
+    const url = `.${target}`; // Relative to the page, since a proxy may serve the node under a prefix.
+    const response = await fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const text = await response.text();
+    const fromNode = response.headers.get("Content-Type") === "application/json";
+    return { response, reply: fromNode || response.ok ? decode(text) : null };
   } catch {
-    const doubt = options.method === "GET" ? "" : ", so the change may or may not have been made";
-    throw new ApiError("UNAVAILABLE", `the node did not answer${doubt}`);
+    throw new ApiError("UNAVAILABLE", `the node did not answer${doubt(options.method)}`);
   }
 }
+
+function proxyError(status, method) {
+  if (status === 413) return { code: "TOO_LARGE", message: "a proxy refused the request as too large: raise its limit" };
+  return { code: "UNAVAILABLE", message: `a proxy answered ${status} in place of the node${doubt(method)}` };
+}
+
+const doubt = (method) => (method === "GET" ? "" : ", so the change may or may not have been made");

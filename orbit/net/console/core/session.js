@@ -1,6 +1,7 @@
 // The token. It lasts as long as the tab, and leaves it only in the Authorization header.
 
-const KEY = "orbit.token";
+// A proxy may serve several clusters under different prefixes of one origin, and each has its own token.
+const KEY = `orbit.token${location.pathname.replace(/\/console$/, "")}`;
 
 export const session = new EventTarget();
 

@@ -10,7 +10,7 @@ const THEME = "orbit.theme";
 const HOURLY = 3_600_000;
 
 export function brand() {
-  return h("div.brand", h("img", { src: "/console/styles/icon.svg", alt: "" }), "Orbit");
+  return h("div.brand", h("img", { src: "console/styles/icon.svg", alt: "" }), "Orbit");
 }
 
 export function sidebar(sections, traffic, signal) {

@@ -12,6 +12,7 @@ from orbit_sdk.client.runtimes import Connection, Runtime
 from orbit_sdk.client.transport.http import Address, Reply, format_request
 from orbit_sdk.client.transport.liveness import ANSWER_SECONDS, LivenessCheck
 from orbit_sdk.client.transport.state import ClientState
+from orbit_sdk.credentials import certificate_fix
 from orbit_sdk.errors import (
     ClientClosed,
     OrbitError,
@@ -20,6 +21,7 @@ from orbit_sdk.errors import (
     TooLarge,
     Unavailable,
     Unreachable,
+    explain_foreign_reply,
     from_api_error,
 )
 from orbit_sdk.wire.common import MAX_REQUEST_BYTES, ErrorReply
@@ -111,7 +113,7 @@ class Pool:
                 (state.avoid if isinstance(error, TimeoutError) else state.move_on_from)(address)
                 reasons.append(f"{address.url} ({_reason(error)})")
                 if isinstance(error, ssl.SSLCertVerificationError):
-                    fix = "Set ORBIT_CA_FILE to the PEM file of the authority that signed the node's certificate."
+                    fix = f"{certificate_fix(error)}."
                 elif isinstance(error, ssl.SSLError):
                     fix = "If the node has no TLS, use http:// in its URL."
             else:
@@ -151,6 +153,6 @@ def _refusal(address: Address, reply: Reply) -> OrbitError:
     except (msgspec.DecodeError, UnicodeDecodeError):
         by_status = {413: TooLarge, 429: ResourceExhausted}
         kind = Unavailable if reply.status >= 500 else by_status.get(reply.status, OrbitError)
-        error = kind(f"{address.url} answered HTTP {reply.status}, but not as Orbit does. Check the URL and any proxy.")
+        error = kind(f"{address.url} answered {explain_foreign_reply(reply.status)}.")
     error.retry_after = reply.retry_after
     return error

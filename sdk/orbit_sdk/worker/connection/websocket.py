@@ -11,9 +11,16 @@ import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 from wsproto.utilities import ProtocolError
 
+from orbit_sdk.credentials import certificate_fix
+from orbit_sdk.errors import explain_foreign_reply
 from orbit_sdk.wire.common import ErrorReply
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, WORKER_PATH
 from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, refusal
+
+_PASS_UPGRADE = (
+    "The worker did, so a proxy has changed its request: have the proxy use HTTP/1.1 "
+    "and pass on the Upgrade and Connection headers"
+)
 
 
 class _Transport(trio.abc.Stream):
@@ -95,14 +102,12 @@ def _explain(error: Exception) -> ConnectionLost | Refused | None:
             try:
                 reply = msgspec.json.decode(error.body or b"", type=ErrorReply).error
             except (msgspec.DecodeError, UnicodeDecodeError):
-                return ConnectionLost(
-                    f"HTTP {error.status_code} from something that is not an Orbit node; check the URL"
-                )
+                return ConnectionLost(f"it answered {explain_foreign_reply(error.status_code)}")
+            if reply.code == "INVALID_ARGUMENT":  # This handshake was valid when it left.
+                return refusal(reply.code, f"{reply.message}. {_PASS_UPGRADE}")
             return refusal(reply.code, reply.message)
         case trio.BrokenResourceError(__cause__=ssl.SSLCertVerificationError() as cause):
-            return ConnectionLost(
-                f"{cause.verify_message}; set ORBIT_CA_FILE to the authority that signed its certificate"
-            )
+            return ConnectionLost(f"{cause.verify_message.rstrip('.')}. {certificate_fix(cause)}")
         case trio.BrokenResourceError():
             return ConnectionLost("the TLS handshake failed; check http:// against https://")
         case OSError():
