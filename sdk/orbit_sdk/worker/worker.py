@@ -137,7 +137,8 @@ class Worker:
             while not (loop.opened or loop.ended.done() or self._protocol.draining):
                 await trio.sleep(_QUICK_TICK)
             async with trio.open_nursery() as nursery:
-                if loop.opened:
+                # One that delivers last reports drains from the start, so it has not waited for the loop.
+                if loop.opened or self._protocol.outstanding.unacknowledged:
                     nursery.start_soon(self._stay_connected)
                 await self._tick_until_finished()
                 nursery.cancel_scope.cancel()
