@@ -13,7 +13,7 @@ from orbit.net.transport.connection import Connection, Intake
 from orbit.net.transport.forwarding import Forwarder
 from orbit_sdk.wire.common import HTTP_STATUS
 
-HEAD = re.compile(rb"HTTP/1\.1 (\d{3}) [ -~]+\r\n((?:[\w-]+: [ -~]*\r\n)*)\r\n")
+HEAD = re.compile(rb"HTTP/1\.1 (\d{3}) [ -~]*\r\n((?:[\w-]+: [ -~]*\r\n)*)\r\n")
 
 
 class MockTimeScheduler(TrioScheduler):
