@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.console import Console
+from tests.support import eventually
 from tests.support.nginx import start_as_in_the_guide
 
 
@@ -14,7 +15,7 @@ def page(browser):
 
 
 def test_the_console_stays_under_the_prefix(page, shop, launch, tls):
-    shop.api.put("/v1/queues/mail%2Feu", {})
+    shop.api.put("/v1/queues/mail%2Feu", {"paused": True})
     url = start_as_in_the_guide(launch, [shop], tls)
     console = Console(page, url)
     for entrance in ("", "/", "/console/"):
@@ -23,9 +24,9 @@ def test_the_console_stays_under_the_prefix(page, shop, launch, tls):
 
     page.get_by_label("credentials file").set_input_files(shop.credentials_file)
     console.panel("All queues").get_by_role("link", name="mail/eu").click()
-    console.press("Pause")
-    console.confirm("Pause")
-    assert shop.api.get("/v1/queues/mail%2Feu")["paused"]
+    expect(page.get_by_role("heading", level=1)).to_contain_text("mail/eu")
+    console.press("Resume queue")
+    eventually(lambda: not shop.api.get("/v1/queues/mail%2Feu")["paused"], 30)
     assert [each for each in console.requested if not each.startswith(url)] == []
 
     launch.processes[0].kill()
