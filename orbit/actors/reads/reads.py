@@ -3,7 +3,17 @@
 from typing import Any
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.reads.messages import CameToRest, Find, FindAtRest, Get, GetInputs, MakeId, Select, SelectUnder
+from orbit.actors.reads.messages import (
+    CameToRest,
+    Find,
+    FindAtRest,
+    Get,
+    GetInputs,
+    MakeId,
+    Select,
+    SelectUnder,
+    StopWaiting,
+)
 from orbit.actors.reads.waiters import Waiters, Watched
 from orbit.actors.storage.records import Reading
 from orbit.domain.access import Token
@@ -54,7 +64,7 @@ class ReadsActor(NamespaceMember):
     async def on_find(self, message: Find[R]) -> R | None:
         record: R | None = await self._records.get(TABLES[message.kind], message.id)
         if record is not None and not self._is_at_rest(record, message.token) and message.wait:
-            await self._waiters.any_of([message.id], message.wait)
+            await self._waiters.any_of([message.id], message.wait, message.request_id)
             record = await self._records.get(TABLES[message.kind], message.id)
         return record
 
@@ -67,7 +77,11 @@ class ReadsActor(NamespaceMember):
                     unread = await reading.fetch_some(table, unread)
             if found or not wait:
                 return found
-            ids, wait = await self._waiters.any_of(ids, wait), 0
+            del reading  # A wait is long, and must not keep the records.
+            ids, wait = await self._waiters.any_of(ids, wait, message.request_id), 0
+
+    def on_stop_waiting(self, message: StopWaiting) -> None:
+        self._waiters.stop(message.request_id)
 
     def _at_rest_among(
         self, reading: Reading, message: FindAtRest[R], ids: list[str], unread: set[str]

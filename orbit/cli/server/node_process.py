@@ -23,6 +23,7 @@ from orbit.cli.common.logs import configure_logging
 from orbit.domain.memory import DEFAULT_BUDGET
 from orbit.net.transport.group import Group
 from orbit.store.database import Database
+from orbit_sdk.credentials import context_trusting
 
 log = logging.getLogger("orbit")
 
@@ -72,7 +73,7 @@ def load_tls(settings: NodeSettings) -> tuple[ssl.SSLContext | None, ssl.SSLCont
         if settings.tls_cert is not None:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.load_cert_chain(settings.tls_cert, settings.tls_key)
-        return context, ssl.create_default_context(cafile=settings.tls_ca) if settings.tls_ca else None
+        return context, context_trusting(settings.tls_ca) if settings.tls_ca else None
     except OSError as error:
         raise click.ClickException(f"cannot load the TLS files, which must be PEM and match: {error}") from None
 

@@ -43,13 +43,16 @@ def slow_commits(run: Run) -> None:
     """Make every commit take 1.6 s, then 3.1 s, then 5 s."""
     cluster = run.cluster
     owner, logged = cluster.owner(), [len(node.log) for node in cluster.nodes]
-    for seconds in (1.6, 3.1, 5):
-        with run.fault(f"commits of {seconds} s", 6 * seconds):
+    with run.fault("slow commits"):
+        for seconds in (1.6, 3.1, 5):
             for pair in cluster.pairs:
                 pair.database_link.commit_delay = seconds
-            time.sleep(35)
-    for pair in cluster.pairs:
-        pair.database_link.restore()
+            before = len(run.traffic.tasks)
+            time.sleep(35 if seconds < 5 else 70)  # A task takes several commits.
+            run.require(len(run.traffic.tasks) > before, f"no task was acknowledged with commits of {seconds} s")
+            run.measure(f"tasks acknowledged with commits of {seconds} s", len(run.traffic.tasks) - before)
+        for pair in cluster.pairs:
+            pair.database_link.restore()
     logs = "".join(node.log[start:] for node, start in zip(cluster.nodes, logged, strict=True))
     run.require("the database is slow" in logs, "no node warned that the database is slow")
     run.require("serving namespace" not in logs and cluster.owner() is owner, "the namespace was rebuilt or moved")
