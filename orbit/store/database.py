@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from math import ceil
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, unquote_to_bytes
@@ -17,6 +18,7 @@ SQLITE = "sqlite:///"
 IN_MEMORY = ":memory:"
 URL_FORMS = "give mysql://user:password@host:port/name or sqlite:///PATH"
 REST_AFTER_FAILURE = 100_000
+PATIENT_FOR = 60_000_000
 # Firewalls forget idle connections without a word, and the next query would wait out its whole time-out.
 LONGEST_IDLE = 60_000_000
 
@@ -85,8 +87,12 @@ class Session:
         self._connection: Connection | None = None
         self._outage: tuple[int, str] | None = None
         self._writer_breaks = self._used_at = 0
+        self._patient_until: int | None = None
 
     async def run(self, job: Job[T]) -> T:
+        if self._patient_until is not None and self._monotonic() > self._patient_until:
+            self._patient_until = None
+            self.close()
         connection, now = self._connection, self._monotonic()
         doubtful = self._read_only and (
             self._writer_breaks != self._database.writer_breaks or now > self._used_at + LONGEST_IDLE
@@ -94,12 +100,22 @@ class Session:
         self._used_at = now
         if connection and not (doubtful or connection.closed) and connection.server == self._database.primary:
             try:
-                return await job(connection)
+                return await self._run_on(connection, job)
             except Transient as error:
                 self._database.writer_breaks += connection.closed and not self._read_only
                 if not isinstance(error, Disconnected):
                     raise
-        return await job(await self._reconnect())
+        return await self._run_on(await self._reconnect(), job)
+
+    async def _run_on(self, connection: Connection, job: Job[T]) -> T:
+        began = self._monotonic()
+        try:
+            return await job(connection)
+        except Disconnected:
+            # A reply that is slow on its way looks to MySQL like an idle client, so the next connection asks for longer.
+            if self._monotonic() - began >= self._idle_seconds * 1_000_000:
+                self._patient_until = self._monotonic() + PATIENT_FOR
+            raise
 
     def close(self) -> None:
         if self._connection is not None:
@@ -112,9 +128,8 @@ class Session:
         if self._outage is not None and self._monotonic() < self._outage[0]:
             raise Transient(self._outage[1])
         try:
-            connection = self._connection = await self._database.connect(
-                self._read_only, self._timeout, self._idle_seconds
-            )
+            idle_seconds = max(self._idle_seconds, 0 if self._patient_until is None else ceil(self._timeout))
+            connection = self._connection = await self._database.connect(self._read_only, self._timeout, idle_seconds)
         except Transient as error:
             self._outage = (self._monotonic() + REST_AFTER_FAILURE, str(error))
             raise

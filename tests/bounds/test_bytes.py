@@ -6,6 +6,7 @@ import weakref
 
 import pytest
 
+from orbit.actors.runtime.promise import spawn
 from orbit.domain import memory
 from orbit.store.sqlite import SqliteConnection
 from tests.tasks.helpers import body, flush, submit, submit_all
@@ -61,6 +62,26 @@ def test_a_wait_finds_a_finished_task_behind_many_large_unfinished_ones(fast_eng
     assert [each["id"] for each in fast_engine.post("/v1/tasks/wait", {"ids": ids})["items"]] == ids[-1:]
 
 
+def test_callers_of_old_large_results_do_not_keep_a_newer_task_from_being_read(fast_engine):
+    _, ids = finished_tasks(fast_engine, 70)
+    newer = submit(fast_engine, "other")
+    flush(fast_engine)
+    rounds = []
+
+    async def keep_waiting():
+        while len(rounds) < 60:
+            rounds.append(await fast_engine.send("POST", "/v1/tasks/wait", {"ids": ids}))
+
+    async def read_newer():
+        await fast_engine.send("GET", newer.path)
+        return len(rounds)
+
+    for _ in range(3):
+        spawn(fast_engine.scheduler, keep_waiting())
+
+    assert fast_engine.wait(spawn(fast_engine.scheduler, read_newer())) < 10
+
+
 def test_repeating_a_batch_and_purging_it_read_a_page_at_a_time(fast_engine, reads):
     bodies, ids = finished_tasks(fast_engine)
 
@@ -113,6 +134,9 @@ def test_useless_signals_do_not_keep_out_the_awaited_one(fast_engine, monkeypatc
     path = f"/v1/workflows/{fast_engine.post('/v1/workflows', {'definition': 'flow'})['id']}"
 
     statuses = [fast_engine.request("POST", f"{path}/signals", {"name": "noise"}).status for _ in range(7)]
+    if opens == "at once":
+        expired = {"name": "go", "expires_at": "2000-01-01T00:00:00Z"}
+        assert fast_engine.request("POST", f"{path}/signals", expired).status == 429
     fast_engine.post(f"{path}/signals", {"name": "go"})
     fast_engine.advance(seconds=61)
 

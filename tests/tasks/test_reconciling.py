@@ -1,7 +1,9 @@
 """The three ways out of RECONCILING, and that there is no other."""
 
 import pytest
+from msgspec import Raw
 
+from orbit_sdk.wire import worker as wire
 from orbit_sdk.wire.worker import HandlerOffer
 from tests.tasks.helpers import LEASE_AND_A_BIT, counts, refusal, set_queue, submit, uncertain
 
@@ -172,3 +174,21 @@ def test_a_running_reconciler_still_counts_against_the_limits_after_a_restart(en
 
     probe.report("INTERRUPTED")
     assert waiting["state"] == "RUNNING"
+
+
+def test_a_late_success_in_the_same_frame_as_the_reconcilers_retry_is_not_run_again(fast_engine):
+    task = submit(fast_engine, reconcile_after_ms=1000)
+    worker = fast_engine.worker(HandlerOffer("job", reconciles=True))
+    first = worker.start_next()
+    worker.disconnect()
+    fast_engine.advance(seconds=40)
+    worker.reconnect()
+    fast_engine.advance(seconds=2)
+    reconciler = worker.start_next()
+    first.note("paying")
+
+    late = wire.Report(task.id, first.grant.token, "SUCCEEDED", Raw(b'"paid"'))
+    worker.send(wire.Reports([late, wire.Report(task.id, reconciler.grant.token, "RETRY")]))
+    fast_engine.advance(seconds=2)
+
+    assert (task["state"], task["result"], task["attempt_count"]) == ("SUCCEEDED", "paid", 1)

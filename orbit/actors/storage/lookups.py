@@ -18,16 +18,16 @@ MERGED_KEYS = 1000
 class Lookups:
     def __init__(self, scheduler: Scheduler, fetch: Callable[[Table[Any], list[str]], Promise[Found]]) -> None:
         self._scheduler, self._fetch = scheduler, fetch
-        self._waiting: dict[Table[Any], deque[tuple[list[str], Promise[Found]]]] = {}
+        self._waiting: dict[Table[Any], deque[tuple[list[str], Promise[Found], bool]]] = {}
 
-    def find(self, table: Table[Any], keys: Sequence[str]) -> Promise[Found]:
-        """The query starts after this call. Its answer has other callers' keys too."""
+    def find(self, table: Table[Any], keys: Sequence[str], alone: bool) -> Promise[Found]:
+        """The query starts after this call. Unless it is `alone`, its answer has other callers' keys too."""
         groups = self._waiting.get(table)
         if groups is None:
             groups = self._waiting[table] = deque()
             self._scheduler.call_soon(partial(self._send, table))
-        if not groups or len(groups[-1][0]) + len(keys) > MERGED_KEYS:
-            groups.append(([], Promise()))
+        if alone or not groups or groups[-1][2] or len(groups[-1][0]) + len(keys) > MERGED_KEYS:
+            groups.append(([], Promise(), alone))
         groups[-1][0].extend(keys)
         return groups[-1][1]
 
@@ -35,7 +35,7 @@ class Lookups:
         if not self._waiting[table]:
             del self._waiting[table]
             return
-        keys, answer = self._waiting[table].popleft()
+        keys, answer, _ = self._waiting[table].popleft()
         found = self._fetch(table, keys)
 
         def pass_on() -> None:

@@ -127,11 +127,12 @@ class Records:
 class Reading:
     """While it is open, `get` stays current for every key that it has fetched, however many turns pass."""
 
-    __slots__ = ("_found", "_records")
+    __slots__ = ("_found", "_records", "_was_cut")
 
     def __init__(self, records: Records) -> None:
         self._records = records
         self._found: defaultdict[Table[Any], dict[str, Any]] = defaultdict(dict)
+        self._was_cut = False  # It then asks alone, or other callers' large rows could fill every answer.
 
     def __enter__(self) -> Self:
         self._records.group_commit.pin(self)
@@ -152,7 +153,8 @@ class Reading:
             found.update((key, entry[0]) for key in keys if (entry := tail.latest.get(key)))
         if not (missing := tail.unknown(keys)):
             return []
-        rows, unread = await self._records.lookups.find(table, missing)
+        rows, unread = await self._records.lookups.find(table, missing, alone=self._was_cut)
+        self._was_cut |= bool(unread)
         for key in rows.keys() & missing:
             found[key] = rows[key] if trim is None or isinstance(rows[key], Corrupt) else trim(rows[key])
         return [key for key in missing if key in unread] if unread else []

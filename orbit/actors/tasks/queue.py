@@ -156,8 +156,9 @@ class QueueActor(NamespaceMember):
             hold = tasks.release(report.token)
             task = tasks.started.get(report.task_id if hold is None else hold.ticket.id)
             if task is None:
-                if report.ending == "SUCCEEDED" and hold is not None:
-                    self.actor_ref.tell(ReportedLate(replace(report, task_id=hold.ticket.id)))
+                # It may have been settled earlier in this turn, after the session found it RECONCILING.
+                if report.ending == "SUCCEEDED" and (hold is not None or message.uncertain):
+                    self.actor_ref.tell(ReportedLate(replace(report, task_id=hold.ticket.id) if hold else report))
                 continue
             if hold is None or not is_for_reconciler(hold.ticket):
                 tasks.apply(transitions.report, task, report, now, jitter)

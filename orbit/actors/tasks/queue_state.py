@@ -157,7 +157,8 @@ class QueueState:
     def recall(self, task: Task) -> None:
         """Takes a RECONCILING task that has been read in this turn back into memory, until the next `send`."""
         if task.id in self.uncertain:
-            self.started.setdefault(task.id, task)
+            newer = self._stored.latest.get(task.id)  # An earlier message of this turn may have changed it.
+            self.started.setdefault(task.id, (newer and newer[0]) or task)
             self._to_forget.append(task.id)
 
     def release(self, token: str) -> Hold | None:

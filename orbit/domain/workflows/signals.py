@@ -25,15 +25,14 @@ def check(run: Run, request: SendSignal) -> Signal | None:
     payload = values.checked(request.payload, "payload")
     for field in ("name", "correlation_key", "idempotency_key"):
         values.check_key(getattr(request, field), field)
-    if request.expires_at is not None:
-        to_micros(request.expires_at, "expires_at")
+    expires_at = None if request.expires_at is None else to_micros(request.expires_at, "expires_at")
     for signal in run.signals.values() if request.idempotency_key else ():
         if signal.idempotency_key == request.idempotency_key:
             alike = (signal.name, signal.correlation_key) == (request.name, request.correlation_key)
             if not alike or not values.same(signal.payload, payload):
                 raise key_conflict(f"signal {own_id(signal)}")
             return signal
-    _check_room(run, Signal(run.id, request.name, payload, request.correlation_key, None, run.now, None))
+    _check_room(run, Signal(run.id, request.name, payload, request.correlation_key, None, run.now, expires_at))
     return None
 
 
@@ -42,7 +41,8 @@ def _check_room(run: Run, signal: Signal) -> None:
     if _fits(run.signals.values(), signal):
         return
     waits, is_live = _open_waits(run, signal.name), run.instance.completed_at is None
-    if any(_correlates(wait, signal) and not _misfit(run.plan.nodes[wait.name], signal) for wait in waits):
+    takers = (wait for wait in waits if _correlates(wait, signal) and not _misfit(run.plan.nodes[wait.name], signal))
+    if (signal.expires_at is None or signal.expires_at > run.now) and next(takers, None):
         return
     reason = "no waiting step can take this one" if waits or not is_live else _why_never_taken(run, signal)
     useful = [each for each in run.signals.values() if each.state != "REJECTED"]

@@ -46,7 +46,7 @@ async def submit_tasks(call: Call, body: SubmitTasks) -> Receipts:
 
 @route("POST", "/v1/tasks/wait", "tasks:read")
 async def wait_for_tasks(call: Call, body: WaitMany) -> Outcomes:
-    """Waits until at least one of the tasks is finished or RECONCILING, and gives all that are."""
+    """Waits until at least one of the tasks is finished or RECONCILING, and gives a page of those."""
 
     def outcome(task: Task) -> Outcome:
         seen = task.attempt_count if task.uncertain else None

@@ -58,7 +58,7 @@ async def start_workflows(call: Call, body: StartWorkflows) -> Receipts:
 
 @route("POST", "/v1/workflows/wait", "workflows:read")
 async def wait_for_workflows(call: Call, body: WaitMany) -> Outcomes:
-    """Waits until at least one of the instances has finished, and gives all that have."""
+    """Waits until at least one of the instances has finished, and gives a page of those."""
 
     def outcome(instance: Instance) -> Outcome:
         seen = instance.revision if instance.state == "FAILED" else None
