@@ -112,7 +112,7 @@ class Session:
         try:
             return await job(connection)
         except Disconnected:
-            # A reply that is slow on its way looks to MySQL like an idle client, so the next connection asks for longer.
+            # A reply that is slow on its way looks to MySQL like an idle client, so the next connection allows more.
             if self._monotonic() - began >= self._idle_seconds * 1_000_000:
                 self._patient_until = self._monotonic() + PATIENT_FOR
             raise
