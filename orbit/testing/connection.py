@@ -6,7 +6,6 @@ from functools import partial
 from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import Ref, ask, tell
-from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.scheduler import Scheduler
 from orbit.actors.workers.messages import Attach, Connect, Detach, ReceiveFrame
 from orbit.domain.access import Token
@@ -30,9 +29,10 @@ class MemoryConnection:
         self._hung_up = False
 
     def attach(self, token: Token, context: NamespaceHandle, hello: Hello) -> None:
-        session = ask(context.refs["workers"], Connect(Attach(hello, self, token)))
-        session.on_error(self.fail)
-        session.when_done(partial(self._scheduler.call_soon, partial(self._attached, session)))
+        ask(context.refs["workers"], Connect(Attach(hello, self, token))).on_error(self.fail)
+
+    def attach_to(self, session: Ref) -> None:
+        self._scheduler.call_soon(partial(self._attached, session))
 
     def receive(self, frame: WorkerFrame) -> None:
         message = ReceiveFrame(self, decoded(frame_decoder, encode(frame)))
@@ -58,10 +58,9 @@ class MemoryConnection:
         refusal = as_refusal(error, "")
         self.close(Refusal(refusal.code, refusal.message))
 
-    def _attached(self, session: Promise[Ref]) -> None:
-        if session.error is None:
-            self.session = session.get()
-            for message in self._early:
-                ask(self.session, message).on_error(self.fail)
-            if self._hung_up:
-                self.hang_up()
+    def _attached(self, session: Ref) -> None:
+        self.session = session
+        for message in self._early:
+            ask(session, message).on_error(self.fail)
+        if self._hung_up:
+            self.hang_up()

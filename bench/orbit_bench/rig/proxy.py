@@ -1,5 +1,6 @@
 """A TCP proxy on loopback that breaks connections on demand."""
 
+import re
 import socket
 import threading
 import time
@@ -188,7 +189,7 @@ class Proxy:
                 connection.cut_by = planned = self._take_planned_cut(earlier, chunk) if self._planned_cuts else None
                 if planned and not planned.forward:
                     break
-                connection.is_committing = bool(self.commit_delay) and b"COMMIT" in chunk
+                connection.is_committing = bool(self.commit_delay and re.search(rb"COMMIT\b", chunk))
                 connection.server.sendall(chunk)
                 if planned:
                     # Only the client is cut off. The server runs all that it was sent, and then reads the end.

@@ -14,6 +14,9 @@ from orbit_sdk.wire.worker import Grant, Hello, NodeFrame, Refusal, WorkerFrame
 class Socket(Protocol):
     """The address of one connection."""
 
+    def attach_to(self, session: Ref) -> None:
+        """Says where frames go. A reply could not, since it waits for a commit, and renewals must not."""
+
     def send(self, frame: NodeFrame) -> None:
         """Never blocks, and does nothing once the socket is closed."""
 
@@ -78,7 +81,7 @@ class DescribeWorker(Ask[WorkerStatus | None], frozen=True):
 # To `workers`
 
 
-class Connect(Ask[Ref], frozen=True):
+class Connect(Ask[None], frozen=True):
     """From a new connection, to reach the session of its worker."""
 
     attach: Attach

@@ -91,6 +91,7 @@ class SessionActor(NamespaceMember):
         self._attached, self._attached_at, self._connection = message, self.dispatcher.now, hello.connection
         self._draining, self._token_id = hello.draining, message.token.id
         self._extend(lease)
+        message.socket.attach_to(self.actor_ref)
         held = set(hello.held)
         self._give_back(
             [hold for hold in self._holds.values() if hold.id not in held and hold.holder.connection < hello.connection]

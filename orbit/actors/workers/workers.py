@@ -55,7 +55,7 @@ class WorkersActor(NamespaceMember):
         for worker_id, holds in grouped((hold.holder.id, hold) for hold in message.holds):
             self._session(worker_id).tell(Inherit(holds, message.stopping, self._overlap))
 
-    async def on_connect(self, message: Connect) -> Ref:
+    async def on_connect(self, message: Connect) -> None:
         hello, token = message.attach.hello, message.attach.token
         if token.id in self.context.revoked:
             raise Refused(UNAUTHENTICATED.code, UNAUTHENTICATED.message)
@@ -66,9 +66,7 @@ class WorkersActor(NamespaceMember):
             raise Refused("UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {loss}")
         if hello.worker_id not in self._sessions and len(self._sessions) >= MAX_SESSIONS:
             raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_SESSIONS} workers")
-        session = self._session(hello.worker_id)
-        await ask(session, message.attach)
-        return session
+        await ask(self._session(hello.worker_id), message.attach)
 
     def on_declare(self, message: Declare) -> None:
         connected = self._declarations.connected

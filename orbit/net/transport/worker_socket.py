@@ -105,7 +105,11 @@ class WorkerSocket:
         self._unsent = Outgoing()
         self._writer = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
+        self._session: Promise[Ref] = Promise()
         self._closed = False
+
+    def attach_to(self, session: Ref) -> None:
+        self._session.set(session)
 
     def send(self, frame: NodeFrame) -> None:
         if len(self._unsent) > MOST_UNSENT:
@@ -150,7 +154,8 @@ class WorkerSocket:
         if not self._closed:
             self._scope.deadline = float("inf")  # From here on the session's lease bounds the connection.
         connect = Connect(Attach(hello, self, self._token))
-        session: Ref = await settled(ask(self._context.refs["workers"], connect))
+        ask(self._context.refs["workers"], connect).on_error(self._session.fail)
+        session = await settled(self._session)
         unanswered, size = deque[tuple[Promise[None], int]](), 0
         try:
             while True:
@@ -171,9 +176,8 @@ class WorkerSocket:
         with suppress(ConnectionClosed, trio.TooSlowError):
             while not self._closed or self._unsent:
                 if self._unsent:
-                    with trio.fail_after(
-                        self._context.lease / SECOND
-                    ):  # A worker that does not read is as good as lost.
+                    # A worker that does not read is as good as lost.
+                    with trio.fail_after(self._context.lease / SECOND):
                         await websocket.send_message(encode(self._unsent.take()).decode())
                 else:
                     await self._writer.park()
