@@ -71,7 +71,7 @@ class Resident(Struct):
     definition: tuple[str, int]
     finished: bool
     used_at: int
-    fetching: bool = False
+    busy: bool = False  # It is reading, or has more to do at once, and evicting it could undo that for ever
     size: int | None = None  # None if it has been used since it was weighed
 
 
@@ -166,7 +166,8 @@ class WorkflowsActor(NamespaceMember):
     def on_instance_status(self, message: InstanceStatus) -> None:
         resident = self._resident[message.id]
         self._unfinished[resident.definition] += resident.finished - message.finished
-        resident.finished, resident.fetching, resident.size = message.finished, message.fetching, None
+        resident.finished, resident.size = message.finished, None
+        resident.busy = message.fetching or message.wake_at == 0
         self._wakes.set(message.id, message.wake_at)
         self._alarm.fire_by(message.wake_at)
         for queue in message.full_queues:
@@ -222,14 +223,14 @@ class WorkflowsActor(NamespaceMember):
         for instance_id, resident in list(islice(residents.items(), 0 if done else 4 * PER_TURN)):
             if resident.used_at > now - IDLE_FOR and len(residents) <= MOST_RESIDENT - PER_TURN:
                 break
-            if resident.fetching:
+            if resident.busy:
                 self._touch(instance_id)
             else:
                 residents.pop(instance_id).actor.kill()
         if self._loaded_bytes >= LOAD_BYTES or (not done and now >= self._weighed_at + SECOND):
             self._weighed_at, self._loaded_bytes = now, 0
             await self._evict_by_size()
-        self._plan_eviction(BUSY_PAUSE)  # All that are left may be fetching.
+        self._plan_eviction(BUSY_PAUSE)  # All that are left may be busy.
 
     def on_reinstate(self, message: Reinstate) -> None:
         if resident := self._resident.pop(message.id, None):
@@ -261,7 +262,7 @@ class WorkflowsActor(NamespaceMember):
         """Keeps the most recently used that fit, and up to twice that of those in use, which would be loaded again."""
         room = most = MOST_RESIDENT_BYTES // self.context.namespaces_on_node()
         for instance_id, resident in list(reversed(self._resident.items())):
-            if room >= 0 or resident.fetching or (room >= -most and resident.used_at > self.dispatcher.now - SECOND):
+            if room >= 0 or resident.busy or (room >= -most and resident.used_at > self.dispatcher.now - SECOND):
                 resident.size = await ask(resident.ref, Weigh()) if resident.size is None else resident.size
                 room -= resident.size
             else:
