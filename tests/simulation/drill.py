@@ -1,5 +1,7 @@
 """In calm weather, with another node standing by, the loss of an owner must be brief and interrupt no handler."""
 
+import math
+
 from orbit.actors.runtime.promise import Promise, within
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 
@@ -15,6 +17,9 @@ async def fail_over(world, cluster, tenant):
     await world.sleep(world.leases(0.1, 0.35))  # Anywhere between two heartbeats
     if not tenant.witness.calls[task["id"]] or len(owners) != 1 or not owners[0].contexts():
         return
+    workers = [worker.protocol for worker in tenant.witness.workers if worker.process.alive]
+    if any(worker.draining or worker.outstanding.cancelled_by(math.inf) for worker in workers):
+        return  # A handler that ignores cancellation makes its worker exit, with or without a failover.
     [owner], fault = owners, world.random.choice(["kill", "vanish", "freeze", "stop"])
     world.note("drill", fault, owner.address)
     if fault == "freeze":

@@ -135,3 +135,16 @@ def test_a_lost_or_damaged_row_is_never_taken_for_work_that_has_not_run(engine, 
     engine.post(f"/v1/quarantine/{flow.id}/release")
 
     assert (flow.state, len(worker.attempts)) == ("SUCCEEDED", 1)
+
+
+def test_a_child_that_is_recovered_as_it_loads_counts_as_unfinished(fast_engine):
+    engine = fast_engine
+    engine.post("/v1/workflow-definitions", {"name": "child", "steps": {"only": task()}})
+    engine.post("/v1/workflow-definitions", {"name": "parent", "steps": {"only": call()}})
+    worker = engine.worker("work")
+    parent = engine.post("/v1/workflows", {"definition": "parent"})
+    worker.start_next().fail()
+
+    engine.post(f"/v1/workflows/{parent['id']}/recover")
+
+    assert b'orbit_workflows_unfinished{namespace="default"} 2.0' in engine.request("GET", "/metrics").body

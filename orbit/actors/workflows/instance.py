@@ -60,7 +60,8 @@ class InstanceActor(NamespaceMember):
 
     def __init__(self, context: NamespaceContext, run: Run) -> None:
         super().__init__(context)
-        self._run, self._stored, self._status = run, run.instance, InstanceStatus(run.id)
+        self._run, self._stored = run, run.instance
+        self._status = InstanceStatus(run.id, finished=run.instance.completed_at is not None)  # As its parent knows it
         self._fetching = 0
 
     def on_weigh(self, message: Weigh) -> int:
@@ -164,7 +165,7 @@ class InstanceActor(NamespaceMember):
         self._send(effects)
         finished = run.instance.completed_at is not None
         status = InstanceStatus(run.id, wake_at, tuple(run.blocked), finished, self._fetching > 0)
-        if status != self._status or wake_at == 0 or run.blocked:
+        if status != self._status or wake_at == 0 or run.blocked or finished:
             self._status = status
             self.context.refs["workflow"].tell(status)
         return True
