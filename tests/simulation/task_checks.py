@@ -20,7 +20,9 @@ def task(witness, before, after):
     else:
         retried = replace(before, retried_as=before.retried_as or after.retried_as)
         settled = before.uncertain and after.decision != before.decision
-        contradicted = after.uncertain and after.state == before.state and after.attempt.state == "SUCCEEDED"
+        contradicted = (
+            after.uncertain and after.state == before.state and getattr(after.attempt, "state", None) == "SUCCEEDED"
+        )
         unchanged = before.completed_at is None or retried == after or settled or contradicted
         require(unchanged, "an outcome is never overwritten", before, after)
         adopted = replace(before.spec, policy=spec.policy, provisional=False)
