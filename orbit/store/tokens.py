@@ -3,7 +3,7 @@
 import msgspec
 
 from orbit.domain.access import Token
-from orbit.store.sql import Connection, Dialect, literal, row
+from orbit.store.sql import Connection, Dialect, Transient, literal, row
 
 _decode = msgspec.msgpack.Decoder(Token).decode
 
@@ -15,6 +15,14 @@ def save(dialect: Dialect, token: Token) -> str:
 
 async def by_digest(connection: Connection, digest: str) -> Token | None:
     return next(iter(await _select(connection, f"digest={literal(digest)}")), None)
+
+
+async def by_digest_once_loaded(connection: Connection, digest: str) -> Token | None:
+    """For a database that has had a namespace, and so a token. A worker that is told its token is unknown exits."""
+    token = await by_digest(connection, digest)
+    if token is None and not await connection.query("SELECT 1 FROM orbit_tokens LIMIT 1"):
+        raise Transient("it has no tokens, as while a backup is being loaded")
+    return token or await by_digest(connection, digest)  # They may have been loaded between the two queries.
 
 
 async def by_id(connection: Connection, namespace: int, token_id: str) -> Token | None:

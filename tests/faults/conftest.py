@@ -21,7 +21,11 @@ class SharedCluster(ExitStack):
             cluster.start_all()
             self.cluster = cluster
             self.callback(setattr, self, "cluster", None)
-        self.cluster.wait_until_healthy()
+        try:
+            self.cluster.wait_until_healthy()
+        except TimeoutError:
+            self.close()  # Or every later test would wait for it in vain.
+            raise
         return self.cluster
 
 

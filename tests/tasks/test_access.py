@@ -153,3 +153,12 @@ def test_the_audit_says_who_changed_what_and_why(engine):
         ("queue.update", "default", None),
     ]
     assert {entry["token_id"] for entry in entries} == {operator["id"]} == {creation["target"]}
+
+
+def test_a_token_is_not_called_unknown_while_a_backup_is_being_loaded(fast_engine):
+    token = new_token(fast_engine)
+    assert fast_engine.request("GET", "/v1/queues", token="wrong").status == 401
+
+    sql(fast_engine, "DELETE FROM orbit_tokens")
+
+    assert fast_engine.request("GET", "/v1/queues", token=token).status == 503

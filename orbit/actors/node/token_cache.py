@@ -13,7 +13,7 @@ MOST_CACHED = 10_000
 
 class TokenCache:
     def __init__(self, node_state: NodeState) -> None:
-        self._scheduler, self._storage = node_state.scheduler, node_state.storage
+        self._node_state, self._scheduler, self._storage = node_state, node_state.scheduler, node_state.storage
         self._known: dict[str, tuple[Token, int]] = {}
         self._asked: dict[str, tuple[Promise[Token | None], int]] = {}  # So that many requests share one query
 
@@ -22,7 +22,8 @@ class TokenCache:
         if known is not None and known[1] >= fresh_since:
             return known[0]
         if secret not in self._asked or self._asked[secret][1] < fresh_since:
-            job = partial(tokens.by_digest, digest=digest_of(secret))
+            had_tokens = self._node_state.ownerships or self._node_state.vanished
+            job = partial(tokens.by_digest_once_loaded if had_tokens else tokens.by_digest, digest=digest_of(secret))
             # A slow list must not hold up known tokens, nor a flood of unknown ones hold up the starts of tasks.
             answer = self._storage.look_up(job) if known else self._storage.query(job, "tokens", may_refuse=True)
             self._asked[secret] = answer, self._scheduler.now()
