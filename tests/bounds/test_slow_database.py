@@ -83,3 +83,20 @@ def test_slow_lists_neither_delay_nor_restart_another_namespace():
     scheduler.advance(15 * SECOND)  # Retention reads in both.
     assert {reply.get()[0] for reply in lists if reply.done} == {200, 429}
     assert len(orbit.claims) == 2
+
+
+def test_after_an_outage_the_owner_goes_first_and_notices_lost_commits():
+    orbit = Deployment(2, "shop")
+    [owner], world = [host for host in orbit.hosts if host.contexts()], orbit.world
+    [(before,)] = orbit.server.query("SELECT batch FROM orbit_namespaces")
+    [standby] = [host for host in orbit.hosts if host is not owner]
+    standby.route.down_until = world.now() + 10 * SECOND
+    submit = orbit.cluster.call(orbit.tokens[0], "POST", "/v1/tasks", {"handler": "job"}, entry=owner)
+    assert orbit.wait(world.spawn(submit))[0] == 201
+
+    owner.route.down_until = standby.route.down_until + SECOND // 2
+    orbit.server.query(f"UPDATE orbit_namespaces SET batch={before}")
+    world.scheduler.advance(15 * SECOND)
+
+    assert standby.address not in orbit.claims
+    assert b"lost commits" in orbit.server.query("SELECT halted FROM orbit_namespaces")[0][0]

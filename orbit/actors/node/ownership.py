@@ -46,6 +46,8 @@ class OwnershipActor(LoopActor):
         self._alarm = Alarm(self, AlarmFired(), routine=True)
         self._asked_at = dispatcher.now - SHORTEST_GAP
         self._last_beat_at = 0
+        # After an outage the owners go first, since only they may know that the database has lost their last commits.
+        self._owners_return_by = dispatcher.now
         self._beating = self._leaving = self._left = False
         self._steady_since = self._alone_at = self._next_warning = dispatcher.now
         self._anchor_within = ANCHOR_WITHIN
@@ -82,6 +84,8 @@ class OwnershipActor(LoopActor):
                 node_state.notify()
             self._alarm.fire_by(self.dispatcher.now + 2 * SHORTEST_GAP)
         else:
+            if node_state.cut_off:
+                self._owners_return_by = self.dispatcher.now + node_state.member.lease // 3
             node_state.cut_off = False
             self._note_speed(view)
             lag = node_state.scheduler.now() - self._asked_at - max(0, view.elapsed)
@@ -186,6 +190,8 @@ class OwnershipActor(LoopActor):
             ownership.address = others.get(place.node or "")
             if ownership.mine:
                 self._check(ownership, place, fences.get(place.id))
+            elif place.node not in (None, node_state.member.id) and now < self._owners_return_by:
+                node_state.request_heartbeat()
             elif ownership.address is None and not place.halted and self._should_claim(ownership, mine < share):
                 mine += 1
                 ownership.mine = True
