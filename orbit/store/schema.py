@@ -156,6 +156,8 @@ SECOND = [
     _records("orbit_declarations", ID, "A digest of the queues and handler policies that a worker declared"),
     _records("orbit_trigger_keys", NAME, "The id of a schedule, then a digest of the idempotency key of a trigger"),
     _records("orbit_takeovers", ID, "When an owner began to serve the namespace"),
+    _records("orbit_debounce_keys", ID, "A digest of a debounce key, with its queue, handler and mutex key"),
+    _records("orbit_debounced", ID, "When a submit replaced the input of a task"),
 ]
 
 MIGRATIONS: list[list[TableDefinition]] = [FIRST, SECOND]

@@ -7,6 +7,7 @@ import msgspec
 from orbit.domain.access import AuditEntry, Quarantined
 from orbit.domain.receipts import Takeover
 from orbit.domain.settings import NamespaceSettings, QueueSettings
+from orbit.domain.tasks.debouncing import DebouncedSubmit
 from orbit.domain.tasks.policies import Declaration
 from orbit.domain.tasks.records import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
 from orbit.domain.triggers.schedules import Firing, Schedule
@@ -46,6 +47,8 @@ TASKS = Table(
     holds_values=True,
 )
 TASK_KEYS = Table("orbit_task_keys", Key, named=True)
+DEBOUNCE_KEYS = Table("orbit_debounce_keys", Key)
+DEBOUNCED = Table("orbit_debounced", DebouncedSubmit)
 BLOBS = Table("orbit_blobs", Blob, holds_values=True)
 ATTEMPTS = Table("orbit_attempts", PastAttempt)
 HOLDS = Table("orbit_holds", Hold)

@@ -1,8 +1,8 @@
 """What users test with: their app, the real engine and the real clients, with time in the test's hands."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -15,11 +15,16 @@ from orbit.testing.engine import Engine, Reply
 from orbit.testing.host import Host
 from orbit.testing.scripted import Attempt, ScriptedWorker
 from orbit.testing.transport import DirectAsyncClient, DirectClient
-from orbit_sdk import App, AsyncClient, Client, Handler, WaitTimeout, Workflow, codec
+from orbit_sdk import App, AsyncClient, Client, Handler, WaitTimeout, Workflow
+from orbit_sdk.client import default
 from orbit_sdk.client.kinds import Kind
 from orbit_sdk.errors import from_api_error
+from orbit_sdk.handlers.callees import Callee
+from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.handlers.resources import Resource
 from orbit_sdk.wire.common import Outcome, Outcomes
+from orbit_sdk.wire.tasks import TaskView
+from orbit_sdk.wire.workflows import WorkflowView
 from orbit_sdk.worker.worker import offers_for
 
 T = TypeVar("T")
@@ -46,6 +51,8 @@ class Harness:
         self.async_client: AsyncClient = DirectAsyncClient(self, self._engine.token)
         for queue in {handler.queue_id for handler in self._handlers.values() if handler.queue_id}:
             self._engine.put(f"/v1/queues/{quote(queue, safe='')}", {})
+        self._closers = ExitStack()
+        self._closers.enter_context(default.replaced(self.client, self.async_client))
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +64,7 @@ class Harness:
         try:
             self._host.close()
         finally:
+            self._closers.close()
             self.client.close()
             self._engine.close()
 
@@ -76,7 +84,7 @@ class Harness:
     def stub(
         self,
         handler: Handler[Any, Any] | str,
-        run: Callable[[Any], object] | None = None,
+        run: Callable[..., object] | None = None,
         *,
         returns: object = None,
         raises: BaseException | None = None,
@@ -103,18 +111,14 @@ class Harness:
         with self._lock:
             self._engine.restart(**downtime)
 
-    def submitted(self, handler: Handler[T, Any] | str) -> list[T]:
-        """The input of each task for this handler, oldest first, whatever made the task."""
-        name = handler if isinstance(handler, str) else handler.name
-        inputs = [task.input for task in self.client.list_tasks(handler=name)]
-        if isinstance(handler, str) or handler.callee.parameter is None:
-            return _inputs(inputs, Any)
-        return [next(iter(handler.callee.arguments(each)), handler.callee.default) for each in reversed(inputs)]
+    def submitted(self, handler: Handler[T, Any] | str) -> list[Any]:
+        """The input of each task for this handler, oldest first, or a dict by name of one that has arguments."""
+        return _calls(handler, self.client.list_tasks(handler=handler if isinstance(handler, str) else handler.name))
 
-    def started(self, workflow: Workflow[T, Any] | str) -> list[T]:
-        """The input of each instance of this workflow, oldest first."""
-        name, kind = (workflow, Any) if isinstance(workflow, str) else (workflow.name, workflow.input_type)
-        return _inputs([instance.input for instance in self.client.list_workflows(definition=name)], kind)
+    def started(self, workflow: Workflow[T, Any] | str) -> list[Any]:
+        """`submitted` for the instances of a workflow."""
+        name = workflow if isinstance(workflow, str) else workflow.name
+        return _calls(workflow, self.client.list_workflows(definition=name))
 
     def exchange(self, method: str, target: str, body: bytes = b"") -> Reply:
         """One HTTP request, as the clients make it."""
@@ -190,5 +194,18 @@ class Harness:
         return {(name, handler.version) for name in (handler.name, *handler.aliases)}
 
 
-def _inputs(newest_first: list[Raw], kind: Any) -> list[Any]:
-    return [codec.decode(value, kind) for value in reversed(newest_first)]
+def _calls(
+    target: Handler[Any, Any] | Workflow[Any, Any] | str, newest_first: Iterable[TaskView | WorkflowView]
+) -> list[Any]:
+    is_typed = not isinstance(target, str) and target.parameters.named
+    parameters = target.parameters if is_typed else Callee(stubs.any_parameters).parameters  # type: ignore[union-attr]
+    calls = []
+    for each in newest_first:
+        has_arguments = bytes(each.arguments) != b"{}"
+        is_left_out = has_arguments and bytes(each.input) == b"null" and parameters.has_default
+        calls.append(
+            stubs.shown(
+                parameters, Call(None if is_left_out else each.input, each.arguments if has_arguments else None)
+            )
+        )
+    return calls[::-1]

@@ -19,7 +19,7 @@ class Host:
     """`def` handlers run on the caller's thread. The loop has its own, since the test may have a loop too."""
 
     def __init__(self, app: App) -> None:
-        self._calls = Calls(app.resources)
+        self._calls = Calls(app)
         self.resources = self._calls.values  # One that is here before the first call is not opened.
         self._backend = app.backend
         self._requests: SimpleQueue[Call | None] = SimpleQueue()

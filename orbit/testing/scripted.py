@@ -16,7 +16,7 @@ from orbit.net.transport.worker_socket import authorize
 from orbit.testing.connection import MemoryConnection
 from orbit_sdk.wire import worker as wire
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.worker import Ending, Grant, HandlerOffer, Hello, NodeFrame, Refusal, Report, WorkerFrame
+from orbit_sdk.wire.worker import FEATURES, Ending, Grant, HandlerOffer, Hello, NodeFrame, Refusal, Report, WorkerFrame
 from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, Start
 from orbit_sdk.worker.protocol.machine import WorkerProtocol
 from orbit_sdk.worker.protocol.outstanding import OutstandingAttempts
@@ -36,6 +36,7 @@ class Attempt:
     def __init__(self, worker: "ScriptedWorker", grant: Grant) -> None:
         self.worker, self.grant = worker, grant
         self.task_id, self.handler = grant.task_id, grant.handler
+        self.waits: tuple[wire.Wait, ...] = ()
         self.cancelled = self.acknowledged = self.progress_is_unsent = False
         self.progress_json: bytes | None = None
         self._notes = 0
@@ -111,7 +112,9 @@ class ScriptedWorker:
         self.attempts: list[Attempt] = []
         self.frames: list[NodeFrame] = []
         self.refusal: Refusal | None = None
-        self.protocol = WorkerProtocol(Hello(self.id, 0, name, capacity, tuple(queues), tuple(handlers)), self.hold)
+        self.protocol = WorkerProtocol(
+            Hello(self.id, 0, name, capacity, tuple(queues), tuple(handlers), features=FEATURES), self.hold
+        )
         self._token = token
         self._held: dict[str, Attempt] = {}
         self._taken = 0

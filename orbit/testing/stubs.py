@@ -5,32 +5,48 @@ from copy import copy
 from typing import Any
 
 from orbit_sdk import Handler
-from orbit_sdk.handlers.handler import Callee
+from orbit_sdk.handlers.callables import runs_on_loop
+from orbit_sdk.handlers.callees import Callee
+from orbit_sdk.handlers.parameters import Call, Parameters, Values
+
+
+def shown(parameters: Parameters, call: Call) -> Any:
+    """What a test sees of a call: its input, or if it has arguments, all that it gives by name."""
+    if call.arguments:
+        return parameters.read_values(*call)
+    return next(iter(parameters.read_input(call.input)), parameters.default)
+
+
+def any_parameters(input: Any = None, /, **arguments: Any) -> Any:
+    """Stands for a handler that is known only by name."""
+
+
+class StubCallee(Callee):
+    """Has the original's types. `run` always gets the input, which is the default if need be, or a tick."""
+
+    def __init__(self, original: Callee, run: Callable[..., Any], calls: list[Any]) -> None:
+        vars(self).update(vars(original))
+        self.function, self.is_async, self._calls = run, runs_on_loop(run), calls
+        if not self.parameters.named:
+            self.parameters = Callee(any_parameters).parameters
+
+    def read(self, call: Call) -> tuple[tuple[Any, ...], Values]:
+        args, kwargs = super().read(call)
+        self._calls.append(seen := shown(self.parameters, call))
+        return (args, kwargs) if call.arguments else ((seen,), {})
 
 
 def stand_in(
-    original: Handler[Any, Any] | None, name: str, run: Callable[[Any], Any], calls: list[Any]
+    original: Handler[Any, Any] | None, name: str, run: Callable[..., Any], calls: list[Any]
 ) -> Handler[Any, Any]:
-    """Keeps the original's types, `fails_on` and reconciler, and adds each input to `calls`."""
-
-    def blocking(value: Any) -> Any:
-        calls.append(value)
-        return run(value)
-
-    async def awaiting(value: Any) -> Any:
-        return await blocking(value)
-
-    is_async = Callee(run).is_async
-    function = awaiting if is_async else blocking
-    if original is None:
-        return Handler(function, name=name)
-    handler = copy(original)
-    handler.callee = original.callee.replaced_by(function, is_async)
+    """Keeps the original's types, `fails_on` and reconciler, and adds each call to `calls`."""
+    handler = copy(original) if original else Handler(any_parameters, name=name)
+    handler.callee = StubCallee(handler.callee, run, calls)
     return handler
 
 
-def fixed(returns: object, raises: BaseException | None) -> Callable[[Any], object]:
-    def run(value: Any) -> object:
+def fixed(returns: object, raises: BaseException | None) -> Callable[..., object]:
+    def run(*args: object, **kwargs: object) -> object:
         if raises is not None:
             raise raises
         return returns

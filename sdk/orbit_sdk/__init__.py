@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from orbit_sdk.app import App
 from orbit_sdk.client import AsyncClient, AsyncTaskHandle, AsyncWorkflowHandle, Client, TaskHandle, WorkflowHandle
+from orbit_sdk.client.default import configure, default_async_client, default_client
 from orbit_sdk.errors import (
     ClientClosed,
     Conflict,
@@ -27,6 +28,7 @@ from orbit_sdk.errors import (
     WorkflowFailed,
 )
 from orbit_sdk.flow import BuildError, Compensation, Done, Flow, ItemPage, MapCounts, PageRequest, Pending, Workflow
+from orbit_sdk.functions import TaskFunction, WorkflowFunction
 from orbit_sdk.handlers.context import TaskContext, current_task
 from orbit_sdk.handlers.endings import (
     Applied,
@@ -92,6 +94,7 @@ __all__ = [
     "TaskCancelled",
     "TaskContext",
     "TaskFailed",
+    "TaskFunction",
     "TaskHandle",
     "TaskReconciling",
     "Tick",
@@ -106,6 +109,10 @@ __all__ = [
     "Workflow",
     "WorkflowCancelled",
     "WorkflowFailed",
+    "WorkflowFunction",
     "WorkflowHandle",
+    "configure",
     "current_task",
+    "default_async_client",
+    "default_client",
 ]

@@ -1,59 +1,41 @@
 """An application's handlers, resources and workflows, gathered for workers and clients."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from itertools import chain
+from typing import Any, Concatenate, Literal, TypeVar, Unpack, get_args, overload
 
-from orbit_sdk.durations import Duration
+from orbit_sdk.decorators import Coroutined, FlowWithInput, TaskDecorator, WithInput, WorkflowDecorator
 from orbit_sdk.flow import Flow, Workflow
-from orbit_sdk.flow.workflow import WorkflowDecorator, WorkflowOptions
+from orbit_sdk.flow.workflow import WorkflowOptions
+from orbit_sdk.functions import AsyncFunction, DefFunction, P, TaskFunction, WorkflowFunction
 from orbit_sdk.handlers.callables import label_of
-from orbit_sdk.handlers.handler import AsyncHandler, DefHandler, Handler, Input, Output
+from orbit_sdk.handlers.context import Middleware, TaskContext
+from orbit_sdk.handlers.handler import Handler, Input, Output
 from orbit_sdk.handlers.loop import HANDLER_LOOP
-from orbit_sdk.handlers.policies import amend_policy
+from orbit_sdk.handlers.options import TaskDefaults, TaskOptions, handler_settings
 from orbit_sdk.handlers.resources import Resource
 from orbit_sdk.schedules import Declaration, ScheduleOptions, Target, settings_of
-from orbit_sdk.wire.common import MAX_KEY_BYTES
-from orbit_sdk.wire.tasks import Backoff, Policy, Safety
 
 Value = TypeVar("Value")
 Scheduled = TypeVar("Scheduled", bound=Target)
+Around = TypeVar("Around", bound=Callable[[TaskContext], Iterator[Any] | Generator[Any, Any, Any]])
 Backend = Literal["asyncio", "trio"]
 
-
-class TaskOptions(TypedDict, total=False):
-    """Durations are seconds or timedeltas. A duration as `backoff` is the wait before the first retry."""
-
-    name: str
-    version: int
-    aliases: Sequence[str]
-    queue: str
-    queue_id: str
-    safety: Safety
-    max_attempts: int
-    attempt_timeout: Duration
-    attempt_timeout_ms: int
-    total_timeout: Duration
-    total_timeout_ms: int
-    reconcile_after_ms: int
-    backoff: Duration | Backoff | Mapping[str, float]
-    fails_on: type[Exception] | Sequence[type[Exception]]
-
-
-class TaskDecorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[[Input], Coroutine[Any, Any, Output]], /) -> AsyncHandler[Input, Output]: ...  # type: ignore[overload-overlap]
-    @overload
-    def __call__(self, function: Callable[[Input], Output], /) -> DefHandler[Input, Output]: ...
-    @overload
-    def __call__(self, function: Callable[[], Coroutine[Any, Any, Output]], /) -> Handler[None, Output]: ...
-    @overload
-    def __call__(self, function: Callable[[], Output], /) -> Handler[None, Output]: ...
+_CLASHES = {
+    "handlers": "Two handlers are named {0[0]!r} at version {0[1]}: change a name or a version",
+    "workflows": "Two workflows are named {0!r}: change a name",
+    "schedules": "Two schedules are named {0!r}: give one another name=",
+}
 
 
 class App:
-    """`backend` is the kind of event loop that `async def` handlers and resources run on."""
+    """`backend` is the kind of event loop that `async def` handlers and resources run on.
 
-    def __init__(self, backend: Backend = "asyncio") -> None:
+    The other options are defaults for the handlers that this app's own `task` registers.
+    """
+
+    def __init__(self, backend: Backend = "asyncio", **defaults: Unpack[TaskDefaults]) -> None:
         if backend not in get_args(Backend):
             raise ValueError(f'backend must be "asyncio" or "trio", not {backend!r}')
         self.backend = backend
@@ -61,21 +43,27 @@ class App:
         self.workflows: dict[str, Workflow[Any, Any]] = {}
         self.resources: list[Resource[Any]] = [HANDLER_LOOP]
         self.schedules: dict[str, Declaration] = {}
+        self._defaults = handler_settings("App", defaults, TaskDefaults, {})
+        self._middleware: list[Middleware] = []
+        self._included: list[App] = []
+        self._included_by: list[App] = []
 
     @overload
     def task(  # type: ignore[overload-overlap]
-        self, function: Callable[[Input], Coroutine[Any, Any, Output]], /, **options: Unpack[TaskOptions]
-    ) -> AsyncHandler[Input, Output]: ...
+        self, function: WithInput[P, Input, Coroutined[Output]], /, **options: Unpack[TaskOptions]
+    ) -> AsyncFunction[P, Input, Output]: ...
     @overload
     def task(
-        self, function: Callable[[Input], Output], /, **options: Unpack[TaskOptions]
-    ) -> DefHandler[Input, Output]: ...
+        self, function: WithInput[P, Input, Output], /, **options: Unpack[TaskOptions]
+    ) -> DefFunction[P, Input, Output]: ...
+    @overload
+    def task(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutined[Output]], /, **options: Unpack[TaskOptions]
+    ) -> AsyncFunction[P, None, Output]: ...
     @overload
     def task(
-        self, function: Callable[[], Coroutine[Any, Any, Output]], /, **options: Unpack[TaskOptions]
-    ) -> Handler[None, Output]: ...
-    @overload
-    def task(self, function: Callable[[], Output], /, **options: Unpack[TaskOptions]) -> Handler[None, Output]: ...
+        self, function: Callable[P, Output], /, **options: Unpack[TaskOptions]
+    ) -> DefFunction[P, None, Output]: ...
     @overload
     def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
     def task(self, function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
@@ -84,31 +72,28 @@ class App:
             return lambda function: self.task(function, **options)
         if not callable(function):
             raise TypeError(f"@app.task takes its options by keyword, such as name={function!r}")
-        handler = _make_handler(function, dict(options))
-        keys = [(name, handler.version) for name in (handler.name, *handler.aliases)]
-        for name, version in keys:
-            if (name, version) in self.handlers:
-                raise ValueError(f"Two handlers are named {name!r} at version {version}: change a name or a version")
-        self.handlers.update(dict.fromkeys(keys, handler))
+        named = {**options, "name": label_of(function)} if options.get("name") is None else options
+        settings = handler_settings("@app.task", named, TaskOptions, self._defaults)
+        handler: Handler[Any, Any] = TaskFunction(function, **settings)
+        self._add("handlers", {(name, handler.version): handler for name in (handler.name, *handler.aliases)})
         return handler
 
     @overload
     def workflow(
-        self, function: Callable[[Flow, Input], Output], /, **options: Unpack[WorkflowOptions]
-    ) -> Workflow[Input, Output]: ...
+        self, function: FlowWithInput[P, Input, Output], /, **options: Unpack[WorkflowOptions]
+    ) -> WorkflowFunction[P, Input, Output]: ...
     @overload
     def workflow(
-        self, function: Callable[[Flow], Output], /, **options: Unpack[WorkflowOptions]
-    ) -> Workflow[None, Output]: ...
+        self, function: Callable[Concatenate[Flow, P], Output], /, **options: Unpack[WorkflowOptions]
+    ) -> WorkflowFunction[P, None, Output]: ...
     @overload
     def workflow(self, /, **options: Unpack[WorkflowOptions]) -> WorkflowDecorator: ...
     def workflow(self, function: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
         """Registers a workflow. Use it bare, or with `WorkflowOptions`."""
         if function is None:
             return lambda function: self.workflow(function, **options)
-        workflow: Workflow[Any, Any] = Workflow(function, **options)
-        if self.workflows.setdefault(workflow.name, workflow) is not workflow:
-            raise ValueError(f"Two workflows are named {workflow.name!r}: change a name")
+        workflow: Workflow[Any, Any] = WorkflowFunction(function, **options)
+        self._add("workflows", {workflow.name: workflow})
         return workflow
 
     def schedule(
@@ -122,9 +107,7 @@ class App:
 
         def declare(target: Scheduled) -> Scheduled:
             settings_of(target, options, check_types=False)  # They may be defined further down.
-            if (chosen := name or target.name) in self.schedules:
-                raise ValueError(f"Two schedules are named {chosen!r}: give one another name=")
-            self.schedules[chosen] = Declaration(target, options)
+            self._add("schedules", {name or target.name: Declaration(target, options)})
             return target
 
         return declare
@@ -140,32 +123,53 @@ class App:
     def resource(self, function: Callable[[], Any], /) -> Resource[Any]:
         """Registers something that each worker opens once. The function returns it, or yields it and then closes it."""
         resource: Resource[Any] = Resource(function)
-        self.resources.append(resource)
+        self._add_resources([resource])
         return resource
 
+    def middleware(self, function: Around, /) -> Around:
+        """Registers a generator that takes the task and yields once, around each attempt. The first is outermost."""
+        if not inspect.isgeneratorfunction(inspect.unwrap(function)):
+            raise TypeError(
+                f"{label_of(function)} is not middleware: write a plain `def` that takes the task and yields once. "
+                "That wraps `async def` handlers too"
+            )
+        self._middleware.append(function)  # type: ignore[arg-type]
+        return function
 
-def _make_handler(function: Callable[..., Any], options: dict[str, Any]) -> Handler[Any, Any]:
-    known = TaskOptions.__annotations__
-    if unknown := options.keys() - known:
-        raise TypeError(f"@app.task has no option {min(unknown)!r}; it takes {', '.join(known)}")
-    options = {option: value for option, value in options.items() if value is not None}
-    name = options.pop("name", label_of(function))
-    aliases = _as_tuple(options.pop("aliases", ()))
-    queue_id = options.pop("queue", options.pop("queue_id", None))
-    for text in (name, *aliases, *([] if queue_id is None else [queue_id])):
-        if not isinstance(text, str) or not 0 < len(text.encode()) <= MAX_KEY_BYTES:
-            raise ValueError(f"A handler's name, aliases and queue are text of 1 to {MAX_KEY_BYTES} bytes: {text!r}")
-    version = options.pop("version", 1)
-    if type(version) is not int or not 1 <= version < 2**31:
-        raise ValueError(f"version must be a whole number from 1, not {version!r}")
-    fails_on = _as_tuple(options.pop("fails_on", ()))
-    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in fails_on):
-        raise TypeError(f"fails_on takes exception classes, not {fails_on!r}")
-    policy = amend_policy(Policy(), options)
-    return Handler(
-        function, name=name, version=version, aliases=aliases, policy=policy, queue_id=queue_id, fails_on=fails_on
-    )
+    def include(self, other: "App") -> None:
+        """Serves all that another app has, now or later. Its defaults and middleware stay with its own handlers."""
+        if not isinstance(other, App):
+            raise TypeError(f"include takes an App, not {other!r}")
+        if other.backend != self.backend:
+            raise ValueError(f"An app on {self.backend} cannot include one on {other.backend}: give both one backend")
+        if other in self._with_includers():
+            raise ValueError("An app cannot include itself, or one that includes it")
+        if other not in self._included:
+            for kind in _CLASHES:
+                self._add(kind, getattr(other, kind))
+            self._add_resources(other.resources)
+            self._included.append(other)
+            other._included_by.append(self)
 
+    def middleware_for(self, name: str, version: int) -> tuple[Middleware, ...]:
+        """Outermost first."""
+        if not self._included:
+            return tuple(self._middleware)
+        inner = (other.middleware_for(name, version) for other in self._included if (name, version) in other.handlers)
+        return tuple(dict.fromkeys(chain(self._middleware, *inner)))
 
-def _as_tuple(one_or_many: Any) -> tuple[Any, ...]:
-    return tuple(one_or_many) if isinstance(one_or_many, list | tuple | set | frozenset) else (one_or_many,)
+    def _with_includers(self) -> list["App"]:
+        return [self, *(app for includer in self._included_by for app in includer._with_includers())]
+
+    def _add(self, kind: str, new: dict[Any, Any]) -> None:
+        tables = [getattr(app, kind) for app in self._with_includers()]
+        for table in tables:
+            for key, value in new.items():
+                if table.get(key, value) is not value:
+                    raise ValueError(_CLASHES[kind].format(key))
+        for table in tables:
+            table.update(new)
+
+    def _add_resources(self, resources: list[Resource[Any]]) -> None:
+        for app in self._with_includers():
+            app.resources += [each for each in resources if each not in app.resources]

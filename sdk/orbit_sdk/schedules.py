@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypedDict
 
+from msgspec import Raw
+
 from orbit_sdk import codec
+from orbit_sdk.client.requests import encode_input
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import Workflow
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.wire.schedules import Missed, Overlap, ScheduleSettings, Tick
 from orbit_sdk.wire.tasks import Level, Policy
 
@@ -21,6 +25,7 @@ class ScheduleOptions(TypedDict, total=False):
     timezone: str | None
     every: Duration | None
     input: object
+    arguments: Mapping[str, object] | None
     overlap: Overlap | None
     missed: Missed | None
     missed_limit: int | None
@@ -61,7 +66,9 @@ def settings_of(
     else:
         fields = task_fields(target)
         given["handler_version"] = given.pop("version", fields["handler_version"])
-    if check_types and not isinstance(target, str):
+    if check_types and not isinstance(target, str) and "arguments" in given:
+        given["arguments"] = Raw(encode_input(target, OMITTED, given).arguments or b"{}")
+    elif check_types and not isinstance(target, str):
         _check_input(target, given.get("input"))
     try:
         return codec.decode(codec.encode(fields | given), ScheduleSettings)  # type: ignore[no-any-return]
@@ -75,17 +82,19 @@ def task_fields(handler: object) -> dict[str, Any]:
         return {"handler": handler, "handler_version": 1}
     if not isinstance(handler, Handler):
         raise TypeError(f"{handler!r} is not a handler: decorate it with @app.task, below any @app.schedule")
-    queue = {} if handler.queue_id is None else {"queue_id": handler.queue_id}
-    return {"handler": handler.name, "handler_version": handler.version, "policy": handler.policy, **queue}
+    own = {name: value for name in ("queue_id", "priority") if (value := getattr(handler, name)) is not None}
+    return {"handler": handler.name, "handler_version": handler.version, "policy": handler.policy, **own}
 
 
 def _check_input(target: Target, input: object) -> None:
     """Finds now what would otherwise fail, or arrive changed, at every tick."""
+    if others := target.parameters.others_required:
+        raise TypeError(f"{target.name} needs {', '.join(others)}: give its schedule arguments={{...}}")
     try:
         tick = Tick("", datetime.now(UTC), input)
         codec.encode_as(tick, target.input_type, relayed=isinstance(target, Workflow))
     except codec.EncodeError as error:
         raise codec.EncodeError(
             f"{target.name} cannot read the ticks of its schedule ({error}): annotate its input as Tick[T], "
-            "where T is the type of the schedule's own input"
+            "where T is the type of the schedule's own input, or give the schedule arguments={...}"
         ) from None

@@ -26,6 +26,7 @@ class Attempt:
     cancelled: bool = False
     progress_json: bytes | None = None
     progress_is_unsent: bool = False
+    waits: tuple = ()
     plan: handlers.Plan | None = None
     notes_made: int = 0
     survived_freeze: bool = False  # It was still running when its process woke with no lease.

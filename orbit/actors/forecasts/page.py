@@ -9,6 +9,7 @@ from orbit.actors.forecasts.snapshots import Snapshots
 from orbit.actors.namespace.context import NamespaceContext
 from orbit.actors.runtime.actor import ask
 from orbit.actors.triggers.messages import ListNamed
+from orbit.domain import arguments
 from orbit.domain.access import reaches
 from orbit.domain.definitions.expressions import encode
 from orbit.domain.forecasts import parts, triggered
@@ -54,11 +55,11 @@ class ForecastPage:
             for task in tasks:
                 spec = task.spec
                 try:
-                    given = parts.known(reading.input_of(task.id, spec.input))
+                    given = parts.given(*arguments.unpack(reading.input_of(task.id, spec.input), spec.has_arguments))
                 except Corrupt:
                     self._add_damaged([task.id])
                 else:
-                    call = FutureCall(spec.handler, spec.version, spec.queue, given, (), task.state == "RECONCILING")
+                    call = given.call(spec.handler, spec.version, spec.queue, (), task.state == "RECONCILING")
                     self.items.append(Forecast(task.id, [call], []))
         return None if last is None else (last, None)
 
@@ -100,7 +101,7 @@ class ForecastPage:
                     if (position := await self._add(item, outlook, _position_in(schedule.id, after))) is not None:
                         return schedule.id, position
             elif schedule.is_open_to(self._token):
-                self._note(item, FutureCall(settings.handler, settings.handler_version, settings.queue_id, tick))
+                self._note(item, tick.call(settings.handler, settings.handler_version, settings.queue_id))
                 self.items.append(item)
             mark = schedule.id, None
         return mark if len(found) == self._limit else None

@@ -17,6 +17,7 @@ from orbit.store.sql import Transient
 from orbit.store.table import Table
 from orbit.store.tables import (
     AUDIT,
+    DEBOUNCED,
     FIRINGS,
     GAPS,
     INSTANCES,
@@ -34,6 +35,7 @@ LONGEST_PAUSE = 10 * SECOND
 PURGED: list[tuple[Table[Any], str]] = [
     (INSTANCES, "workflow"),
     (PURGED_INSTANCES, "workflow"),
+    (DEBOUNCED, "admission"),
     (TASKS, "queues"),
     (FIRINGS, "schedule"),
     (GAPS, "subscription"),

@@ -8,6 +8,7 @@ from orbit.domain.base import Origin, Refused
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.controls import Verdict
+from orbit.domain.tasks.deadlocks import Waiter
 from orbit.domain.tasks.records import Hold, Holder, Task, Ticket
 from orbit.domain.workflows.records import Force
 from orbit_sdk.wire.common import Explanation
@@ -48,7 +49,19 @@ class Retry(Ask[list[tuple[Task, Admission]]], frozen=True):
         return len(self.originals)
 
 
+class ForgetDebounceKeys(Message, frozen=True):
+    """From `queues`, which has purged these tasks. Each is given by the id of its debounce key, and its own."""
+
+    tasks: tuple[tuple[str, str], ...]
+
+
 # To a queue
+
+
+class ReplaceInputs(Message, frozen=True):
+    """From `admission`, in the turn in which it read these waiting tasks: store their new inputs and times."""
+
+    tasks: tuple[Admitted, ...]
 
 
 class Enqueue(Message, frozen=True):
@@ -172,6 +185,13 @@ class SetQueue(Ask[None], frozen=True):
     by: Operator
 
 
+class EnsureQueues(Ask[None], frozen=True):
+    """From `workers`: a worker's handlers name these queues, and its token may create them."""
+
+    queues: tuple[str, ...]
+    by: Operator
+
+
 class SetNamespace(Ask[NamespaceSettings], frozen=True):
     """From a route, to change the namespace's settings."""
 
@@ -231,6 +251,13 @@ class StopWork(Message, frozen=True):
     """From a session whose worker is draining, silent or gone."""
 
     worker_id: str
+
+
+class SetWaiters(Message, frozen=True):
+    """From a session: these are now the handlers of its worker that wait for other work."""
+
+    worker_id: str
+    waiters: tuple[Waiter, ...]
 
 
 class CountWaiting(Ask[tuple[dict[Level, LevelView], int]], frozen=True):

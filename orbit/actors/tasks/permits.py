@@ -1,6 +1,8 @@
 """The actor that owns a namespace's waiting tickets and permits, and so decides what starts next."""
 
+import logging
 from collections import Counter
+from itertools import chain
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, ListNeeds
@@ -16,20 +18,29 @@ from orbit.actors.tasks.messages import (
     Expire,
     Launch,
     Retake,
+    SetWaiters,
     StopWork,
     WantWork,
 )
-from orbit.domain.base import MILLISECOND, earliest, grouped
+from orbit.actors.workers.messages import WarnWorker
+from orbit.domain.base import MILLISECOND, SECOND, earliest, grouped
 from orbit.domain.permits.matching import Permits
-from orbit.domain.tasks.explain import Explainer
+from orbit.domain.tasks.deadlocks import Deadlock, Waiter
+from orbit.domain.tasks.explain import Explainer, summed_up
 from orbit.domain.tasks.records import RECONCILE, handler_of
 from orbit_sdk.wire.common import Explanation
 from orbit_sdk.wire.queues import LevelView, NeededHandler
 from orbit_sdk.wire.tasks import LEVELS, Level
 
+log = logging.getLogger(__name__)
+
 
 class Match(Message, frozen=True):
     """From the actor itself, after the turns that are waiting, so that one round serves all their changes."""
+
+
+class FindDeadlock(Message, frozen=True):
+    """From the actor's own alarm, so that one look serves the renewals of many workers."""
 
 
 class PermitsActor(NamespaceMember):
@@ -39,6 +50,9 @@ class PermitsActor(NamespaceMember):
         self._alarm = Alarm(self, AlarmFired())
         self._begun = False
         self._matching = False
+        self._waiters: dict[str, tuple[Waiter, ...]] = {}  # By worker
+        self._warned: set[str] = set()  # Workers that have been told of the present deadlock
+        self._deadlock_alarm = Alarm(self, FindDeadlock())
 
     def on_begin(self, message: Begin) -> None:
         self._begun = True
@@ -46,6 +60,7 @@ class PermitsActor(NamespaceMember):
 
     def on_stop(self) -> None:
         self._alarm.cancel()
+        self._deadlock_alarm.cancel()
 
     def on_changed(self, message: Changed) -> None:
         permits, waiting, now = self._permits, self._permits.waiting, self.dispatcher.now
@@ -85,6 +100,24 @@ class PermitsActor(NamespaceMember):
     def on_stop_work(self, message: StopWork) -> None:
         self._permits.remove_worker(message.worker_id)
 
+    def on_set_waiters(self, message: SetWaiters) -> None:
+        self._waiters[message.worker_id] = message.waiters
+        if not message.waiters:
+            del self._waiters[message.worker_id]
+        self._deadlock_alarm.fire_by(self.dispatcher.now + SECOND)
+
+    def on_find_deadlock(self, message: FindDeadlock) -> None:
+        deadlock = self._deadlock()
+        cause = deadlock.any_cause()
+        workers = {each.worker_id for each in deadlock.stuck if cause}
+        if cause and workers - self._warned:
+            text = f"{summed_up([cause]).summary} Waiting: {', '.join(cause.task_ids)}. To mend it, {cause.fix}"
+            log.warning("%s", text, extra={"namespace": self.context.name})
+            for worker_id in sorted(workers - self._warned):
+                if session := self.context.sessions.get(worker_id):
+                    session.tell(WarnWorker(text))
+        self._warned = workers
+
     def on_alarm_fired(self, message: AlarmFired) -> None:
         self._match_soon()
 
@@ -123,7 +156,8 @@ class PermitsActor(NamespaceMember):
     def on_diagnose(self, message: Diagnose) -> Explanation:
         quarantined, now = self.context.quarantined, self.dispatcher.now
         explainer = Explainer(self._permits, message.queue, message.holding, message.uncertain, quarantined, now)
-        return explainer.of_queue() if message.task is None else explainer.of_task(message.task)
+        deadlock = self._deadlock()
+        return explainer.of_queue(deadlock) if message.task is None else explainer.of_task(message.task, deadlock)
 
     def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
         return [
@@ -131,6 +165,9 @@ class PermitsActor(NamespaceMember):
             for queue, handler_key in self._permits.waiting.needs()
             if handler_key[0] != RECONCILE
         ]
+
+    def _deadlock(self) -> Deadlock:
+        return Deadlock(self._permits, chain.from_iterable(self._waiters.values()))
 
     def _match_soon(self) -> None:
         if self._begun and not self._matching:

@@ -28,6 +28,7 @@ from orbit.actors.tasks.messages import (
     LinkRetry,
     Lost,
     Progressed,
+    ReplaceInputs,
     Reported,
     ReportedLate,
     ResolveTasks,
@@ -88,6 +89,11 @@ class QueueActor(NamespaceMember):
         if not self._passing_on:  # Many instances may each add a task in one turn.
             self._passing_on = True
             self.actor_ref.tell(PassOn())
+
+    def on_replace_inputs(self, message: ReplaceInputs) -> None:
+        for task, value in message.tasks:
+            self._tasks.replace_input(task, value)
+        self._tasks.send()
 
     def on_pass_on(self, message: PassOn) -> None:
         self._passing_on = False

@@ -66,12 +66,16 @@ class QueueState:
     def add(self, task: Task, value: bytes) -> None:
         if task.spec.provisional:
             task = policies.adopt(task, self._context.declarations.of_task(task.spec))
+        self.replace_input(task, value)
+        if self._context.listeners:
+            self._changed.append(task)
+
+    def replace_input(self, task: Task, value: bytes) -> None:
+        """The new ticket takes the place of any other."""
         self._stored.put(task)
         if type(task.spec.input) is int:
             self._writer(BLOBS).put(Blob(task.id, value))
         self.waiting.append(ticket_of(task))
-        if self._context.listeners:
-            self._changed.append(task)
 
     def apply(self, rule: Callable[Concatenate[Task, P], Task], task: Task, *args: P.args, **kwargs: P.kwargs) -> Task:
         """A rule that raises puts its task in quarantine, and harms no other."""

@@ -1,5 +1,6 @@
 """The parent of a namespace's queues. It keeps their settings and the namespace's, and purges their finished tasks."""
 
+from contextlib import suppress
 from operator import attrgetter
 
 from msgspec import json
@@ -8,15 +9,24 @@ from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, ListNeeds, Purge, Restore
 from orbit.actors.runtime.actor import Child, Ref, ask
 from orbit.actors.storage.purging import without_a_workflow
-from orbit.actors.tasks.messages import ConfigureQueue, GetNamespace, SetMemoryFull, SetNamespace, SetQueue
+from orbit.actors.tasks.messages import (
+    ConfigureQueue,
+    EnsureQueues,
+    ForgetDebounceKeys,
+    GetNamespace,
+    SetMemoryFull,
+    SetNamespace,
+    SetQueue,
+)
 from orbit.actors.tasks.queue import QueueActor
 from orbit.actors.tasks.restoring import restore_started, restore_waiting
 from orbit.domain import values
 from orbit.domain.base import Refused
 from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
+from orbit.domain.tasks import debouncing
 from orbit.domain.tasks.records import attempt_id, purgeable_from, without_outcome
 from orbit.store.tables import ATTEMPTS, BLOBS, QUEUES, SETTINGS, TASK_KEYS, TASKS
-from orbit_sdk.wire.queues import NeededHandler
+from orbit_sdk.wire.queues import NeededHandler, UpdateQueue
 
 
 class QueuesActor(NamespaceMember):
@@ -52,6 +62,12 @@ class QueuesActor(NamespaceMember):
         self._save(updated(self._settings.get(message.queue) or QueueSettings(message.queue), message.update))
         self.context.audit(message.by, "queue.update", message.queue, json.encode(message.update).decode())
 
+    def on_ensure_queues(self, message: EnsureQueues) -> None:
+        for queue in message.queues:
+            if queue not in self._settings:
+                with suppress(Refused):  # The worker is warned of each queue that does not exist.
+                    self.on_set_queue(SetQueue(queue, UpdateQueue(), message.by))
+
     def on_set_memory_full(self, message: SetMemoryFull) -> None:
         self.context.backlog.is_memory_full = message.is_full
 
@@ -68,18 +84,22 @@ class QueuesActor(NamespaceMember):
         return [need for queue in list(self._refs.values()) for need in await ask(queue, message)]
 
     async def on_purge(self, message: Purge) -> None:
-        cutoff, keys = message.cutoff, list[str]()
+        cutoff, keys, debounced = message.cutoff, list[str](), list[tuple[str, str]]()
         with self.context.records.reading() as reading:
             tasks = await without_a_workflow(reading, TASKS, message.ids, attrgetter("spec.origin"), without_outcome)
         for task in (task for task in tasks if (purgeable_from(task) or cutoff) < cutoff):
             spec, generations = task.spec, range(1, task.attempt_count + (task.attempt is None))
             self.writer(TASKS).delete(task.id)
             self.writer(ATTEMPTS).delete(*(attempt_id(task.id, generation) for generation in generations))
-            if isinstance(spec.input, int):
+            if spec.debounce_key is not None:
+                debounced.append((debouncing.key_id(spec), task.id))
+            if isinstance(spec.input, int) or spec.debounce_key is not None:  # An earlier input may have been large.
                 self.writer(BLOBS).delete(task.id)
             if spec.idempotency_key is not None and spec.origin.kind in ("caller", "retry"):
                 keys.append(spec.idempotency_key)
         self.context.refs["admission"].tell(Purge(TASK_KEYS, tuple(keys), cutoff))
+        if debounced:
+            self.context.refs["admission"].tell(ForgetDebounceKeys(tuple(debounced)))
 
     def _configure_namespace(self, settings: NamespaceSettings) -> None:
         self._namespace = settings

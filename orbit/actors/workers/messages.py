@@ -68,6 +68,12 @@ class Deliver(Message, frozen=True):
     grants: tuple[Grant, ...]
 
 
+class WarnWorker(Message, frozen=True):
+    """From `workers` or `permits`: put this in your worker's log."""
+
+    message: str
+
+
 class Interrupt(Message, frozen=True):
     """From a queue: this attempt is cancelled or overdue, so tell the worker to stop it."""
 

@@ -15,7 +15,16 @@ from orbit.actors.namespace.messages import AlarmFired
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Message
 from orbit.actors.runtime.promise import Promise
-from orbit.actors.tasks.messages import KeepNote, Lost, Progressed, Reported, ReportedLate, StopWork, WantWork
+from orbit.actors.tasks.messages import (
+    KeepNote,
+    Lost,
+    Progressed,
+    Reported,
+    ReportedLate,
+    SetWaiters,
+    StopWork,
+    WantWork,
+)
 from orbit.actors.workers.messages import (
     Attach,
     Declare,
@@ -28,11 +37,13 @@ from orbit.actors.workers.messages import (
     ReceiveFrame,
     Revoked,
     SessionEnded,
+    WarnWorker,
     WorkerStatus,
 )
 from orbit.domain import values
 from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest, grouped
 from orbit.domain.tasks import transitions
+from orbit.domain.tasks.deadlocks import Waiter
 from orbit.domain.tasks.records import Hold, Holder, Task, handler_key
 from orbit.store.tables import TASKS
 from orbit_sdk.wire import worker as wire
@@ -59,7 +70,7 @@ class SessionActor(NamespaceMember):
         self._id, self._parent = worker_id, context.refs["workers"]
         self._token_id: str | None = None  # The API token that this worker first connected with
         self._connection = 0
-        self._is_taking_work = False
+        self._is_taking_work = self._has_waits = False
         self._expires_at = 0
         self._stopping: set[str] = set()
         self._offers: dict[int, tuple[int, Promise[bool]]] = {}  # By number, a deadline and the worker's answer
@@ -180,6 +191,10 @@ class SessionActor(NamespaceMember):
             self._stopping.add(message.token)
             self._send(wire.Cancel([message.token]))
 
+    def on_warn_worker(self, message: WarnWorker) -> None:
+        if self._attached is not None and "warn" in self._attached.hello.features:
+            self._send(wire.Warn(message.message))
+
     def on_alarm_fired(self, message: AlarmFired) -> None:
         now = self.dispatcher.now
         if self._expires_at <= now:
@@ -200,6 +215,7 @@ class SessionActor(NamespaceMember):
         self._ask_for_work()
         if self.context.owned():
             attached.socket.send(wire.Renewed(renew.sequence))
+        self._note_waits(renew.waits)
         held = (each for each in renew.progress if each.token in self._holds)
         for queue, batch in grouped((self._holds[each.token].ticket.queue, each) for each in held):
             self.context.queues[queue].tell(Progressed(batch))
@@ -224,13 +240,20 @@ class SessionActor(NamespaceMember):
             self._is_taking_work = True
             hello = self._attached.hello
             holder = Holder(self._id, hello.name, hello.connection, self.context.lease // MILLISECOND, self._token_id)
-            handler_keys = {handler_key(offer.name, offer.version) for offer in hello.handlers}
-            handler_keys |= {
-                handler_key(offer.name, offer.version, True) for offer in hello.handlers if offer.reconciles
-            }
-            self.context.refs["permits"].tell(
-                WantWork(holder, hello.capacity, frozenset(hello.queues), frozenset(handler_keys))
+            handler_keys = frozenset(
+                handler_key(offer.name, offer.version, reconcile, arguments)
+                for offer in hello.handlers
+                for reconcile in {False, offer.reconciles}
+                for arguments in {False, "arguments" in hello.features}
             )
+            self.context.refs["permits"].tell(WantWork(holder, hello.capacity, frozenset(hello.queues), handler_keys))
+
+    def _note_waits(self, waits: Sequence[wire.Wait]) -> None:
+        if waits or self._has_waits:
+            held = [(self._holds[each.token].ticket, each) for each in waits if each.token in self._holds]
+            waiters = tuple(Waiter(ticket, self._id, each.id, each.is_workflow) for ticket, each in held)
+            self.context.refs["permits"].tell(SetWaiters(self._id, waiters))
+            self._has_waits = bool(waiters)
 
     def _stop_work(self) -> None:
         if self._is_taking_work:
@@ -242,6 +265,7 @@ class SessionActor(NamespaceMember):
 
     def _drop(self, refusal: Refusal) -> None:
         self._stop_work()
+        self._note_waits(())
         if self._attached is not None:
             self._attached.socket.close(refusal)
             self._attached = None

@@ -1,10 +1,12 @@
 """The parent of a namespace's worker sessions."""
 
+import shlex
 from operator import attrgetter
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import Begin, Restore
 from orbit.actors.runtime.actor import Child, Ref, ask
+from orbit.actors.tasks.messages import EnsureQueues
 from orbit.actors.workers.messages import (
     Connect,
     Declare,
@@ -13,10 +15,12 @@ from orbit.actors.workers.messages import (
     ListWorkers,
     Revoked,
     SessionEnded,
+    WarnWorker,
     WorkerStatus,
 )
 from orbit.actors.workers.session import UNAUTHENTICATED, SessionActor
 from orbit.domain import values
+from orbit.domain.access import Operator
 from orbit.domain.base import Refused, grouped
 from orbit.domain.tasks.policies import Declaration, EditableDeclarations, declaration_of
 from orbit.store.tables import DECLARATIONS
@@ -66,7 +70,20 @@ class WorkersActor(NamespaceMember):
             raise Refused("UNAVAILABLE", f"the namespace is halted until `orbit-admin resume`: {loss}")
         if hello.worker_id not in self._sessions and len(self._sessions) >= MAX_SESSIONS:
             raise Refused("RESOURCE_EXHAUSTED", f"the namespace is at its limit of {MAX_SESSIONS} workers")
-        await ask(self._session(hello.worker_id), message.attach)
+        queues = self.context.queues
+        wanted = tuple(queue for queue in hello.named_queues if queue not in queues and token.allows(queue))
+        if wanted and "queues:write" in token.scopes:
+            await ask(
+                self.context.refs["queues"], EnsureQueues(wanted, Operator(token.id, token.name, hello.worker_id))
+            )
+        await ask(session := self._session(hello.worker_id), message.attach)
+        if missing := [queue for queue in hello.queues if queue not in queues]:
+            names, command = ", ".join(map(repr, missing[:20])), f"orbit queues set {shlex.quote(missing[0])}"
+            session.tell(
+                WarnWorker(
+                    f"There is no queue {names}, so no task can come from it: correct the name, or run `{command}`"
+                )
+            )
 
     def on_declare(self, message: Declare) -> None:
         connected = self._declarations.connected

@@ -12,6 +12,7 @@ from orbit.cli.common.options import (
     PRIORITY,
     TIME,
     OneOf,
+    arguments_option,
     key_option,
     options,
     paging,
@@ -85,6 +86,7 @@ def show(client: Client, output: Output, name: str) -> None:
 @click.option("--version", type=int, help="Of the handler or workflow.")
 @timing_options
 @click.option("--input", type=JSON, help="Passed on beside the scheduled time.")
+@arguments_option
 @click.option("--overlap", type=OneOf(Overlap), help="While the last start is unfinished.  [default: SKIP]")
 @click.option("--missed", type=OneOf(Missed), help="Which missed ticks run.  [default: LATEST]")
 @click.option("--missed-limit", type=int, help="With --missed ALL.  [default: 100]")

@@ -16,6 +16,7 @@ from orbit.cli.common.options import (
     PRIORITY,
     TIME,
     OneOf,
+    arguments_option,
     key_option,
     print_id_or_result,
     wait_options,
@@ -25,7 +26,8 @@ from orbit.cli.common.output import Output, escape, note, print_json, progress
 from orbit.domain.base import Origin, Refused
 from orbit.domain.tasks import admission
 from orbit_sdk import Client, OrbitError
-from orbit_sdk.client.requests import task_prefix
+from orbit_sdk.client.requests import complete, encode_input, task_prefix
+from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.wire.common import MAX_BATCH
 from orbit_sdk.wire.tasks import Safety, SubmitTask
 
@@ -40,6 +42,7 @@ LINE_ERRORS = ("INVALID_ARGUMENT", "CONFLICT", "TOO_LARGE")
 @click.option(
     "--file", "-f", type=click.File(encoding="utf-8-sig"), help='A JSON Lines file, or "-" for standard input.'
 )
+@arguments_option
 @click.option("--queue", help="By default, the one in your credentials.")
 @click.option("--version", type=click.IntRange(1), help="The handler's version.")
 @click.option("--priority", type=PRIORITY, help="LOW, NORMAL, HIGH, CRITICAL or a number.")
@@ -54,6 +57,8 @@ LINE_ERRORS = ("INVALID_ARGUMENT", "CONFLICT", "TOO_LARGE")
 @click.option("--business-key")
 @click.option("--mutex-key")
 @click.option("--fairness-key")
+@click.option("--debounce-key", help="Replace the input and time of a waiting task that has this key.")
+@click.option("--debounce-max-wait", type=DURATION, help="The longest that debouncing may put the task off.")
 @key_option
 @wait_options
 @with_client
@@ -72,6 +77,7 @@ def submit(
 
     \b
     orbit tasks submit thumbnail '{"path": "a.png"}' --wait
+    orbit tasks submit mail '"a@example.com"' --arguments '{"subject": "Hi"}'
     orbit tasks submit thumbnail --file images.jsonl   # each line is an input
     orbit tasks submit --file tasks.jsonl              # {"handler": ..., "input": ...}
 
@@ -90,13 +96,14 @@ def submit(
     elif handler is None:
         raise click.UsageError("Give a HANDLER, or --file.")
     else:
-        handle = client.submit(handler, input, idempotency_key=idempotency_key, **options)
+        handle = client.submit(handler, OMITTED if input is None else input, idempotency_key=idempotency_key, **options)
         print_id_or_result(output, handle, wait, timeout)
 
 
 def _template(handler: str, queue_id: str, options: dict[str, Any]) -> SubmitTask:
     try:
-        return _checked(msgspec.json.decode(task_prefix(handler, queue_id, options) + b"}", type=SubmitTask))
+        request = complete(task_prefix(handler, queue_id, options), encode_input(handler, OMITTED, options), "-")
+        return _checked(replace(msgspec.json.decode(request, type=SubmitTask), idempotency_key=None))
     except (ValueError, Refused) as error:
         raise click.UsageError(escape(str(error))) from None
 

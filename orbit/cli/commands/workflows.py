@@ -11,6 +11,7 @@ from orbit.cli.common.options import (
     JSON,
     TIME,
     OneOf,
+    arguments_option,
     created_options,
     key_option,
     paging,
@@ -23,6 +24,7 @@ from orbit.cli.common.options import (
 )
 from orbit.cli.common.output import Columns, Output, escape
 from orbit_sdk import Client
+from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.wire.workflows import RecoveryAction, StepState, WorkflowState, WorkflowView
 
 INSTANCE_COLUMNS: Columns = {
@@ -78,6 +80,7 @@ def workflows() -> None:
 @workflows.command()
 @click.argument("name")
 @click.argument("input", type=JSON, required=False)
+@arguments_option
 @click.option("--version", type=click.IntRange(1), help="By default, the newest.")
 @click.option("--business-key")
 @key_option
@@ -87,7 +90,7 @@ def start(
     client: Client, output: Output, name: str, input: Raw | None, wait: bool, timeout: timedelta | None, **options: Any
 ) -> None:
     """Start a published workflow, and print its id."""
-    print_id_or_result(output, client.start(name, input, **options), wait, timeout)
+    print_id_or_result(output, client.start(name, OMITTED if input is None else input, **options), wait, timeout)
 
 
 @workflows.command("list")

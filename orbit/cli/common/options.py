@@ -87,6 +87,12 @@ def _json(text: str) -> msgspec.Raw:
     return msgspec.Raw(data.strip())
 
 
+def _arguments(text: str) -> dict[str, msgspec.Raw]:
+    if not bytes(data := _json(text)).startswith(b"{"):
+        raise ValueError("""give an object from the names of parameters to their values, as in '{"cents": 500}'""")
+    return msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+
+
 def _duration(text: str) -> timedelta:
     if (milliseconds := parse_ms(text)) > MAX_DURATION_MS:
         raise ValueError(f"{text} is over the limit of 100 years")
@@ -126,6 +132,10 @@ JSON = Parsed("json", _json)
 DURATION = Parsed("duration", _duration)
 PRIORITY = Parsed("priority", _priority)
 TIME = Parsed("time", _time)
+
+arguments_option = click.option(
+    "--arguments", type=Parsed("json", _arguments), help="Parameters by name, as a JSON object."
+)
 
 
 class OneOf(click.Choice[str]):

@@ -1,14 +1,18 @@
 """Checks the calls that waiting work can still make against an app's code."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
-from orbit.cli.deploy.input_fit import InputType
+from orbit.cli.deploy.input_fit import InputType, refusal_of
 from orbit.cli.deploy.result_types import ResultTypes
 from orbit_sdk import App
-from orbit_sdk.handlers.handler import Callee, Handler
+from orbit_sdk.handlers.callees import Callee
+from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire.forecasts import Forecast, FutureCall, FutureRead, Known, WorkKind
 
 MOST_IDS = 5
@@ -53,7 +57,7 @@ class DeployCheck:
         self.partial = 0
         self._app, self._label, self._queues = app, label, queues
         self._results = ResultTypes(self._own_handler)
-        self._types: dict[Callee, InputType] = {}
+        self._types: dict[tuple[Callee, str | None], InputType] = {}
         self._messages: dict[Callee, set[str]] = {}
         self._findings: dict[tuple[object, ...], Finding] = {}
         self._work: tuple[WorkKind, Forecast] = "task", Forecast(None, [], [])
@@ -97,23 +101,38 @@ class DeployCheck:
     def _check_call(self, call: FutureCall) -> None:
         if (handler := self._handler_for(call)) is None:
             return
-        self.partial += not isinstance(call.input, Known)
+        named = call.arguments or {}
+        is_known = all(isinstance(part, Known) for part in (call.input, *named.values()))
+        self.partial += not is_known
         for callee in dict.fromkeys((handler.callee, handler.callee_for(call.reconciling))):
-            if callee not in self._types:
-                self._types[callee], self._messages[callee] = InputType(callee), set()
-            wanted, messages = self._types[callee], self._messages[callee]
-            if isinstance(call.input, Known):
-                problem = wanted.refusal(call.input.value)
+            messages = self._messages.setdefault(callee, set())
+            if is_known:
+                problem = refusal_of(partial(callee.read, _known_call(call)))
             else:
-                problem = next(filter(None, map(wanted.mismatch, self._results.possible_values(call.input))), None)
-                if wanted.schema is None and problem is None:
-                    reason = f"the input type of {callee.label} has no JSON Schema"
-                    self._report("NO_SCHEMA", f"an input that is known only in part was not checked: {reason}", call)
+                problem = self._mismatch(handler, callee, call)
             if problem is not None:
                 if len(messages) < MOST_MESSAGES:
                     messages.add(problem)
                 problem = problem if problem in messages else "for further reasons"
                 self._report("INVALID_INPUT", f"the input does not fit {callee.label}: {problem}", call)
+
+    def _mismatch(self, handler: Handler[Any, Any], callee: Callee, call: FutureCall) -> str | None:
+        given = dict(call.arguments or {})
+        try:
+            handler.parameters.check_names(call.has_input, given)
+        except TypeError as error:
+            return str(error)
+        given = {name: part for name, part in given.items() if name in callee.parameters.named}
+        for name, part in [*([(None, call.input)] if call.has_input else []), *given.items()]:
+            if (callee, name) not in self._types:
+                self._types[callee, name] = InputType(callee.parameters, name)
+            wanted = self._types[callee, name]
+            if problem := next(filter(None, map(wanted.mismatch, self._results.possible_values(part))), None):
+                return problem if name is None else f"`{name}`: {problem}"
+            if wanted.schema is None:
+                reason = f"the input type of {callee.label} has no JSON Schema"
+                self._report("NO_SCHEMA", f"an input that is known only in part was not checked: {reason}", call)
+        return None
 
     def _check_read(self, read: FutureRead) -> None:
         if all(map(self._results.lacks, read.results)):
@@ -150,3 +169,8 @@ class DeployCheck:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _known_call(call: Any) -> Call:
+    named = None if call.arguments is None else {name: part.value for name, part in call.arguments.items()}
+    return Call(call.input.value if call.has_input else None, None if named is None else msgspec.json.encode(named))

@@ -5,9 +5,9 @@ run on the whole. If the decoder refuses it, the handler's JSON Schema shows whe
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jsonschema_rs
@@ -18,7 +18,7 @@ from orbit.cli.deploy.result_types import Placeholder, json_type, members_of
 from orbit_sdk import codec
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.errors import BuildError
-from orbit_sdk.handlers.handler import Callee
+from orbit_sdk.handlers.parameters import Parameters
 
 Schema = dict[str, Any]
 
@@ -50,21 +50,28 @@ class Candidate:
         return inner.value
 
 
+def refusal_of(read: Callable[[], object]) -> str | None:
+    """Why a worker would refuse what this reads, if it would."""
+    try:
+        read()
+    except codec.DecodeError as error:
+        return _INDEX.sub("[*]", " ".join(str(error).split()))
+    except Exception as error:  # From a type's own validator, whose message may quote the value.
+        return f"reading it raises {type(error).__name__}"
+    return None
+
+
 class InputType:
-    def __init__(self, callee: Callee) -> None:
-        self._callee = callee
+    """The type of one parameter: the one with this `name`, or else the input."""
+
+    def __init__(self, parameters: Parameters, name: str | None) -> None:
+        self._read = parameters.read_input if name is None else partial(parameters.read_value, name)
+        self._type = parameters.input_type if name is None else parameters.type_of(name)
         self._validators: dict[int, Any] = {}
         self._placeholders: dict[tuple[Placeholder, int, str], Candidate] = {}
 
-    def refusal(self, data: bytes | msgspec.Raw) -> str | None:
-        """Why a worker would refuse the input, if it would."""
-        try:
-            self._callee.arguments(data)
-        except codec.DecodeError as error:
-            return _INDEX.sub("[*]", " ".join(str(error).split()))
-        except Exception as error:  # From a type's own validator, whose message may quote the value.
-            return f"reading it raises {type(error).__name__}"
-        return None
+    def refusal(self, data: bytes) -> str | None:
+        return refusal_of(partial(self._read, data))
 
     def mismatch(self, value: Any) -> str | None:
         """`refusal` for a value that may have placeholders.
@@ -90,7 +97,7 @@ class InputType:
     def schema(self) -> Schema | None:
         """It is empty if anything fits, and None if the type has none."""
         try:
-            return shapes.schema_of(self._callee.input_type) if self._callee.parameter else {}
+            return shapes.schema_of(self._type)
         except (BuildError, TypeError, RuntimeError):
             return None
 
@@ -98,7 +105,7 @@ class InputType:
     def _is_schema_exact(self) -> bool:
         """Pydantic takes more than its schema says, such as "5" for an int. It also names every field at fault."""
         try:
-            msgspec.json.schema(self._callee.input_type)
+            msgspec.json.schema(self._type)
         except TypeError:
             return False
         return True

@@ -55,7 +55,7 @@ class Compiler:
         self._roots: tuple[str, ...] = ()
 
     def compile(self, raw: Raw | bytes, where: str, extra_roots: tuple[str, ...] = ()) -> Expression:
-        self._roots = ("input", "instance_id", *extra_roots)
+        self._roots = ("input", "arguments", "instance_id", *extra_roots)
         try:
             return self._compile(values.checked(raw, "the expression"))
         except Refused as refusal:

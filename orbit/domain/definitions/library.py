@@ -6,14 +6,14 @@ from operator import attrgetter
 import msgspec
 from msgspec import structs
 
-from orbit.domain import values
+from orbit.domain import arguments, values
 from orbit.domain.access import Token, reaches
 from orbit.domain.base import MILLISECOND, Origin, Refused
 from orbit.domain.definitions.plan import Plan
 from orbit.domain.settings import Backlog, no_such_queue
 from orbit.domain.tasks.admission import key_conflict
 from orbit.domain.workflows.records import Instance, Published
-from orbit_sdk.wire.definitions import MAX_CALL_DEPTH, AnyStep, Definition, WorkStep
+from orbit_sdk.wire.definitions import MAX_CALL_DEPTH, AnyStep, CallStep, Definition, WorkStep
 from orbit_sdk.wire.workflows import StartWorkflow
 
 MAX_DEFINITION_BYTES = 8 << 20
@@ -53,12 +53,18 @@ class Library:
         return plan
 
     def start(self, request: StartWorkflow, origin: Origin, instance_id: str, now: int) -> Started:
-        value = values.checked(request.input, "input")
         values.check_key(request.idempotency_key, "idempotency_key")
         values.check_key(request.business_key, "business_key")
         values.check_key(request.traceparent, "traceparent")
         published = self.find(request.definition, request.version)
-        timeout_ms = self.plan(published).definition.timeout_ms
+        definition = self.plan(published).definition
+        parameters, timeout_ms = definition.parameters, definition.timeout_ms
+        value, is_packed = arguments.pack(request.input, request.arguments, always=bool(parameters))
+        if parameters or is_packed:
+            input, named = arguments.unpack(value, is_packed)
+            arguments.check_names(
+                parameters, bool(input), arguments.members(named) if named else (), repr(published.name)
+            )
         instance = Instance(
             instance_id,
             published.name,
@@ -70,6 +76,7 @@ class Library:
             business_key=request.business_key,
             traceparent=request.traceparent,
             deadline=None if timeout_ms is None else now + timeout_ms * MILLISECOND,
+            has_arguments=is_packed,
         )
         return instance, value
 
@@ -139,7 +146,10 @@ class EditableLibrary(Library):
         if not isinstance(step, WorkStep) or step.definition is None:
             return step
         try:
-            return structs.replace(step, version=self.find(step.definition, step.version).version)
+            child = self.find(step.definition, step.version)
+            has_input = bool(step.input) or not isinstance(step, CallStep)
+            arguments.check_names(self.plan(child).definition.parameters, has_input, step.arguments, repr(child.name))
+            return structs.replace(step, version=child.version)
         except Refused as refusal:
             raise Refused("INVALID_ARGUMENT", f"step {name[:255]!r}: {refusal.message}") from None
 
@@ -152,5 +162,6 @@ def check_room(unfinished: int) -> None:
 def check_repeat(request: StartWorkflow, original: Instance, original_input: bytes) -> None:
     """The version may differ, since a deploy may come between a start and its repeat."""
     named_alike = (request.definition, request.business_key) == (original.definition, original.business_key)
-    if not named_alike or not values.same(values.checked(request.input, "input"), original_input):
+    value, is_packed = arguments.pack(request.input, request.arguments, always=original.has_arguments)
+    if not named_alike or is_packed != original.has_arguments or not values.same(value, original_input):
         raise key_conflict(f"workflow {original.id}")

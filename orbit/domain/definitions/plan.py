@@ -30,6 +30,11 @@ class Job:
 
     def __init__(self, step: wire.WorkStep | wire.TaskCall, of: Fields, roots: tuple[str, ...], query: bool) -> None:
         self.input = of.get(step, "input", fields.as_is, roots)
+        self.omits_input = self.input is None and isinstance(step, wire.TaskStep | wire.CallStep | wire.PollStep)
+        named = getattr(step, "arguments", {})
+        self.arguments = {
+            name: of.compiler.compile(raw, f"{of.where}: arguments", roots) for name, raw in named.items()
+        }
         compiled = {name: of.get(step, name, convert, roots) for name, convert in TASK_FIELDS.items()}
         self.options = {name: option for name, option in compiled.items() if option is not None}
         self.presumed_safe = query
@@ -96,6 +101,10 @@ class Plan:
         if len(definition.steps) > MAX_STEPS:
             raise Refused("TOO_LARGE", f"`steps` is over the limit of {MAX_STEPS} steps: use MAP or CALL steps")
         self.definition = definition
+        if len({each.name for each in definition.parameters}) < len(definition.parameters):
+            raise Refused("INVALID_ARGUMENT", "two of `parameters` have one name: rename one")
+        for each in definition.parameters:
+            values.checked(each.default or values.NULL, "default")
         self.nodes = {name: Node(name, step) for name, step in definition.steps.items()}
         of = Fields("the definition")
         self.output: Field[bytes] = of.get(definition, "output", fields.as_is) or (lambda scope: values.NULL)

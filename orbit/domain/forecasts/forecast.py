@@ -237,13 +237,16 @@ class Forecaster:
 
     def _call(self, node: Node, job: Job, make_input: Callable[[], Part], start: Position) -> Entries:
         try:
-            given = parts.bounded(make_input())
+            input, scope = parts.bounded(make_input()), self._outlook.scope()
+            named = getattr(node.step, "arguments", {}) if job is node.job else {}
+            by_name = {name: parts.bounded(scope.of(raw)) for name, raw in named.items()}
+            given = parts.Given(None if job.omits_input else input, by_name or None)
         except Fault:  # The step fails before it calls anything, whichever code is deployed.
             yield (), None
             return
         path, plans = (*self._path, node.name), self._outlook.plans
         if task := job.request:
-            yield (), FutureCall(task.handler, task.handler_version, task.queue_id, given, path)
+            yield (), given.call(task.handler, task.handler_version, task.queue_id, path)
         elif job.child:
             yield from Forecaster(Outlook(plans, plans.plan(*job.child), given), path).entries(start)
 

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
+from orbit.domain import arguments
 from orbit.domain.definitions.expressions import Fault, Missing, encode
 from orbit.domain.definitions.library import MOST_PLANS, Library
 from orbit.domain.definitions.plan import Job, Node, Plan
@@ -57,25 +58,32 @@ class Plans:
             return Result(job.request.handler, job.request.handler_version, job.request.queue_id)
         assert job.child is not None
         if job.child not in self._outputs:
-            self._outputs[job.child] = Outlook(self, self.plan(*job.child), UNKNOWN).output()
+            self._outputs[job.child] = Outlook(self, self.plan(*job.child), None).output()
         return self._outputs[job.child]
 
     def outlook(self, snapshot: Snapshot) -> "Outlook":
         plan = self.plan(snapshot.instance.definition, snapshot.instance.version)
-        return Outlook(self, plan, known(snapshot.input), snapshot)
+        return Outlook(
+            self, plan, parts.given(*arguments.unpack(snapshot.input, snapshot.instance.has_arguments)), snapshot
+        )
 
 
 class Outlook:
-    """With no `snapshot`, it is of an instance that has not started."""
+    """With no `snapshot`, it is of an instance that has not started. With no `given`, any call may start it."""
 
-    def __init__(self, plans: Plans, plan: Plan, given: Part, snapshot: Snapshot | None = None) -> None:
+    def __init__(self, plans: Plans, plan: Plan, given: parts.Given | None, snapshot: Snapshot | None = None) -> None:
         self.plans, self.plan, self.snapshot = plans, plan, snapshot
         self.steps: Mapping[str, Activation] = snapshot.steps if snapshot else {}
         self.undos: Mapping[str, Activation] = snapshot.undos if snapshot else {}
         self.is_ending = snapshot is not None and snapshot.instance.ending is not None
         self.nodes = _in_order(plan)
         self.prospects: dict[str, Prospect] = {}
-        self._given = given
+        self._roots = dict[str, Part](input=UNKNOWN, arguments=UNKNOWN)
+        if given is not None:
+            first, others = arguments.with_defaults(
+                plan.definition.parameters, given.input, given.arguments or {}, known
+            )
+            self._roots = {"input": first, "arguments": parts.object_of(others)}
         for node in self.nodes:
             self.prospects[node.name] = self._prospect(node, self.steps.get(node.name))
 
@@ -87,7 +95,7 @@ class Outlook:
                 return self._of_step(root, step)
             if root == "index":
                 return INTEGER if index is None else known(b"%d" % index), False
-            return self._given if root == "input" else self._id if root == "instance_id" else value, False
+            return self._id if root == "instance_id" else self._roots.get(root, value), False
 
         return Evaluation(lookup)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from orbit.domain import values
+from orbit.domain import arguments, values
 from orbit.domain.definitions.expressions import FALSE, TRUE, Fault, Missing, children, encode, join
 from orbit_sdk.wire.common import MAX_NESTING, MAX_VALUE_BYTES
-from orbit_sdk.wire.forecasts import Array, FirstOf, Known, ListOf, Object, OneOf, Part, Result, Unknown
+from orbit_sdk.wire.forecasts import Array, FirstOf, FutureCall, Known, ListOf, Object, OneOf, Part, Result, Unknown
 
 UNKNOWN, TEXT, INTEGER, BOOLEAN = Unknown(), Unknown(("string",)), Unknown(("integer",)), Unknown(("boolean",))
 NOTHING = Known(Raw(values.NULL))
@@ -114,3 +114,30 @@ def texts_of(parts: Iterable[Part]) -> list[bytes] | None:
     listed = list(parts)
     texts = [bytes(part.value) for part in listed if isinstance(part, Known)]
     return texts if len(texts) == len(listed) else None
+
+
+class Given(Struct, frozen=True):
+    """The input and arguments of a call. None is a part that is left out."""
+
+    input: Part | None
+    arguments: dict[str, Part] | None = None
+
+    def call(
+        self, handler: str, version: int, queue: str, step: tuple[str, ...] = (), reconciling: bool = False
+    ) -> FutureCall:
+        input = NOTHING if self.input is None else self.input
+        return FutureCall(
+            handler,
+            version,
+            queue,
+            input,
+            step,
+            reconciling,
+            self.arguments,
+            self.input is not None or self.arguments is None,
+        )
+
+
+def given(input: Raw, named: Raw) -> Given:
+    by_name: dict[str, Part] = {name: Known(value) for name, value in arguments.members(named or b"{}").items()}
+    return Given(Known(input) if input else None, by_name if named else None)

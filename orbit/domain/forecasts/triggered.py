@@ -5,18 +5,23 @@ from msgspec.structs import fields
 
 from orbit.domain.base import to_text
 from orbit.domain.definitions.expressions import encode
-from orbit.domain.forecasts.parts import BOOLEAN, INTEGER, NOTHING, TEXT, UNKNOWN, known
+from orbit.domain.forecasts.parts import BOOLEAN, INTEGER, NOTHING, TEXT, UNKNOWN, Given, given, known
 from orbit.domain.triggers.schedules import Schedule
 from orbit.domain.triggers.subscriptions import Subscription, states_of
+from orbit_sdk.wire.common import ABSENT
 from orbit_sdk.wire.forecasts import FutureCall, Object, Part, Unknown
 from orbit_sdk.wire.subscriptions import StateEvent
 
 ANY_EVENT: dict[str, Part] = dict.fromkeys((field.encode_name for field in fields(StateEvent)), UNKNOWN)
 
 
-def next_tick(schedule: Schedule, now: int) -> Part:
+def next_tick(schedule: Schedule, now: int) -> Given:
+    if schedule.settings.arguments:
+        return given(ABSENT, schedule.settings.arguments)
     at = to_text(now if schedule.next_at is None else schedule.next_at)
-    return known(msgspec.json.encode({"schedule": schedule.id, "scheduled_at": at, "input": schedule.settings.input}))
+    return Given(
+        known(msgspec.json.encode({"schedule": schedule.id, "scheduled_at": at, "input": schedule.settings.input}))
+    )
 
 
 def deliveries(subscription: Subscription, now: int) -> list[FutureCall]:

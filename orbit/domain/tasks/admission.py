@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orbit.domain import values
+from orbit.domain import arguments, values
 from orbit.domain.base import MILLISECOND, Origin, Refused, to_micros
 from orbit.domain.tasks.policies import freeze
 from orbit.domain.tasks.records import Spec, Task
@@ -21,11 +21,13 @@ def admit(
     presumed_safe: bool = False,
 ) -> Admitted:
     """`declared` is the handler's own policy, if that is at hand."""
-    value = values.checked(request.input, "input", origin.kind == "workflow")
+    value, has_arguments = arguments.pack(request.input, request.arguments, origin.kind == "workflow")
     values.check_key(request.handler, "handler")
     values.check_key(request.idempotency_key, "idempotency_key")
-    if request.business_key or request.fairness_key or request.mutex_key:
+    if request.business_key or request.fairness_key or request.mutex_key or request.debounce_key:
         _check_keys(request)
+    if request.debounce_max_wait_ms is not None and request.debounce_key is None:
+        raise Refused("INVALID_ARGUMENT", "`debounce_max_wait_ms` does nothing without a `debounce_key`: give one")
     available_at = now
     if request.available_at is not None:
         if request.delay_ms is not None:
@@ -53,6 +55,8 @@ def admit(
         request.policy,
         declared is None,
         presumed_safe,
+        has_arguments,
+        request.debounce_key,
     )
     return Task(task_id, spec, "QUEUED", available_at), value
 
@@ -61,6 +65,7 @@ def _check_keys(request: SubmitTask) -> None:
     values.check_key(request.business_key, "business_key")
     values.check_key(request.fairness_key, "fairness_key")
     values.check_key(request.mutex_key, "mutex_key")
+    values.check_key(request.debounce_key, "debounce_key")
     if request.mutex_key is not None and request.mutex_key != request.mutex_key.strip():
         raise Refused("INVALID_ARGUMENT", "`mutex_key` begins or ends with a space, so it would lock nothing: strip it")
 

@@ -123,7 +123,13 @@ def _why_not_retry_in_bulk(task: Task, as_of: str | None) -> str | None:
 def retry_of(task: Task, value: bytes, declared: Policy | None, task_id: str, key: str | None, now: int) -> Admitted:
     """A new task with the same content and fresh budgets."""
     spec = replace(
-        task.spec, origin=retry_origin(task), created_at=now, available_at=now, idempotency_key=key, start_by=None
+        task.spec,
+        origin=retry_origin(task),
+        created_at=now,
+        available_at=now,
+        idempotency_key=key,
+        start_by=None,
+        debounce_key=None,
     )
     if spec.asked is not None:
         spec = replace(spec, policy=freeze(declared, spec.asked, spec.presumed_safe), provisional=declared is None)

@@ -6,7 +6,8 @@ from collections.abc import Container, Iterator, Sequence
 from orbit.domain.base import to_text
 from orbit.domain.permits.lanes import QueuePermits
 from orbit.domain.permits.matching import Permits
-from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_key, handler_of, has_invalid_input
+from orbit.domain.tasks.deadlocks import Deadlock
+from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_of, has_invalid_input, ticket_of
 from orbit_sdk.wire.common import Cause, Explanation
 
 SHOWN = 20
@@ -37,7 +38,7 @@ class Explainer:
         self._quarantined = quarantined
         self._queue_permits: QueuePermits = permits.waiting.queues[queue]
 
-    def of_task(self, task: Task) -> Explanation:
+    def of_task(self, task: Task, deadlock: Deadlock) -> Explanation:
         if task.state in FINISHED:
             return Explanation(f"The task is {task.state}.", [])
         if task.state == "RUNNING" and task.attempt:
@@ -47,18 +48,20 @@ class Explainer:
             fix = _RESOLVE.format(f"{task.id} --generation {task.attempt_count}")
             return summed_up([Cause("RECONCILING", f"its outcome is unknown: {reason}", fix, (task.id,))])
         spec = task.spec
-        causes = [*self._limits(), *self._workers(handler_key(spec.handler, spec.version))]
+        causes = [*self._limits(), *self._workers(ticket_of(task).handler_key)]
         if spec.mutex_key in self._permits.waiting.mutexes.holders:
             causes.insert(0, self._mutex(spec.mutex_key))
         if task.due_at > self._now:
             code, what = ("BACKOFF", "its next attempt") if task.attempt_count else ("DELAYED", "it")
             causes.insert(0, Cause(code, f"{what} is not due until {to_text(task.due_at)}", "wait, or cancel it"))
+        elif cause := deadlock.cause_for(ticket_of(task)):
+            causes.insert(0, cause)
         if task.error and has_invalid_input(task):
             causes.insert(0, Cause(task.error.code, task.error.message, MEND_HANDLER, (task.id,)))
         return summed_up(causes or [Cause("IN_LINE", "it is waiting for its turn", "wait, or use a higher priority")])
 
-    def of_queue(self) -> Explanation:
-        causes = list(self._limits())
+    def of_queue(self, deadlock: Deadlock) -> Explanation:
+        causes = [*filter(None, [deadlock.any_cause(self._queue)]), *self._limits()]
         for needed in [needed for needed in self._queue_permits.lanes if needed[0] != RECONCILE][:SHOWN]:
             causes += self._workers(needed)
         causes += map(self._mutex, self._permits.waiting.mutexes.contended(self._queue)[:SHOWN])
@@ -98,6 +101,9 @@ class Explainer:
             if not any(pool.idle for pool in able):
                 message = f"every worker with handler {handler!r} is at capacity"
                 yield Cause("WORKERS_BUSY", message, "add workers, or raise --capacity", tuple(self._holding[:SHOWN]))
+        elif version in others:
+            message = f"the task has `arguments`, and no worker with handler {handler!r} can read those"
+            yield Cause("NO_WORKER", message, "upgrade the workers' SDK")
         elif others:
             message = f"no worker has version {version} of handler {handler!r}, only version(s) {sorted(others)}"
             fix = f"start a worker with version {version}, or give the handler an alias for it: {start}"

@@ -27,10 +27,11 @@ class FrozenPolicy(Stored, frozen=True):
 
 
 class Spec(Stored, frozen=True):
-    """Fixed at admission, except as `policies` says. An integer `input` is the size of a `Blob`.
+    """Fixed at admission, except as `policies` and `debouncing` say. An integer `input` is the size of a `Blob`.
 
     `asked` is the part of the policy that the caller gave. Format 1 did not store it. The policy is `provisional` until
     a worker has declared the handler's own. `presumed_safe` marks work that is IDEMPOTENT unless its handler objects.
+    With `has_arguments`, the input is packed with those.
     """
 
     queue: str
@@ -51,6 +52,8 @@ class Spec(Stored, frozen=True):
     asked: Policy | None = None
     provisional: bool = False
     presumed_safe: bool = False
+    has_arguments: bool = False
+    debounce_key: str | None = None
 
     @property
     def deadline(self) -> int | None:
@@ -131,9 +134,10 @@ def attempt_id(task_id: str, generation: int) -> str:
 
 
 class Key(Record, frozen=True):
-    """An idempotency key, and the id of what it made."""
+    """An idempotency key, and the id of what it made. A submit with a `debounce_key` has a `digest` of its content."""
 
     target: str
+    digest: str | None = None
 
 
 class Ticket(Struct, frozen=True, order=True, array_like=True, omit_defaults=True, gc=False):
@@ -159,16 +163,17 @@ class Hold(Record, frozen=True):
 
 
 RECONCILE = "?"
+WITH_ARGUMENTS = "+"
 
 
 @lru_cache(maxsize=4096)
-def handler_key(handler: str, version: int, reconcile: bool = False) -> str:
+def handler_key(handler: str, version: int, reconcile: bool = False, arguments: bool = False) -> str:
     """What a worker must have to take a ticket."""
-    return f"{RECONCILE if reconcile else ''}{version}:{handler}"
+    return f"{RECONCILE if reconcile else ''}{WITH_ARGUMENTS if arguments else ''}{version}:{handler}"
 
 
 def handler_of(handler_key: str) -> tuple[str, int]:
-    version, _, handler = handler_key.removeprefix(RECONCILE).partition(":")
+    version, _, handler = handler_key.lstrip(RECONCILE + WITH_ARGUMENTS).partition(":")
     return handler, int(version)
 
 
@@ -191,7 +196,7 @@ def ticket_of(task: Task) -> Ticket:
         task.due_at,
         task.id,
         intern(spec.queue),
-        handler_key(spec.handler, spec.version),
+        handler_key(spec.handler, spec.version, False, spec.has_arguments),
         level_of(spec.priority),
         spec.fairness_key,
         spec.mutex_key,
@@ -203,7 +208,8 @@ def reconcile_ticket_of(task: Task, after: int) -> Ticket:
     """A ticket for the task's reconcile handler. It needs no mutex: the task holds that already."""
     spec = task.spec
     due_at = after + spec.policy.reconcile_after_ms * MILLISECOND
-    return Ticket(due_at, task.id, spec.queue, handler_key(spec.handler, spec.version, True), level_of(spec.priority))
+    needed = handler_key(spec.handler, spec.version, True, spec.has_arguments)
+    return Ticket(due_at, task.id, spec.queue, needed, level_of(spec.priority))
 
 
 def is_for_reconciler(ticket: Ticket) -> bool:

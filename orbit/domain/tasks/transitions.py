@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Raw
 from msgspec.structs import replace
 
-from orbit.domain import values
+from orbit.domain import arguments, values
 from orbit.domain.base import MILLISECOND, SECOND, Refused, bounded
 from orbit.domain.tasks.records import (
     FINISHED,
@@ -27,8 +27,7 @@ from orbit.domain.tasks.records import (
     ticket_of,
 )
 from orbit.domain.workflows.records import Force
-from orbit_sdk.wire.common import NULL as NO_PROGRESS
-from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.common import NULL, Failure
 from orbit_sdk.wire.tasks import AttemptState, TaskState
 from orbit_sdk.wire.worker import INVALID_INPUT, Ending, Grant, Report
 
@@ -120,11 +119,12 @@ def runs_under(task: Task, token: str) -> bool:
 
 def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -> Grant:
     spec = task.spec
+    input, named = arguments.unpack(value, spec.has_arguments)
     return Grant(
         task.id,
         hold.id,
         spec.handler,
-        Raw(value),
+        input or NULL,
         fencing_number,
         (hold.deadline - now) // MILLISECOND,
         task.attempt_count,
@@ -136,7 +136,10 @@ def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -
         spec.origin.id if spec.origin.kind == "workflow" else None,
         spec.traceparent,
         tuple(Raw(note.value) for note in task.notes) if task.notes else (),
-        NO_PROGRESS if task.progress == values.NULL else Raw(task.progress),
+        NULL if task.progress == values.NULL else Raw(task.progress),
+        named,
+        bool(input),
+        _has_no_attempt_left(task),
     )
 
 
@@ -271,10 +274,14 @@ def _finish(task: Task, state: TaskState, error: Failure | None, now: int) -> Ta
     return replace(task, state=state, error=error, completed_at=now)
 
 
+def _has_no_attempt_left(task: Task) -> bool:
+    return task.attempt_count >= task.spec.policy.max_attempts + task.extra_attempts
+
+
 def _retry(task: Task, error: Failure, now: int, delay_ms: float) -> Task:
     if task.cancel_requested:
         return _finish(task, "CANCELLED", CANCELLED, now)
-    if task.attempt_count >= task.spec.policy.max_attempts + task.extra_attempts:
+    if _has_no_attempt_left(task):
         return _finish(task, "FAILED", error, now)
     return expire(replace(task, state="QUEUED", due_at=now + int(delay_ms * MILLISECOND), error=error), now)
 

@@ -15,6 +15,7 @@ from orbit.domain.definitions.library import Library, Started
 from orbit.domain.tasks import admission
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.triggers.calendars import calendar_of
+from orbit_sdk.wire.common import NULL
 from orbit_sdk.wire.schedules import MAX_SCHEDULE_INPUT_BYTES, MAX_TICKS, ScheduleSettings, SkipReason, TickCause
 from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
@@ -92,7 +93,9 @@ def draft(name: str, settings: ScheduleSettings, library: Library, token: Token,
         if getattr(settings, field) != getattr(_DEFAULTS, field):
             target = "definition" if settings.handler is None else "handler"
             raise Refused("INVALID_ARGUMENT", f"`{field}` does not go with `{target}`: leave it out")
-    if len(settings.input) > MAX_SCHEDULE_INPUT_BYTES:
+    if settings.arguments and (bytes(settings.input) != values.NULL or bytes(settings.arguments) == values.NULL):
+        raise Refused("INVALID_ARGUMENT", "`arguments` is an object, and takes the place of a tick and its `input`")
+    if len(settings.input) + len(settings.arguments) > MAX_SCHEDULE_INPUT_BYTES:
         raise Refused("TOO_LARGE", "`input` is over a schedule's limit of 64 KiB: store it elsewhere, and pass a key")
     values.checked(settings.input, "input")
     values.check_key(settings.declared_by, "declared_by")
@@ -177,16 +180,18 @@ class ScheduleTurn:
         schedule, settings, made = self.schedule, self.settings, self._new_id()
         origin = Origin("schedule", schedule.id, schedule.uid)
         tick = {"schedule": schedule.id, "scheduled_at": to_text(due.at), "input": settings.input}
-        value = Raw(msgspec.json.encode(tick))
+        value = NULL if (named := settings.arguments) else Raw(msgspec.json.encode(tick))
         if settings.handler is not None:
             options = {field: getattr(settings, field) for field in TASK_ONLY}
-            submit = SubmitTask(settings.handler, value, business_key=settings.business_key, **options)
+            submit = SubmitTask(settings.handler, value, business_key=settings.business_key, arguments=named, **options)
             self.tasks.append(admission.admit(submit, origin, made, self._now))
         else:
             # A newer version of the definition may use other queues than the one that its author was allowed.
             if not reaches(schedule.reach, queues_of(settings, self._library)):
                 raise Refused("PERMISSION_DENIED", "the workflow now uses a queue that the schedule's author may not")
-            request = StartWorkflow(settings.definition or "", value, None, settings.version, settings.business_key)
+            request = StartWorkflow(
+                settings.definition or "", value, None, settings.version, settings.business_key, arguments=named
+            )
             self.instances.append(self._library.start(request, origin, made, self._now))
         task_id, workflow_id = (None, made) if settings.handler is None else (made, None)
         firing = Firing(

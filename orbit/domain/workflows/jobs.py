@@ -4,13 +4,14 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit.domain.base import ChildLeft, Origin
-from orbit.domain.definitions.expressions import Scope, join
+from orbit.domain.definitions.expressions import Scope, encode, join
 from orbit.domain.definitions.library import check_room
 from orbit.domain.definitions.plan import Job, Node
 from orbit.domain.tasks import admission, policies
 from orbit.domain.values import NULL
 from orbit.domain.workflows.records import Activation, Force, Order, Restart, own_id
 from orbit.domain.workflows.run import Run
+from orbit_sdk.wire.common import NULL as NO_INPUT
 from orbit_sdk.wire.tasks import Policy, SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
 
@@ -25,8 +26,18 @@ def input_of(job: Job | None, scope: Scope, default: bytes = NULL) -> bytes:
     return default if job is None or job.input is None else job.input(scope)
 
 
-def undo_input(given: bytes, output: bytes | None) -> bytes:
-    return join(b"{", (b'"input":' + given, b'"output":' + (output or NULL)), b"}")
+def arguments_of(job: Job | None, scope: Scope) -> bytes:
+    """Empty if it has none."""
+    if job is None or not job.arguments:
+        return b""
+    return join(b"{", (encode(name) + b":" + value(scope) for name, value in job.arguments.items()), b"}")
+
+
+def undo_input(job: Job | None, scope: Scope, given: bytes, output: bytes | None) -> bytes:
+    members = [b'"input":' + given, b'"output":' + (output or NULL)]
+    if named := arguments_of(job, scope):
+        members.append(b'"arguments":' + named)
+    return join(b"{", members, b"}")
 
 
 def may_launch(run: Run, activation: Activation, job: Job) -> bool:
@@ -47,15 +58,19 @@ def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: byte
     effects, traceparent = run.effects, run.instance.traceparent
     options = {name: option(scope) for name, option in job.options.items()} if job.options else {}
     origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.new_id(run.now)
+    if job.arguments:
+        options["arguments"] = Raw(named := arguments_of(job, scope))
+        effects.size += len(named)
+    input = NO_INPUT if job.omits_input else Raw(value)
     if job.request is not None:
-        request = replace(job.request, input=Raw(value), traceparent=traceparent, **options)
+        request = replace(job.request, input=input, traceparent=traceparent, **options)
         effects.tasks.append(
             admission.admit(request, origin, job_id, run.now, _declared(run, request), job.presumed_safe)
         )
         effects.places[request.queue_id] = effects.places.get(request.queue_id, 0) + 1
     elif job.child is not None:
         check_room(sum(run.environment.unfinished.values()) + len(effects.children))
-        start = StartWorkflow(job.child[0], Raw(value), version=job.child[1], traceparent=traceparent, **options)
+        start = StartWorkflow(job.child[0], input, version=job.child[1], traceparent=traceparent, **options)
         effects.children.append(run.environment.library.start(start, origin, job_id, run.now))
         effects.work += 4  # A child costs several times what a task does.
     effects.work += 1

@@ -185,7 +185,7 @@ class MapTurn:
                 jobs.rejoin(run, self._activation, item.job, item.index)
             else:
                 value = jobs.input_of(self._node.job, scope, item.value)
-                value = jobs.undo_input(value, item.output) if self._activation.undo else value
+                value = jobs.undo_input(self._node.job, scope, value, item.output) if self._activation.undo else value
                 item = replace(item, job=jobs.launch(run, self._activation, self._job, scope, value, item.index))
         except (Fault, Refused) as error:
             run.effects.work += 1

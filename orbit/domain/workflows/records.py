@@ -87,6 +87,7 @@ class Instance(Record, frozen=True):
     attention: bool = False
     uncertain: bool = False
     recovery: Recovery | None = None
+    has_arguments: bool = False  # If so, `input` is packed with them
 
 
 def purgeable_from(instance: Instance) -> int | None:

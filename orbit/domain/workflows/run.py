@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from orbit.domain import arguments
 from orbit.domain.base import Record, bounded, cut
 from orbit.domain.definitions.expressions import Missing, encode
 from orbit.domain.definitions.library import Library, Started
@@ -89,7 +90,8 @@ class MapMemory(Struct):
 
 class Run:
     def __init__(self, environment: Environment, plan: Plan, instance: Instance, value: bytes, now: int) -> None:
-        self.environment, self.plan, self.instance, self.input, self.now = environment, plan, instance, value, now
+        self.environment, self.plan, self.instance, self.now = environment, plan, instance, now
+        self.input, self.arguments = arguments.of_instance(plan.definition.parameters, value, instance.has_arguments)
         self.id, self.new_id = instance.id, environment.new_id
         self.effects = Effects()
         self.activations = instance.activations
@@ -143,7 +145,7 @@ class Run:
     # What expressions see
 
     def root(self, name: str) -> bytes:
-        return self.input if name == "input" else encode(self.id)
+        return self.input if name == "input" else self.arguments if name == "arguments" else encode(self.id)
 
     def of_step(self, root: str, step: str) -> bytes:
         activation = self.steps[step]

@@ -9,6 +9,7 @@ def size_of(run: Run) -> int:
     steps = (*run.steps.values(), *run.undos.values())
     return (
         len(run.input)
+        + len(run.arguments)
         + sum(RECORD_BYTES + len(step.output or b"") for step in steps)
         + sum(RECORD_BYTES + len(signal.payload) for signal in run.signals.values())
         + sum(map(_size_of_map, run.map_memory.values()))

@@ -96,7 +96,8 @@ class Work(Kind):
 class Undo(Kind):
     def start_work(self, run: Run, node: Node, activation: Activation) -> None:
         given = node.state(run) if node.state else jobs.input_of(node.job, run)
-        self.start_job(run, node, activation, run, jobs.undo_input(given, run.steps[node.name].output))
+        undone = None if node.state else node.job  # A loop's arguments belong to one of its rounds.
+        self.start_job(run, node, activation, run, jobs.undo_input(undone, run, given, run.steps[node.name].output))
 
 
 class Timer(Kind):

@@ -6,11 +6,12 @@ from typing import cast
 
 from msgspec import Raw
 
+from orbit.domain import arguments
 from orbit.domain.access import Token
 from orbit.domain.base import Origin, time_of, to_text
 from orbit.domain.tasks.records import Attempt, Decision, FrozenPolicy, Note, Task, level_of
 from orbit_sdk.wire.access import TokenView
-from orbit_sdk.wire.common import Source
+from orbit_sdk.wire.common import NO_ARGUMENTS, NULL, Source
 from orbit_sdk.wire.tasks import LEVELS, AttemptView, BackoffView, NoteView, PolicyView, ResolutionView, TaskView
 
 
@@ -41,13 +42,16 @@ def policy(frozen: FrozenPolicy) -> PolicyView:
 
 def task(stored: Task, value: bytes, progress: bytes | None = None) -> TaskView:
     spec = stored.spec
+    input, named = arguments.unpack(value, spec.has_arguments)
     return TaskView(
         id=stored.id,
         queue_id=spec.queue,
         handler=spec.handler,
         handler_version=spec.version,
         state=stored.state,
-        input=Raw(value),
+        input=input or NULL,
+        arguments=named or NO_ARGUMENTS,
+        debounce_key=spec.debounce_key,
         result=Raw(stored.result),
         error=stored.error,
         effect_uncertain=stored.uncertain,

@@ -2,21 +2,25 @@
 
 from msgspec import Raw, structs
 
+from orbit.domain import arguments
 from orbit.domain.base import time_of
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
 from orbit.net.api.views import maybe_time, source, time
+from orbit_sdk.wire.common import NO_ARGUMENTS
 from orbit_sdk.wire.workflows import EventSummary, EventView, ItemCounts, ItemView, SignalView, StepView, WorkflowView
 
 
 def workflow(instance: Instance, value: bytes) -> WorkflowView:
+    input, named = arguments.unpack(value, instance.has_arguments)
     return WorkflowView(
         id=instance.id,
         definition=instance.definition,
         version=instance.version,
         state=instance.state,
-        input=Raw(value),
+        input=input or Raw(NULL),
+        arguments=named or NO_ARGUMENTS,
         output=Raw(instance.output),
         error=instance.error,
         needs_attention=instance.attention,

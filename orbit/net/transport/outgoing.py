@@ -51,4 +51,4 @@ class Outgoing:
 
 
 def _size(grant: Grant) -> int:
-    return GRANT_BYTES + len(grant.input) + len(grant.progress) + sum(map(len, grant.notes))
+    return GRANT_BYTES + len(grant.input) + len(grant.arguments) + len(grant.progress) + sum(map(len, grant.notes))

@@ -18,14 +18,14 @@ from orbit_sdk.client.handles import (
     WorkflowHandle,
 )
 from orbit_sdk.client.operations import Awaiting, Blocking, iterate
-from orbit_sdk.client.requests import StartOptions, SubmitOptions
+from orbit_sdk.client.requests import StartOptions, SubmitOptions, encode_input
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.runtimes.on_threads import ThreadRuntime, run_blocking
 from orbit_sdk.durations import Duration
 from orbit_sdk.errors import OutcomeError
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers.callees import OMITTED, Omitted
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import OMITTED, Omitted
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -63,7 +63,8 @@ class Client(ClientCore, Blocking):
         **options: Unpack[SubmitOptions],
     ) -> TaskHandle[Out]:
         """Returns once the task is committed. Options override what the handler was registered with."""
-        return run_blocking(self._create(TaskHandle, handler, input, idempotency_key, options))
+        call = encode_input(handler, input, options)
+        return run_blocking(self._create(TaskHandle, handler, call, idempotency_key, options))
 
     def submit_many(
         self,
@@ -85,7 +86,8 @@ class Client(ClientCore, Blocking):
         **options: Unpack[StartOptions],
     ) -> WorkflowHandle[Out]:
         """Publishes a `Workflow` on first use. A string names a definition that is already published."""
-        return run_blocking(self._create(WorkflowHandle, workflow, input, idempotency_key, options))
+        call = encode_input(workflow, input, options)
+        return run_blocking(self._create(WorkflowHandle, workflow, call, idempotency_key, options))
 
     def start_many(
         self,
@@ -162,7 +164,8 @@ class AsyncClient(ClientCore, Awaiting):
         idempotency_key: str | None = None,
         **options: Unpack[SubmitOptions],
     ) -> AsyncTaskHandle[Out]:
-        return await self._create(AsyncTaskHandle, handler, input, idempotency_key, options)
+        call = encode_input(handler, input, options)
+        return await self._create(AsyncTaskHandle, handler, call, idempotency_key, options)
 
     async def submit_many(
         self,
@@ -182,7 +185,8 @@ class AsyncClient(ClientCore, Awaiting):
         idempotency_key: str | None = None,
         **options: Unpack[StartOptions],
     ) -> AsyncWorkflowHandle[Out]:
-        return await self._create(AsyncWorkflowHandle, workflow, input, idempotency_key, options)
+        call = encode_input(workflow, input, options)
+        return await self._create(AsyncWorkflowHandle, workflow, call, idempotency_key, options)
 
     async def start_many(
         self,

@@ -24,6 +24,7 @@ from orbit_sdk.durations import Duration
 from orbit_sdk.errors import InvalidArgument, OrbitError, OutcomeError
 from orbit_sdk.flow import Workflow
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire.common import Receipt
 from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
@@ -56,21 +57,19 @@ class ClientCore(TaskRoutes, ScheduleRoutes, SubscriptionRoutes, NamespaceRoutes
         bodies = [codec.encode(each) for each in keyed]
         return await self._admit_all(kind, bodies, [each.idempotency_key for each in keyed])
 
-    async def _create(self, handle_type: type[H], target: Any, input: object, key: str | None, options: Options) -> H:
-        # Publishing may take a while, and the caller may change its input meanwhile.
-        data = requests.encode_input(target, input)
+    async def _create(self, handle_type: type[H], target: Any, call: Call, key: str | None, options: Options) -> H:
         if handle_type.kind is TASKS:
             prefix = requests.task_prefix(target, self.queue_id, options)
         else:
             prefix = await self._workflow_prefix(target, options)
         result_type, key = _result_type(target), key_or_new(key)
-        receipt = await self._session().admit(handle_type.kind, requests.complete(prefix, data, key), key)
+        receipt = await self._session().admit(handle_type.kind, requests.complete(prefix, call, key), key)
         return handle_type(self, receipt.id or "", result_type, receipt.duplicate)
 
     async def _create_many(
         self, handle_type: type[H], target: Any, inputs: Iterable[object], keys: Sequence[str] | None, options: Options
     ) -> list[H]:
-        encoded = requests.encode_all(target, inputs)
+        encoded = requests.encode_all(target, inputs, options)
         if handle_type.kind is TASKS:
             prefix = requests.task_prefix(target, self.queue_id, options)
         else:

@@ -1,6 +1,7 @@
 """Handles: a task's or workflow's id, with the means to wait for it and control it."""
 
 import math
+from contextlib import nullcontext
 from time import monotonic
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -16,6 +17,7 @@ from orbit_sdk.client.routes.workflows import WorkflowRoutes
 from orbit_sdk.client.runtimes.on_threads import run_blocking
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import OutcomeError
+from orbit_sdk.handlers.context import CURRENT_TASK
 
 Result = TypeVar("Result", covariant=True)
 
@@ -58,7 +60,9 @@ class Handle(Generic[Result]):
         group = self._wait_group = self._wait_group or WaitGroup([self.id])
         outcome = group.known.get(self.id)
         if outcome is None:
-            outcome = await self.client._session().wait_mergers[self.kind.noun].outcome(self.id, group, deadline)
+            task = CURRENT_TASK.get(None)
+            with nullcontext() if task is None else task.waiting_for(self.id, self.kind is WORKFLOWS):
+                outcome = await self.client._session().wait_mergers[self.kind.noun].outcome(self.id, group, deadline)
         if outcome.state != "SUCCEEDED":
             self._own_client()._seen.put(self.id, outcome.seen)
             raise self.kind.errors.get(outcome.state, OutcomeError)(self.id, outcome.error, outcome.effect_uncertain)

@@ -9,8 +9,8 @@ import msgspec
 
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import Operator, Tree, combine, encode, negate
-from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_STEPS
-from orbit_sdk.wire.definitions import ABSENT, AnyStep, FailStep, TimerStep
+from orbit_sdk.wire.common import ABSENT, MAX_KEY_BYTES, MAX_STEPS
+from orbit_sdk.wire.definitions import AnyStep, FailStep, TimerStep
 
 BadEnding = Literal["FAILED", "TIMED_OUT"]
 Ending = Literal["SUCCEEDED", "FAILED", "TIMED_OUT"]

@@ -19,11 +19,15 @@ class Done(Struct, Generic[T], frozen=True, tag_field="status", tag="DONE"):
     output: T
 
 
-class Compensation(Struct, Generic[Input, Output], frozen=True):
-    """The step to undo. `output` is None if it failed but may have had its effect."""
+class Compensation(Struct, Generic[Input, Output], frozen=True, omit_defaults=True):
+    """The step to undo. `output` is None if it failed but may have had its effect.
+
+    `arguments` are the step's other parameters, as plain JSON.
+    """
 
     input: Input
     output: Output | None
+    arguments: dict[str, Any] = {}
 
 
 class PageRequest(Struct, Generic[Input], frozen=True):

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
 from random import Random
-from typing import Any, Protocol, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack
 
+from msgspec import Raw
+
+from orbit_sdk.codec import EncodeError
 from orbit_sdk.codec.annotations import unwrap
 from orbit_sdk.codec.reading import Unreadable
 from orbit_sdk.durations import Duration, to_ms
@@ -23,10 +26,11 @@ from orbit_sdk.flow.expressions import reference
 from orbit_sdk.flow.shapes import shape_of
 from orbit_sdk.flow.values.operations import Value
 from orbit_sdk.flow.values.references import Reference
-from orbit_sdk.handlers.callables import Annotations, signature_of
+from orbit_sdk.handlers.callables import VARIADIC, Annotations, signature_of
 from orbit_sdk.handlers.handler import Input, Output
-from orbit_sdk.wire.common import MAX_KEY_BYTES
-from orbit_sdk.wire.definitions import Definition
+from orbit_sdk.handlers.parameters import Parameters
+from orbit_sdk.wire.common import ABSENT, MAX_KEY_BYTES
+from orbit_sdk.wire.definitions import Definition, Parameter
 
 _being_built: ContextVar[tuple[Workflow[Any, Any], ...]] = ContextVar("being_built", default=())
 _REFERENCE_ADVICE = (
@@ -44,7 +48,7 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class Workflow(ChildWorkflow[Input, Output]):
-    """What `@app.workflow` returns. The function runs on first use, to build the definition."""
+    """The function runs on first use, to build the definition."""
 
     def __init__(self, function: Callable[..., Output], /, **options: Unpack[WorkflowOptions]) -> None:
         if not callable(function):
@@ -58,9 +62,13 @@ class Workflow(ChildWorkflow[Input, Output]):
         if not isinstance(self.name, str) or not 0 < len(self.name.encode()) <= MAX_KEY_BYTES:
             raise ValueError(f"A workflow's name is text of 1 to {MAX_KEY_BYTES} bytes: {self.name!r}")
         self._signature, self._annotations = signature_of(function), Annotations(function)
-        self._parameters = list(self._signature.parameters.values())
-        if inspect.iscoroutinefunction(function) or len(self._parameters) not in (1, 2):
-            raise BuildError(f"Write {self.name} as a plain `def` that takes (w: Flow, input), or only (w: Flow)")
+        every = list(self._signature.parameters.values())
+        if inspect.iscoroutinefunction(function) or not every or any(each.kind in VARIADIC for each in every):
+            raise BuildError(f"Write {self.name} as a plain `def` that takes (w: Flow), and then named parameters")
+        # One with no parameter takes any input, such as a tick, and ignores it.
+        ignored = inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY, default=None)
+        self._own_parameters = every[1:]
+        self.parameters = Parameters(self.name, every[1:] or [ignored], self._annotations, relayed=True)
         given: dict[str, Any] = dict(options)
         self._timeouts: dict[str, Any] = {
             f"{option}_ms": to_ms(given[option], option)
@@ -73,15 +81,7 @@ class Workflow(ChildWorkflow[Input, Output]):
 
     @cached_property
     def input_type(self) -> Any:
-        annotation = self._annotations.input_type(self._parameters[1].annotation) if self._parameters[1:] else Any
-        for note in unwrap(annotation)[1]:
-            if isinstance(note, Unreadable):
-                raise BuildError(f"Cannot read the input type of {self.name}, as {note.reason}")
-        return annotation
-
-    @property
-    def default_input(self) -> object:
-        return next((each.default for each in self._parameters[1:] if each.default is not each.empty), None)
+        return self._type_of(self.parameters.first_name)
 
     @cached_property
     def result_type(self) -> Any:
@@ -123,12 +123,38 @@ class Workflow(ChildWorkflow[Input, Output]):
 
     def _build(self, **checking: Any) -> tuple[Definition, Flow]:
         flow = Flow(**checking)
-        inputs = [
-            Reference(Value(reference("input"), shape_of(self.input_type), parameter.name, omits_defaults=True))
-            for parameter in self._parameters[1:]
-        ]
-        steps, output = flow._finish(flow._checker.run(self.function, flow, *inputs), self.result_type)
-        return Definition(name=self.name, steps=steps, output=output, **self._timeouts), flow
+        given = {each.name: self._reference_to(each.name) for each in self._own_parameters}
+        by_name = {each.name: given.pop(each.name) for each in self._own_parameters if each.kind is each.KEYWORD_ONLY}
+        result = flow._checker.run(self.function, flow, *given.values(), **by_name)
+        steps, output = flow._finish(result, self.result_type)
+        fields = {"parameters": self._declared_parameters(), **self._timeouts}
+        return Definition(name=self.name, steps=steps, output=output, **fields), flow
+
+    def _type_of(self, name: str) -> Any:
+        annotation = self.parameters.type_of(name)
+        for note in unwrap(annotation)[1]:
+            if isinstance(note, Unreadable):
+                raise BuildError(f"Cannot read the input type of {self.name}, as {note.reason}")
+        return annotation
+
+    def _reference_to(self, name: str) -> Reference:
+        tree = reference("input") if name == self.parameters.first_name else reference("arguments", name)
+        return Reference(Value(tree, shape_of(self._type_of(name)), name, omits_defaults=True))
+
+    def _declared_parameters(self) -> tuple[Parameter, ...]:
+        """A node needs them only to fill in defaults and to check names."""
+        parameters, declared = self.parameters, list[Parameter]()
+        if len(parameters.named) == 1 and parameters.default is None:
+            return ()
+        for each in sorted(parameters.named.values(), key=lambda each: each is not parameters.first):
+            try:
+                default = (
+                    ABSENT if each.default is each.empty else Raw(parameters.encode_value(each.name, each.default))
+                )
+            except EncodeError as error:
+                raise BuildError(f"The default of {each.name} does not fit its type. {error}") from None
+            declared.append(Parameter(each.name, default))
+        return tuple(declared)
 
     def _refuse_difference(self, first: Definition) -> None:
         try:
@@ -141,10 +167,3 @@ class Workflow(ChildWorkflow[Input, Output]):
                 f"{names[0] if names else 'The workflow'} has a new result each time it is built, as from a clock, "
                 f"a random id or the repr of a reference. {VARIES}"
             )
-
-
-class WorkflowDecorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[[Flow, Input], Output], /) -> Workflow[Input, Output]: ...
-    @overload
-    def __call__(self, function: Callable[[Flow], Output], /) -> Workflow[None, Output]: ...

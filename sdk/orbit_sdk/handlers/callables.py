@@ -13,7 +13,7 @@ from orbit_sdk.codec.annotations import class_of
 from orbit_sdk.codec.names import Names, evaluate
 from orbit_sdk.codec.reading import Unreadable, obstacle
 
-_VARIADIC = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
+VARIADIC = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
 
 
 def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> Signature:
@@ -88,22 +88,16 @@ def runs_on_loop(function: Callable[..., Any]) -> bool:
     return False
 
 
-def input_of(function: Callable[..., Any], label: str) -> Parameter | None:
-    """The parameter that takes the input. Any other needs a default."""
+def free_parameters(function: Callable[..., Any]) -> list[Parameter]:
+    """Those that a task may give."""
     parameters = dict(signature_of(function).parameters)
     if inspect.isfunction(function) and hasattr(function, "__wrapped__"):
         # A wrapper that names only some of the parameters supplies the rest itself.
         own = signature_of(function, follow_wrapped=False).parameters
-        if own.keys() < parameters.keys():
-            parameters = {name: parameters[name].replace(kind=own[name].kind) for name in own}
+        if own.keys() < parameters.keys() and any(each.kind not in VARIADIC for each in own.values()):
+            parameters = {name: own[name].replace(annotation=parameters[name].annotation) for name in own}
     bound = {name for layer in _layers(function) if isinstance(layer, partial) for name in layer.keywords}
-    free = [each for each in parameters.values() if each.name not in bound and each.kind is not Parameter.VAR_KEYWORD]
-    required = [each for each in free if each.default is Parameter.empty and each.kind not in _VARIADIC]
-    chosen = next(iter(required + free), None)
-    skips_one = bool(free) and chosen is not free[0] and free[0].kind is not Parameter.KEYWORD_ONLY
-    if len(required) > 1 or skips_one or (parameters and not free and not bound):
-        raise TypeError(f"{label} must take one input: gather its arguments in a struct, dataclass or dict")
-    return chosen
+    return [each for each in parameters.values() if each.name not in bound]
 
 
 def hidden_function(function: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -111,7 +105,7 @@ def hidden_function(function: Callable[..., Any]) -> Callable[..., Any] | None:
     *_, wrapper = _layers(function)
     if (
         not inspect.isfunction(wrapper)
-        or [each.kind for each in signature_of(function).parameters.values()] != _VARIADIC
+        or [each.kind for each in signature_of(function).parameters.values()] != VARIADIC
     ):
         return None
     held = []

@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -15,7 +16,7 @@ from msgspec import Raw
 from orbit_sdk.codec import EncodeError, decode, encode_storable
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers.endings import Interrupted
-from orbit_sdk.wire.worker import MAX_NOTE_BYTES, MAX_NOTES, MAX_PROGRESS_BYTES, Grant, Note
+from orbit_sdk.wire.worker import MAX_NOTE_BYTES, MAX_NOTES, MAX_PROGRESS_BYTES, Grant, Note, Wait
 
 log = logging.getLogger("orbit.worker")
 
@@ -39,6 +40,7 @@ class TaskContext:
         "own_notes",
         "progress_is_unsent",
         "progress_json",
+        "waits",
     )
 
     def __init__(self, grant: Grant, granted_at: float) -> None:
@@ -48,11 +50,21 @@ class TaskContext:
         self.progress_json: bytes | None = None
         self.progress_is_unsent = self._warned = False
         self.own_notes: tuple[bytes, ...] = ()
+        self.waits: tuple[Wait, ...] = ()
         self._sleepers: list[threading.Event] = []
 
     @property
     def id(self) -> str:
         return self.grant.task_id
+
+    @property
+    def handler_name(self) -> str:
+        return self.grant.handler
+
+    @property
+    def is_reconciling(self) -> bool:
+        """Whether it is the reconciler that runs."""
+        return self.grant.reconcile
 
     @property
     def generation(self) -> int:
@@ -174,12 +186,24 @@ class TaskContext:
             raise RuntimeError("A reconciler reads `notes` and adds none: give what it found in its verdict")
         return self.send_note(encode_storable(value, MAX_NOTE_BYTES))
 
+    @contextmanager
+    def waiting_for(self, id: str, is_workflow: bool) -> Iterator[None]:
+        """For a client's wait. The node hears of it with the next renewal, and can then name a deadlock."""
+        wait = Wait(self.grant.token, id, is_workflow)
+        self.waits += (wait,)
+        try:
+            yield
+        finally:
+            self.waits = tuple(each for each in self.waits if each is not wait)
+
     def cancel(self) -> None:
         """For whatever runs the handler: sets `cancelled` and wakes the handler's waits."""
         self.cancelled = True
         for woken in self._sleepers.copy():
             woken.set()
 
+
+Middleware = Callable[[TaskContext], Generator[Any, Any, Any]]
 
 CURRENT_TASK: ContextVar[TaskContext] = ContextVar("orbit_task")
 

@@ -1,7 +1,7 @@
 """A function that tasks call, with the name and policy that it was registered under."""
 
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial, update_wrapper
 from operator import attrgetter
@@ -9,18 +9,21 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 from orbit_sdk.building import current_checker
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.handlers.callees import Callee as Callee
+from orbit_sdk.handlers.callees import Callee
 from orbit_sdk.handlers.endings import Verdict
+from orbit_sdk.handlers.parameters import Parameters
 from orbit_sdk.handlers.policies import amend_policy
-from orbit_sdk.wire.tasks import Policy
+from orbit_sdk.wire.tasks import Level, Policy
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 Reconciler = TypeVar("Reconciler", bound=Callable[..., Verdict[Any] | Awaitable[Verdict[Any]]])
 
+_OPTIONS = ("name", "version", "aliases", "policy", "queue_id", "priority", "fails_on", "retry_on", "isolated")
+
 
 class Handler(Generic[Input, Output]):
-    """What `@app.task` returns. Calling it calls the function, here and now."""
+    """Calling it calls the function, here and now."""
 
     def __init__(
         self,
@@ -31,7 +34,10 @@ class Handler(Generic[Input, Output]):
         aliases: tuple[str, ...] = (),
         policy: Policy = Policy(),  # noqa: B008 - frozen
         queue_id: str | None = None,
+        priority: int | Level | None = None,
         fails_on: tuple[type[BaseException], ...] = (),
+        retry_on: tuple[type[BaseException], ...] = (),
+        isolated: bool = False,
     ) -> None:
         update_wrapper(self, function, updated=())
         self.callee = Callee(function)
@@ -42,11 +48,18 @@ class Handler(Generic[Input, Output]):
         self.aliases = aliases
         self.policy = policy
         self.queue_id = queue_id
+        self.priority = priority
         self.fails_on = fails_on
+        self.retry_on = retry_on
+        self.isolated = isolated
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.callee.parameters
 
     @property
     def input_type(self) -> Any:
-        return self.callee.input_type
+        return self.parameters.input_type
 
     @property
     def result_type(self) -> Any:
@@ -55,7 +68,7 @@ class Handler(Generic[Input, Output]):
     def callee_for(self, reconcile: bool) -> Callee:
         return self.reconcile_callee if reconcile and self.reconcile_callee else self.callee
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if checker := current_checker.get():
             checker.refuse_handler_call(self.name)
         return self.callee.function(*args, **kwargs)
@@ -69,8 +82,8 @@ class Handler(Generic[Input, Output]):
         with suppress(KeyError, AttributeError):
             if attrgetter(name)(sys.modules[self.__module__]) is self:
                 return name
-        options = {key: getattr(self, key) for key in ("name", "version", "aliases", "policy", "queue_id", "fails_on")}
-        return partial(Handler, **options), (self.callee.function,)
+        options = {key: getattr(self, key) for key in _OPTIONS}
+        return partial(type(self), **options), (self.callee.function,)
 
     def __copy__(self) -> Self:
         """`copy` would otherwise go by `__reduce__`, and give this very handler for a stub to alter."""
@@ -88,27 +101,18 @@ class Handler(Generic[Input, Output]):
     def reconciler(self, function: Any = None, /, *, after: Duration | None = None) -> Any:
         """Registers the function that finds out what became of an uncertain attempt.
 
-        It gets the task's input `after` the task became uncertain, and again at that interval while it cannot tell.
+        It is called `after` the task became uncertain, and again at that interval while it cannot tell. It may take any
+        of the handler's parameters, by name.
         """
 
         def register(function: Reconciler) -> Reconciler:
             if self.reconcile_callee is not None:
                 raise ValueError(f"{self.name} already has the reconciler {self.reconcile_callee.label}")
+            callee = Callee(function)
+            callee.parameters.follow(self.parameters)
             if after is not None:
                 self.policy = amend_policy(self.policy, {"reconcile_after_ms": to_ms(after, "after")})
-            self.reconcile_callee = Callee(function)
+            self.reconcile_callee = callee
             return function
 
         return register if function is None else register(function)
-
-
-class DefHandler(Handler[Input, Output]):
-    """Tells type checkers what a direct call returns."""
-
-    __call__: Callable[[Input], Output]
-
-
-class AsyncHandler(Handler[Input, Output]):
-    """Tells type checkers that a direct call must be awaited."""
-
-    __call__: Callable[[Input], Coroutine[Any, Any, Output]]

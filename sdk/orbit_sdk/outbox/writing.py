@@ -1,5 +1,6 @@
 """Writes a row in the caller's transaction. It needs no node and no token, and neither begins nor commits."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar, Unpack
 
@@ -11,11 +12,11 @@ from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.requests import StartOptions, SubmitOptions
 from orbit_sdk.errors import InvalidArgument
 from orbit_sdk.flow import Workflow
-from orbit_sdk.handlers.callees import OMITTED, Omitted
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import OMITTED, Call, Omitted
 from orbit_sdk.outbox import table
 from orbit_sdk.outbox.table import Cursor
-from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_VALUE_BYTES
+from orbit_sdk.wire.common import MAX_KEY_BYTES, MAX_VALUE_BYTES, PACKING_BYTES
 from orbit_sdk.wire.definitions import Definition
 from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
@@ -41,8 +42,7 @@ def submit(
     **options: Unpack[SubmitOptions],
 ) -> str:
     """`Client.submit`, if and when the cursor's transaction commits. Gives the idempotency key."""
-    data = requests.encode_input(handler, input)
-    return _write(cursor, "task", requests.task_prefix(handler, "default", options), data, idempotency_key, None)
+    return _submit(cursor, handler, requests.encode_input(handler, input, options), idempotency_key, options)
 
 
 def start(
@@ -54,20 +54,35 @@ def start(
     **options: Unpack[StartOptions],
 ) -> str:
     """`Client.start`, if and when the cursor's transaction commits. Gives the idempotency key."""
+    return _start(cursor, workflow, requests.encode_input(workflow, input, options), idempotency_key, options)
+
+
+def write(cursor: Cursor, target: Any, call: Call, key: str | None, options: Mapping[str, Any]) -> str:
+    """`submit` or `start` for a call that is encoded already."""
+    return (_start if isinstance(target, Workflow) else _submit)(cursor, target, call, key, options)
+
+
+def _submit(cursor: Cursor, handler: Any, call: Call, key: str | None, options: Mapping[str, Any]) -> str:
+    return _insert(cursor, "task", requests.task_prefix(handler, "default", options), call, key, None)
+
+
+def _start(cursor: Cursor, workflow: Any, call: Call, key: str | None, options: Mapping[str, Any]) -> str:
     if isinstance(workflow, str):
         name, family = workflow, None
     elif isinstance(workflow, Workflow):
         name, family = workflow.name, None if options.get("version") else _encoded_family(workflow)
     else:
         raise TypeError(f"{workflow!r} is not a workflow: pass a function decorated with @app.workflow, or a name")
-    data = requests.encode_input(workflow, input)
-    return _write(cursor, "workflow", requests.workflow_prefix(name, options), data, idempotency_key, family)
+    return _insert(cursor, "workflow", requests.workflow_prefix(name, options), call, key, family)
 
 
-def _write(cursor: Cursor, kind: str, prefix: bytes, input: bytes, key: str | None, family: bytes | None) -> str:
+def _insert(cursor: Cursor, kind: str, prefix: bytes, call: Call, key: str | None, family: bytes | None) -> str:
     """Raises for what can be told without a node, while the caller can still roll back."""
     key = key_or_new(key)
-    request = requests.complete(prefix, codec.storable(input, MAX_VALUE_BYTES), key)
+    room = MAX_VALUE_BYTES - (0 if call.arguments is None else PACKING_BYTES)
+    for part in filter(None, call):
+        room -= len(codec.storable(bytes(part), room))
+    request = requests.complete(prefix, call, key)
     try:
         codec.decode(request, REQUESTS[kind])
     except codec.DecodeError as error:

@@ -8,6 +8,7 @@ from msgspec import Meta, Raw, Struct
 T = TypeVar("T")
 
 MAX_VALUE_BYTES = 1 << 20
+PACKING_BYTES = 23  # What a node adds to `input` and `arguments`, to store them as one value
 MAX_REQUEST_BYTES = 16 << 20
 MAX_BATCH = 1000
 MAX_NESTING = 64
@@ -30,6 +31,8 @@ Redial = Literal["here", "elsewhere"]
 GENERATED_KEY_PREFIX = "auto-"
 
 NULL = Raw(b"null")
+ABSENT = Raw()
+NO_ARGUMENTS = Raw(b"{}")
 
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}$", max_length=32)]
 Name = Annotated[str, Meta(min_length=1, description="At most 255 bytes of UTF-8, compared byte for byte")]

@@ -2,7 +2,7 @@
 
 An `Expression` is any JSON in which an object with one `$` key is an operator:
 
-    {"$ref": [ROOT, *path]}   ROOT is "input", "instance_id", "steps" then a name, "errors" then a name,
+    {"$ref": [ROOT, *path]}   ROOT is "input", "instance_id", or "arguments", "steps" or "errors" then a name,
                               "item" or "index" in a MAP's task options, "state" or "index" in a LOOP's
     {"$literal": JSON}        taken as it is
     {"$status": NAME}         SUCCEEDED, FAILED, TIMED_OUT or SKIPPED
@@ -15,13 +15,12 @@ An `Expression` is any JSON in which an object with one `$` key is an operator:
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Raw
+from msgspec import Meta, Raw, field
 
-from orbit_sdk.wire.common import NULL, Count, Name, PositiveMilliseconds, Request, Time, Version, View
+from orbit_sdk.wire.common import ABSENT, NULL, Count, Name, PositiveMilliseconds, Request, Time, Version, View
 from orbit_sdk.wire.tasks import Policy, Priority
 
 Expression = Raw
-ABSENT = Raw()
 
 MAX_CALL_DEPTH = 16
 MAX_MAP_CONCURRENCY = 10_000
@@ -59,7 +58,7 @@ class Step(Request, frozen=True, kw_only=True, tag_field="kind"):
 class WorkStep(Step, frozen=True, kw_only=True):
     """Runs a task (`handler`) or a child workflow (`definition`, pinned to its newest `version` when published).
 
-    `compensate` is called with {"input", "output"} of the step, or of each item of a map.
+    `compensate` is called with {"input", "output"} of the step, or of each item of a map, and any "arguments".
     """
 
     handler: Name | None = None
@@ -67,6 +66,7 @@ class WorkStep(Step, frozen=True, kw_only=True):
     definition: Name | None = None
     version: Version | None = None
     input: Expression = ABSENT
+    arguments: dict[Name, Expression] = field(default_factory=dict)
     queue_id: Name = "default"
     policy: Policy = Policy()
     priority: Priority = 1
@@ -143,9 +143,17 @@ class FailStep(Step, frozen=True, kw_only=True, tag="FAIL"):
 AnyStep = TaskStep | CallStep | PollStep | MapStep | LoopStep | TimerStep | SignalStep | FailStep
 
 
+class Parameter(Request, frozen=True):
+    name: Name
+    default: Raw = ABSENT
+
+
 class Definition(Request, frozen=True, kw_only=True):
+    """The first of `parameters` is the input, and the rest are the arguments. With none, it takes only an input."""
+
     name: Name
     version: Version | None = None
+    parameters: Annotated[tuple[Parameter, ...], Meta(max_length=256)] = ()
     steps: dict[str, AnyStep]
     output: Expression = NULL
     timeout_ms: PositiveMilliseconds | None = None

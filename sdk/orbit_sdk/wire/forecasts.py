@@ -63,7 +63,10 @@ Part = Known | Unknown | Result | Object | Array | ListOf | OneOf | FirstOf
 
 
 class FutureCall(View, frozen=True, omit_defaults=True):
-    """`step` has the names of the steps that lead to the call, through child workflows."""
+    """`step` has the names of the steps that lead to the call, through child workflows.
+
+    Without `has_input`, only `arguments` are given.
+    """
 
     handler: str
     handler_version: int
@@ -71,6 +74,8 @@ class FutureCall(View, frozen=True, omit_defaults=True):
     input: Part
     step: tuple[str, ...] = ()
     reconciling: bool = False
+    arguments: dict[str, Part] | None = None
+    has_input: bool = True
 
 
 class FutureRead(View, frozen=True):

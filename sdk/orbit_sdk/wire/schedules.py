@@ -5,6 +5,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 from msgspec import Meta, Raw, Struct
 
 from orbit_sdk.wire.common import (
+    ABSENT,
     MAX_DURATION_MS,
     NULL,
     Control,
@@ -48,7 +49,8 @@ class Timing(Request, frozen=True):
 class ScheduleSettings(Timing, frozen=True):
     """Starts a task of `handler`, or an instance of `definition`. An omitted `paused` stays as it is.
 
-    A tick is missed once the next is due, or `grace_ms` after its time.
+    A tick is missed once the next is due, or `grace_ms` after its time. With `arguments`, the work gets those
+    and no tick.
     """
 
     name: Name | None = None
@@ -69,6 +71,7 @@ class ScheduleSettings(Timing, frozen=True):
     grace_ms: PositiveMilliseconds = 10_000
     paused: bool | None = None
     declared_by: Name | None = None
+    arguments: Raw = ABSENT
 
 
 class ScheduleView(View, frozen=True):
@@ -104,6 +107,7 @@ class ScheduleView(View, frozen=True):
     error: str | None
     created_at: Time
     updated_at: Time
+    arguments: Raw = NULL
 
 
 class TickView(View, frozen=True):

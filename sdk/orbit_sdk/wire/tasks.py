@@ -6,6 +6,8 @@ from msgspec import UNSET, Meta, Raw, UnsetType
 from msgspec.structs import asdict, replace
 
 from orbit_sdk.wire.common import (
+    ABSENT,
+    NO_ARGUMENTS,
     NULL,
     Control,
     Count,
@@ -72,6 +74,8 @@ def _given(changes: Backoff | Policy) -> dict[str, Any]:
 
 
 class SubmitTask(Request, frozen=True):
+    """`input` is the handler's first parameter, and `arguments` is an object that gives parameters by name."""
+
     handler: Name
     input: Raw = NULL
     idempotency_key: Name | None = None
@@ -86,6 +90,9 @@ class SubmitTask(Request, frozen=True):
     available_at: Time | None = None
     start_by: Time | None = None
     traceparent: Annotated[str, Meta(max_length=255)] | None = None
+    arguments: Raw = ABSENT
+    debounce_key: Name | None = None
+    debounce_max_wait_ms: Milliseconds | None = None
 
 
 class SubmitTasks(Request, frozen=True):
@@ -158,6 +165,8 @@ class TaskView(View, frozen=True):
     notes: tuple[NoteView, ...] = ()
     resolution: ResolutionView | None = None
     retried_as: str | None = None
+    arguments: Raw = NO_ARGUMENTS
+    debounce_key: str | None = None
 
 
 class AttemptView(View, frozen=True):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from orbit_sdk.wire.common import NULL, ErrorCode, Failure, Id, Milliseconds, Name, Request, Version, View
+from orbit_sdk.wire.common import ABSENT, NULL, ErrorCode, Failure, Id, Milliseconds, Name, Request, Version, View
 from orbit_sdk.wire.tasks import Policy
 
 WORKER_PATH = "/v1/workers/connect"
@@ -18,6 +18,9 @@ MAX_CAPACITY = 10_000
 MAX_PROGRESS_BYTES = 4096
 MAX_NOTE_BYTES = 4096
 MAX_NOTES = 64
+
+# A task that has `arguments` goes only to a worker with the first, and `warn` only to one with the second.
+FEATURES = ("arguments", "warn")
 
 # The error code of a PERMANENT report whose handler was never called, because the input did not decode.
 INVALID_INPUT = "INVALID_INPUT"
@@ -54,6 +57,8 @@ class Hello(Frame, frozen=True):
     last connection was closed for good: an earlier grant that is missing from it goes to another worker.
 
     `receipt` is the last one that a node gave this process. It lets a node notice a database that has lost commits.
+
+    `features` are those of `FEATURES` that the worker has. `named_queues` are created, if the token may do that.
     """
 
     worker_id: Id
@@ -65,6 +70,8 @@ class Hello(Frame, frozen=True):
     held: tuple[str, ...] = ()
     draining: bool = False
     receipt: str | None = None
+    features: tuple[str, ...] = ()
+    named_queues: Annotated[tuple[Name, ...], Meta(max_length=10_000)] = ()
 
 
 class Accept(Frame, frozen=True):
@@ -76,11 +83,20 @@ class Progress(Request, frozen=True):
     value: Raw
 
 
+class Wait(Request, frozen=True):
+    """The handler of this grant is waiting for the result of a task or workflow."""
+
+    token: str
+    id: Id
+    is_workflow: bool = False
+
+
 class Renew(Frame, frozen=True):
-    """Sent every `renew_every_ms`, busy or idle, and sooner to carry progress."""
+    """Sent every `renew_every_ms`, busy or idle, and sooner to carry progress. `waits` are all that there are now."""
 
     sequence: int
     progress: tuple[Progress, ...] = ()
+    waits: Annotated[tuple[Wait, ...], Meta(max_length=MAX_CAPACITY)] = ()
 
 
 class Report(Request, frozen=True):
@@ -129,7 +145,7 @@ class Offer(Frame, frozen=True):
 class Grant(View, frozen=True, omit_defaults=True):
     """Committed authority to call a handler once. `timeout_ms` is what was left of the attempt when it was made.
 
-    `notes` and `progress` are those of earlier attempts.
+    `notes` and `progress` are those of earlier attempts. `has_input` is false if only `arguments` were given.
     """
 
     task_id: str
@@ -148,6 +164,9 @@ class Grant(View, frozen=True, omit_defaults=True):
     traceparent: str | None = None
     notes: tuple[Raw, ...] = ()
     progress: Raw = NULL
+    arguments: Raw = ABSENT
+    has_input: bool = True
+    last_attempt: bool = False
 
 
 class Grants(Frame, frozen=True):
@@ -183,6 +202,12 @@ class Drained(Frame, frozen=True):
     pass
 
 
+class Warn(Frame, frozen=True):
+    """For the worker's log."""
+
+    message: str
+
+
 class Refusal(Frame, frozen=True):
     """The last frame of a connection. Reconnecting helps only after UNAVAILABLE and RESOURCE_EXHAUSTED."""
 
@@ -191,4 +216,4 @@ class Refusal(Frame, frozen=True):
 
 
 WorkerFrame = Hello | Accept | Renew | Reports | Note | Drain
-NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Noted | Cancel | Drained | Refusal
+NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Noted | Cancel | Drained | Warn | Refusal

@@ -4,7 +4,21 @@ from typing import Literal
 
 from msgspec import Raw
 
-from orbit_sdk.wire.common import NULL, Control, Count, Failure, Name, PageQuery, Request, Source, Time, Version, View
+from orbit_sdk.wire.common import (
+    ABSENT,
+    NO_ARGUMENTS,
+    NULL,
+    Control,
+    Count,
+    Failure,
+    Name,
+    PageQuery,
+    Request,
+    Source,
+    Time,
+    Version,
+    View,
+)
 
 MAX_SIGNALS = 1024
 
@@ -22,6 +36,7 @@ class StartWorkflow(Request, frozen=True):
     version: Version | None = None
     business_key: Name | None = None
     traceparent: Name | None = None
+    arguments: Raw = ABSENT
 
 
 class StartWorkflows(Request, frozen=True):
@@ -47,6 +62,7 @@ class WorkflowView(View, frozen=True):
     deadline: Time | None
     completed_at: Time | None
     effect_uncertain: bool = False
+    arguments: Raw = NO_ARGUMENTS
 
 
 class WorkflowQuery(PageQuery, frozen=True):

@@ -16,7 +16,7 @@ from orbit_sdk.app import App
 from orbit_sdk.credentials import Credentials, load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers.handler import Handler
-from orbit_sdk.wire.worker import MAX_CAPACITY, HandlerOffer, Hello
+from orbit_sdk.wire.worker import FEATURES, MAX_CAPACITY, HandlerOffer, Hello
 from orbit_sdk.worker.connection.node_connection import NodeConnection
 from orbit_sdk.worker.protocol.events import HangUp, Refused, Stuck
 from orbit_sdk.worker.protocol.machine import LastReports
@@ -87,6 +87,8 @@ class Worker:
                 dict.fromkeys([queues] if isinstance(queues, str) else queues or [credentials.queue_id, *named])
             ),
             handlers=offers_for(app.handlers),
+            features=FEATURES,
+            named_queues=tuple(dict.fromkeys(named)),
         )
         self._runner = HandlerRunner(app, hello, to_ms(grace, "grace") / 1000, len(credentials.urls))
         self._protocol = self._runner.protocol

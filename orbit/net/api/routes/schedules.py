@@ -13,7 +13,7 @@ from orbit.net.api import named, views
 from orbit.net.api.call import Call
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
-from orbit_sdk.wire.common import Control, Page, PageQuery
+from orbit_sdk.wire.common import NULL, Control, Page, PageQuery
 from orbit_sdk.wire.schedules import (
     Backfill,
     PreviewSchedule,
@@ -116,8 +116,9 @@ async def _save(call: Call, in_path: str | None, body: ScheduleSettings) -> tupl
 
 
 def _view(schedule: Schedule) -> ScheduleView:
+    arguments = schedule.settings.arguments or NULL
     return ScheduleView(
-        **asdict(replace(schedule.settings, name=schedule.id, paused=schedule.paused)),
+        **asdict(replace(schedule.settings, name=schedule.id, paused=schedule.paused, arguments=arguments)),
         next_tick_at=None if schedule.paused else views.maybe_time(schedule.next_at),
         last_tick_at=views.maybe_time(schedule.last_at),
         running=schedule.running,

@@ -1,7 +1,7 @@
 import { get, newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, plural, words } from "../core/format.js";
-import { button, facts, failure, idLink, json, link } from "../parts/text.js";
+import { button, facts, failure, given, idLink, json, link } from "../parts/text.js";
 import { action, ask } from "./dialog.js";
 import { choice, jsonField, optional, reasonField, typedJson } from "./fields.js";
 
@@ -92,7 +92,7 @@ function control(verb, task) {
     title: `${words(verb)} ${task.handler}`,
     content: [
       facts({ Task: idLink("tasks", task.id), "Business key": task.business_key }),
-      verb === "resolve" && [failure(task.error), json("Input", task.input), evidence(task)],
+      verb === "resolve" && [failure(task.error), given(task), evidence(task)],
       verb === "retry" && task.effect_uncertain && h("p.notice.warn", "Its effect may already have happened once."),
       fields(task),
       reasonField(),

@@ -5,7 +5,7 @@ import { Feed, OFTEN } from "../core/feed.js";
 import { count, plural, words } from "../core/format.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
 import { byId, table } from "../parts/table.js";
-import { ago, badge, facts, heading, idLink, json, link, muted, when } from "../parts/text.js";
+import { ago, badge, facts, given, heading, idLink, link, muted, when } from "../parts/text.js";
 import { scheduleBadge, timing, work } from "./schedules.js";
 
 export function schedulePage({ signal, id }) {
@@ -19,7 +19,7 @@ export function schedulePage({ signal, id }) {
     h(
       "div.columns",
       panel("Ticks", paged(signal, `${target}/ticks`, { nothing: "It has not ticked yet.", render: tickTable })),
-      quiet(feed, (schedule) => [panel("Details", details(schedule)), panel("Data", json("Input", schedule.input))]),
+      quiet(feed, (schedule) => [panel("Details", details(schedule)), panel("Data", given(schedule))]),
     ),
   ];
 }

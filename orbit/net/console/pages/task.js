@@ -5,7 +5,7 @@ import { Feed, OFTEN } from "../core/feed.js";
 import { between, count, duration, words } from "../core/format.js";
 import { explanation } from "../parts/causes.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
-import { ago, badge, facts, failure, heading, json, link, muted, source, when } from "../parts/text.js";
+import { ago, badge, facts, failure, given, heading, json, link, muted, source, when } from "../parts/text.js";
 
 export function taskPage({ signal, id }) {
   const target = path`/v1/tasks/${id}`;
@@ -67,7 +67,7 @@ function attemptList(attempts) {
 
 function data(task) {
   return [
-    json("Input", task.input),
+    given(task),
     evidence(task),
     task.state === "SUCCEEDED" && json("Result", task.result),
   ];

@@ -10,7 +10,7 @@ import { timeline } from "../graph/timeline.js";
 import { graphView } from "../graph/view.js";
 import { explanation } from "../parts/causes.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
-import { ago, badge, button, buttons, facts, heading, json, muted, source, when } from "../parts/text.js";
+import { ago, badge, button, buttons, facts, given, heading, json, muted, source, when } from "../parts/text.js";
 import { workflowBadges } from "./workflows.js";
 
 const MOST_CAUSES = 4;
@@ -103,7 +103,7 @@ function signalList(signals) {
 }
 
 function data(workflow) {
-  return [json("Input", workflow.input), workflow.state === "SUCCEEDED" && json("Output", workflow.output)];
+  return [given(workflow), workflow.state === "SUCCEEDED" && json("Output", workflow.output)];
 }
 
 function details(workflow) {

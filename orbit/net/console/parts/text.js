@@ -46,6 +46,11 @@ export function facts(entries) {
   );
 }
 
+/** What a task, workflow or schedule is called with. */
+export function given({ input, arguments: named }) {
+  return [json("Input", input), Object.keys(named ?? {}).length > 0 && json("Arguments", named)];
+}
+
 export function json(label, value) {
   const text = JSON.stringify(value, null, 2);
   const block = (shown) => h("pre", { tabindex: 0, role: "group", "aria-label": label }, shown);

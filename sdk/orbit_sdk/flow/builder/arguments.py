@@ -18,8 +18,10 @@ from orbit_sdk.flow.messages import Compensation
 from orbit_sdk.flow.values.operations import Value
 from orbit_sdk.flow.values.references import Reference, value_of
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.handlers.policies import POLICY_OPTIONS, amend_policy
-from orbit_sdk.wire.definitions import ABSENT, TaskCall
+from orbit_sdk.wire.common import ABSENT
+from orbit_sdk.wire.definitions import TaskCall
 from orbit_sdk.wire.tasks import Backoff, Level, Policy, Safety
 
 Item = TypeVar("Item")
@@ -41,6 +43,7 @@ class FixedOptions(TypedDict, total=False):
 
 
 class StepOptions(FixedOptions, total=False):
+    arguments: Mapping[str, object]
     idempotency_key: Key
     business_key: Key
     mutex_key: Key
@@ -53,6 +56,7 @@ class StepOptions(FixedOptions, total=False):
 class RepeatOptions(FixedOptions, Generic[Item], total=False):
     """In a map or loop, an option may be a function of each task's input."""
 
+    arguments: Mapping[str, object] | Callable[[Item], Mapping[str, object]]
     idempotency_key: Key | Callable[[Item], Key]
     business_key: Key | Callable[[Item], Key]
     mutex_key: Key | Callable[[Item], Key]
@@ -121,15 +125,21 @@ class Arguments:
             raise BuildError(f"{option} takes a datetime, but {value.typed_label}")
         return self.expression(thing)
 
-    def work(self, work: object, input: object, compensate: object, options: Mapping[str, Any]) -> dict[str, Any]:
+    def work(
+        self, work: object, input: object, compensate: object, options: Mapping[str, Any], is_child: bool = False
+    ) -> dict[str, Any]:
         """The fields that every step which runs a handler or a child has, apart from those that name it."""
         known = StepOptions.__annotations__
         if unknown := options.keys() - known:
             raise BuildError(f"This step has no option {min(unknown)!r}; a task's options are {', '.join(known)}")
         given, result = (shapes.shape_of(getattr(work, name, Any)) for name in ("input_type", "result_type"))
         inputs.check_members(compensate, "the step", input=given, output=result)
+        arguments = inputs.checked_arguments(work, input is not OMITTED or self.repeating, options.get("arguments"))
+        # Only where null and no input differ is a null written.
+        is_absent = input is OMITTED or (input is None and not arguments and not is_child)
         return {
-            "input": self.input(input),
+            "input": ABSENT if is_absent else self.expression(input),
+            "arguments": {name: self.expression(thing) for name, thing in arguments.items()},
             "compensate": None if compensate is None else extra_task(compensate, options),
             **{key: self.text(options.get(key), key) for key in _KEYS},
             **{key: self.instant(options.get(key), key) for key in ("available_at", "start_by")},
@@ -164,7 +174,7 @@ def handler_fields(handler: object, options: Mapping[str, Any]) -> dict[str, Any
         handler=name,
         handler_version=given.get("version", version),
         queue_id=given.get("queue", queue_id),
-        priority=given.get("priority"),
+        priority=given.get("priority", getattr(handler, "priority", None)),
         policy=None if policy == Policy() else policy,
     )
 

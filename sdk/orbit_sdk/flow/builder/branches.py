@@ -12,8 +12,8 @@ from orbit_sdk.flow.graph import AddedStep, BadEnding, Branch, Condition, Graph,
 from orbit_sdk.flow.values import operations
 from orbit_sdk.flow.values.operations import Value
 from orbit_sdk.flow.values.references import NonValue, Reference, reference_to, value_of
-from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.definitions import ABSENT, PollStep, SignalStep
+from orbit_sdk.wire.common import ABSENT, Failure
+from orbit_sdk.wire.definitions import PollStep, SignalStep
 
 T = TypeVar("T")
 

@@ -19,6 +19,7 @@ from orbit_sdk.flow.values import compatibility
 from orbit_sdk.flow.values.operations import Value
 from orbit_sdk.flow.values.references import Reference, reference_to, value_of
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.wire import definitions as wire
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Repeats(Base):
             raise BuildError(f"w.map takes a list, but {listed.typed_label}")
         item = Value(reference("item"), shape, f"{listed.label}[index]", IN_REPEAT, listed.omits_defaults)
         if options.get("input") is None and isinstance(items, list | tuple):
-            items = [inputs.checked(work, each) for each in items]
+            items = [inputs.checked(work, each, True) for each in items]
         elif options.get("input") is None:
             inputs.check_shape(work, shape, item.label)
         step = self._map(work, item, options, items=self._once.expression(items))
@@ -141,7 +142,7 @@ class Repeats(Base):
         shape = result_of(work)
         current = Value(reference("state"), shape, "state", IN_REPEAT, value_of(state).omits_defaults)
         if options.get("input") is None:
-            state = inputs.checked(work, state)
+            state = inputs.checked(work, state, True)
             inputs.check_shape(work, shape, current.label)
         else:
             compatibility.check(value_of(state).shape, shape, value_of(state).label, "The loop")
@@ -172,11 +173,11 @@ class Repeats(Base):
         }
         if not isinstance(work, ChildWorkflow):
             target = handler_fields(work, options)
-        elif for_tasks := options.keys() - {"business_key"}:
+        elif for_tasks := options.keys() - {"business_key", "arguments"}:
             raise BuildError(f"{min(for_tasks)} does not apply to a child workflow: set it on the child's own steps")
         else:
             target = self._child(work, None)
-        given = reference_to(value_of(inputs.checked(work, input))) if make_input else None
+        given = reference_to(value_of(inputs.checked(work, input, True))) if make_input else OMITTED
         return target | self._each.work(work, given, compensate, options)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
@@ -15,9 +16,10 @@ from orbit_sdk.flow.builder.base import ChildWorkflow, result_of, wrapped_result
 from orbit_sdk.flow.builder.branches import Branches, Wait
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.messages import Compensation, Done, Pending
-from orbit_sdk.handlers.callees import OMITTED
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.handlers.parameters import OMITTED, Omitted
 from orbit_sdk.wire import definitions as wire
+from orbit_sdk.wire.common import ABSENT
 
 if TYPE_CHECKING:
     from orbit_sdk.flow.builder.type_variables import Given, In, Nothing, Out
@@ -50,22 +52,24 @@ class Steps(Branches):
         if not isinstance(name, str):
             raise BuildError("A step's first argument is its name: write w.task(name, handler, input)")
         target = handler_fields(handler, options)
-        work = self._once.work(handler, inputs.checked(handler, input), compensate, options)
+        work = self._once.work(handler, inputs.checked(handler, input, options.get("arguments")), compensate, options)
         return self._add(name, wire.TaskStep(**target, **work), result_of(handler))
 
     def call(
         self,
         name: str,
         workflow: ChildWorkflow[In, Out] | str,
-        input: Given[In, Nothing],
+        input: Given[In, Nothing] | Omitted = OMITTED,
         *,
+        arguments: Mapping[str, object] | None = None,
         version: int | None = None,
         business_key: Key | None = None,
         compensate: Handler[Compensation[In, Out], Any] | str | None = None,
     ) -> Out:
         """Runs a child workflow. One named by a string is pinned to `version`, or else to its newest."""
         child = self._child(workflow, version)
-        work = self._once.work(workflow, inputs.checked(workflow, input), compensate, {"business_key": business_key})
+        options = {"business_key": business_key, "arguments": arguments}
+        work = self._once.work(workflow, inputs.checked(workflow, input, arguments), compensate, options, True)
         return self._add(name, wire.CallStep(**child, **work), result_of(workflow))
 
     def sleep(self, name: str, duration: Duration) -> None:
@@ -95,12 +99,12 @@ class Steps(Branches):
         output = wrapped_result(handler, Done, "A poll's handler returns Pending | Done[...]")
         step = wire.PollStep(
             **handler_fields(handler, options),
-            **self._once.work(handler, inputs.checked(handler, input), compensate, options),
+            **self._once.work(handler, inputs.checked(handler, input, options.get("arguments")), compensate, options),
             **fixed(max_rounds=max_rounds, signal=signal),
             interval_ms=to_ms(fixed(every=every).get("every", every), "every"),
             timeout_ms=self._once.duration(timeout, "timeout"),
             correlation_key=self._once.text(key, "key"),
-            schema=wire.ABSENT if signal is None else _schema(output),
+            schema=ABSENT if signal is None else _schema(output),
         )
         return self._add(name, step, shapes.shape_of(output), omits_defaults=signal is not None)
 
@@ -131,4 +135,4 @@ class Steps(Branches):
 
 def _schema(annotation: Any) -> msgspec.Raw:
     schema = shapes.schema_of(annotation)
-    return msgspec.Raw(msgspec.json.encode(schema)) if schema else wire.ABSENT
+    return msgspec.Raw(msgspec.json.encode(schema)) if schema else ABSENT

@@ -54,12 +54,12 @@ class Checker:
         self._seen: set[int] = set()
         self._refusal: BuildError | None = None
 
-    def run(self, function: Callable[..., T], *arguments: object) -> T:
+    def run(self, function: Callable[..., T], /, *arguments: object, **by_name: object) -> T:
         """Raises the first refusal even if the function caught it."""
         self._root, token = sys._getframe(), current_checker.set(self)
         self.program = Program(function)
         try:
-            result = function(*arguments)
+            result = function(*arguments, **by_name)
         except BuildError as error:
             raise self._refusal or error from (self._refusal or error).__cause__
         except Exception:
@@ -67,7 +67,7 @@ class Checker:
             raise
         else:
             self._finish()
-            self.check_function(function, *arguments)
+            self.check_function(function, *arguments, **by_name)
             return result
         finally:
             self._root = None
@@ -202,11 +202,13 @@ class Checker:
             if early_evaluation.may_be_instance(reference, tuple(classes)) if classes else frame.affects_graph(op):
                 self.refuse(early_evaluation.not_its_value(reference, f"The test of a type at {frame.place(op)}"))
 
-    def check_function(self, function: Any, *arguments: object) -> None:
+    def check_function(self, function: Any, /, *arguments: object, **by_name: object) -> None:
         """Reads a function that has run, unless its frame was looked at."""
         if self.is_on and self.program.owns(function) and id(function.__code__) not in self._seen:
-            call, given = Call.of(self.program, function), [[argument] for argument in arguments]
-            for problem in early_evaluation.problems_inside(call, call.code.ops[1], function, given, (), self.results):
+            call, given = Call.of(self.program, function), [[each] for each in (*arguments, *by_name.values())]
+            for problem in early_evaluation.problems_inside(
+                call, call.code.ops[1], function, given, tuple(by_name), self.results
+            ):
                 self.refuse(problem)
 
     def call_for_items(self, function: Callable[[Any], T], item: object) -> T:

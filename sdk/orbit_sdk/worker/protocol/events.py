@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias
 
-from orbit_sdk.wire.worker import Noted
+from orbit_sdk.wire.worker import Noted, Warn
 from orbit_sdk.worker.protocol.outstanding import A
 
 # The node or the driver asked for it; the lease is about to end; the grace period is over.
@@ -42,8 +42,8 @@ class HangUp:
     """The node does not answer: close the connection, or stop opening it, and call `disconnected`."""
 
 
-# `Noted` is the answer for the handler that waits for that note.
-Event: TypeAlias = Start[A] | Stop[A] | Stuck[A] | HangUp | Noted
+# `Noted` is the answer for the handler that waits for that note, and `Warn` is for the log.
+Event: TypeAlias = Start[A] | Stop[A] | Stuck[A] | HangUp | Noted | Warn
 
 
 class ConnectionLost(Exception):
@@ -60,8 +60,12 @@ class Refused(Exception):
 
 def refusal(code: str, message: str) -> ConnectionLost | Refused:
     """What a node's error means for the worker, whether it came in a frame or in answer to the handshake."""
-    text = "".join(character if character.isprintable() else " " for character in message)
+    text = printable(message)
     if code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
         return ConnectionLost(f"{code}: {text}")
     fix = f" ({_FIXES[code]})" if code in _FIXES else ""
     return Refused(f"The node refused this worker with {code}: {text}{fix}", code)
+
+
+def printable(message: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in message)

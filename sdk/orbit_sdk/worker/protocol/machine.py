@@ -129,6 +129,8 @@ class WorkerProtocol(Generic[A]):
                 self.outstanding.acknowledge(frame.tokens)
             case wire.Noted() if self.outstanding.notes.pop((frame.token, frame.sequence), None):
                 return [frame]
+            case wire.Warn():
+                return [frame]
             case wire.Offer():
                 self._offers.append(frame.offer)
             case wire.Renewed() if frame.sequence in self._asked_at:
@@ -156,7 +158,7 @@ class WorkerProtocol(Generic[A]):
             self._sequence += 1
             self._asked_at[self._sequence] = now
             self._renew_at = now + self.lease.renew_every
-            frames.append(wire.Renew(self._sequence, progress))
+            frames.append(wire.Renew(self._sequence, progress, self.outstanding.waits()))
         if self.draining and not self._drain_sent:
             self._drain_sent = True
             frames.append(wire.Drain())

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit_sdk.wire.common import MAX_ERROR_BYTES
-from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Grant, Note, Noted, Progress, Report, Reports
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Grant, Note, Noted, Progress, Report, Reports, Wait
 
 # Well under the limit, so that one more report always fits and a renewal never waits behind much.
 _FRAME_BUDGET = MAX_FRAME_BYTES // 16
@@ -25,6 +25,7 @@ class RunningAttempt(Protocol):
     cancelled: bool
     progress_json: bytes | None
     progress_is_unsent: bool
+    waits: tuple[Wait, ...]
 
 
 A = TypeVar("A", bound=RunningAttempt)
@@ -85,6 +86,10 @@ class OutstandingAttempts(Generic[A]):
         """The attempts that are still running although they were cancelled by then."""
         self.cancelled_at = {token: at for token, at in self.cancelled_at.items() if token in self.running}
         return [self.running[token] for token, at in self.cancelled_at.items() if at <= moment]
+
+    def waits(self) -> tuple[Wait, ...]:
+        """One for each handler is enough to find a deadlock."""
+        return tuple(wait for attempt in self.running.values() for wait in attempt.waits[:1])
 
     def collect_progress(self) -> None:
         for token, attempt in self.running.items():

@@ -4,11 +4,12 @@ import decimal
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, NoReturn
 
+from orbit_sdk.app import App
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
@@ -16,6 +17,7 @@ from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
 from orbit_sdk.worker.children.scope import SCOPE, Scope
 from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
+from orbit_sdk.worker.running.sentry import in_sentry_scope
 from orbit_sdk.worker.running.tracing import traced
 
 
@@ -25,10 +27,10 @@ class Calls:
     `values` holds the resources' instances. One that is there beforehand is not opened.
     """
 
-    def __init__(self, resources: list[Resource[Any]]) -> None:
+    def __init__(self, app: App) -> None:
         self.values: dict[Resource[Any], Any] = {}
         self.context = self._creator_context = copy_context()
-        self._resources = resources
+        self._app = app
         self._invoke: Invoke = invoke
         self._decimals = _decimal_contexts()
         self._scopes: set[Scope] = set()
@@ -47,11 +49,11 @@ class Calls:
         for variable, value in self._decimals:
             variable.set(value.copy())
         async with AsyncExitStack() as closers:
-            for resource in self._resources:
+            for resource in self._app.resources:
                 if resource not in self.values:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
-            self._invoke = traced(invoke)
+            self._invoke = in_sentry_scope(traced(self._in_middleware))
             self._decimals = _decimal_contexts()
             self.context = copy_context()
             yield
@@ -85,6 +87,9 @@ class Calls:
             scope.abandoned = True
         for scope in scopes:
             scope.kill_processes()
+
+    def _in_middleware(self, handler: Handler[Any, Any], task: TaskContext) -> Coroutine[Any, Any, Report]:
+        return invoke(handler, task, self._app.middleware_for(handler.name, handler.version))
 
     def _enter(self, task: TaskContext) -> Scope:
         for variable, value in self._decimals:

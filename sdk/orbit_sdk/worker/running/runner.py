@@ -5,8 +5,8 @@ import time
 from concurrent.futures import Future
 
 from orbit_sdk.app import App
-from orbit_sdk.wire.worker import Grant, Hello, Noted
-from orbit_sdk.worker.protocol.events import Event, Start, Stop
+from orbit_sdk.wire.worker import Grant, Hello, Noted, Warn
+from orbit_sdk.worker.protocol.events import Event, Start, Stop, printable
 from orbit_sdk.worker.protocol.machine import WorkerProtocol
 from orbit_sdk.worker.running.attempt import Attempt, Outgoing
 from orbit_sdk.worker.running.calls import Calls
@@ -25,7 +25,7 @@ class HandlerRunner:
         self.protocol = WorkerProtocol(hello, self._new_attempt, grace, nodes)
         self.outgoing = Outgoing()
         self._handlers = app.handlers
-        self._calls = Calls(app.resources)
+        self._calls = Calls(app)
         self._note_answers: dict[tuple[str, int], Future[bool]] = {}  # By token and sequence
         self._threads = HandlerThreads(self._calls, self.protocol, self.outgoing)
         self.loop = (TrioLoop if app.backend == "trio" else AsyncioLoop)(self._calls, self.protocol, self.outgoing)
@@ -42,6 +42,8 @@ class HandlerRunner:
                     log.warning("%s: cancelling %d running handlers", _WHY_STOPPED[reason], len(attempts))
             case Noted(token, sequence, kept):
                 self._note_answers.pop((token, sequence)).set_result(kept)
+            case Warn(message):
+                log.warning("%s", printable(message))
 
     def collect(self) -> None:
         """Gives the protocol the reports and notes that handlers have made since the last call."""
