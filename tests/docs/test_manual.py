@@ -14,6 +14,13 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
+SEND = """
+import shop, orbit_sdk
+orbit_sdk.default_client().update_queue("mail")
+print(shop.send.submit("a", subject="Hi").result(50))
+"""
+
+
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
@@ -40,7 +47,7 @@ def follow(launch, tmp_path):
 def test_the_readme(follow):
     [shop] = python_blocks("README.md")
 
-    assert follow(shop, "shop.py") == "charged 1200\n"
+    assert follow(shop, "shop.py") == "charged 1200 USD\n"
 
 
 def test_the_tutorial(follow):
@@ -54,6 +61,12 @@ def test_the_tutorial(follow):
 
 def test_the_page_on_tasks(follow):
     assert follow(None, "-c", "\n".join(python_blocks("docs/reference/tasks.md"))) == ""
+
+
+def test_the_pages_on_apps_and_policies(follow):
+    shop = "\n".join(python_blocks("docs/how-to/apps.md"))
+    assert follow(shop, "-c", SEND) == "Hi, a\n"
+    assert follow(None, "-c", python_blocks("docs/how-to/policies.md")[0] + "print(charge(1, 2))") == "ch_1\n"
 
 
 def anchors(page):

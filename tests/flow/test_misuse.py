@@ -242,9 +242,9 @@ def test_a_workflow_cannot_call_itself():
         ping.definition()
 
 
-def test_a_workflow_is_a_plain_function_of_one_input():
+def test_a_workflow_is_a_plain_function_of_named_parameters():
     async def waits(w, order): ...
 
-    for function in (waits, lambda w, a, b: None):
-        with refused("plain `def` that takes (w: Flow, input)"):
+    for function in (waits, lambda w, *rest: None):
+        with refused("plain `def` that takes (w: Flow), and then named parameters"):
             App().workflow(function)

@@ -8,14 +8,15 @@ EXAMPLES = [f"sdk/examples/{name}.py" for name in ("order_approval", "slow_expor
 
 
 def test_mypy_accepts_right_workflows_and_refuses_each_mistake(tmp_path):
-    mistyped = "tests/flow/mistyped.py"
+    mistyped = ["tests/flow/mistyped.py", "tests/flow/mistyped_calls.py"]
     expected = {
-        (mistyped, str(number), marked[1])
-        for number, line in enumerate((ROOT / mistyped).read_text().splitlines(), 1)
+        (path, str(number), marked[1])
+        for path in mistyped
+        for number, line in enumerate((ROOT / path).read_text().splitlines(), 1)
         if (marked := re.search(r"# error: (\S+)$", line))
     }
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
-    files = ["tests/flow/books.py", mistyped, *EXAMPLES]
+    files = ["tests/flow/books.py", *mistyped, *EXAMPLES]
     report = subprocess.run([*command, *files], cwd=ROOT, capture_output=True, text=True)
 
     found = set(re.findall(r"^(\S+):(\d+): error: .*\[(\S+)\]$", report.stdout, re.MULTILINE))

@@ -146,7 +146,6 @@ def test_a_handler_knows_its_attempt():
 @pytest.mark.parametrize(
     ("function", "options", "complaint"),
     [
-        (lambda a, b: 0, {}, "one input"),
         (acting(0), {"retries": 3}, "no option 'retries'"),
         (acting(0), {"safety": "SAFE"}, "safety"),
         (acting(0), {"attempt_timeout": "3s"}, "attempt_timeout must be"),
