@@ -32,6 +32,13 @@ with Client() as client:
         client.get_queue()
 """
 
+BREAK_A_NAMESPACE = """
+from orbit.actors.namespace import supervisor
+
+sound = supervisor.AuditActor
+supervisor.AuditActor = lambda context: 1 / 0 if context.name == "default" else sound(context)
+"""
+
 
 @pytest.fixture(scope="module")
 def database(mysql_server):
@@ -210,7 +217,7 @@ def test_no_process_outlives_its_supervisor(launch, mysql_url):
         refused = next(as_completed(probes)).result()
         os.kill(frozen, signal.SIGCONT)
     assert refused.status == 503
-    assert refused.json["error"]["message"].startswith("process 2 ")
+    assert refused.json["error"]["message"].startswith("process 2 does not answer")
 
     node.child.kill()
     assert eventually(lambda: all(map(has_ended, pids)))
@@ -220,6 +227,22 @@ def test_no_process_outlives_its_supervisor(launch, mysql_url):
     assert node.wait() == 0
     assert all(map(has_ended, pids))
     assert "owner none" in run("orbit-admin", "status", "--database", mysql_url).stdout
+
+
+def test_a_parked_namespace_leaves_the_port_ready_while_another_process_serves(launch, mysql_url, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BREAK_A_NAMESPACE)
+    node = Node.serve(launch.folder("node"), mysql_url, "--processes", 2, lease="12s")
+    node.env["PYTHONPATH"] = str(tmp_path)
+    launch.callback(node.launch().kill)
+
+    def readiness():
+        return node.api.request("GET", "/readyz")
+
+    eventually(lambda: node.log.count("ready at") and b"has a parked namespace" in readiness().body)
+    assert readiness().status == 503
+
+    admin("bootstrap", "--database", mysql_url, "--namespace", "second", "--output", tmp_path / "second")
+    assert eventually(lambda: readiness().json == {"status": "degraded"})
 
 
 def test_a_port_that_a_process_needs_is_named_if_taken(group, database, launch):
@@ -257,6 +280,7 @@ def test_a_frozen_process_does_not_hold_up_the_stop(launch, mysql_url):
     os.kill(frozen, signal.SIGSTOP)
 
     assert node.stop() == 1
+    assert "process 1 was killed by signal 9, so it may not have handed over" in node.log
     assert all(map(has_ended, pids))
 
 

@@ -64,7 +64,7 @@ class Supervisor:
             ending = f"process {number} {describe_exit(status)}"
             if self._stopping.is_set():
                 if status not in CLEAN_EXITS:
-                    log.error("%s, and did not stop in good order within %d s", ending, STOP_SECONDS)
+                    log.error("%s, so it may not have handed over its namespaces", ending)
                     self._failed = True
             elif (pause := restarts.pause_after_crash(trio.current_time())) is None:
                 log.error("%s, after %d restarts in a minute: see the log above", ending, RESTART_BUDGET)

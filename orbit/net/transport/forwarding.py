@@ -49,7 +49,7 @@ class _Reply:
 class Forwarder:
     def __init__(self, node_state: NodeState, tls: ssl.SSLContext | None, siblings: Mapping[str, int] = {}) -> None:
         """`siblings` has the loopback ports of the processes of this node's supervisor, by their addresses."""
-        self._node_state, self._tls, self.siblings = node_state, tls, siblings
+        self.node_state, self._tls, self.siblings = node_state, tls, siblings
         self._idle: dict[str, list[tuple[trio.abc.Stream, float]]] = {}
         self._active: dict[trio.CancelScope, Forward] = {}
         self._quiet_until = 0.0
@@ -60,7 +60,7 @@ class Forwarder:
             while True:
                 await trio.sleep(WATCH_SECONDS)
                 for scope, forward in self._active.items():
-                    ownership = self._node_state.ownerships.get(forward.namespace)
+                    ownership = self.node_state.ownerships.get(forward.namespace)
                     if ownership is None or ownership.address != forward.address:
                         scope.deadline = min(scope.deadline, trio.current_time() + WATCH_SECONDS)
                 await self._close_idle(trio.current_time() - REUSE_SECONDS)
@@ -70,7 +70,7 @@ class Forwarder:
     async def exchange(self, forward: Forward, request: Request) -> bytes:
         """Gives the owner's response as it came."""
         response = await self.ask(forward.address, request, forward)
-        self._node_state.forwarded["request"] += 1
+        self.node_state.forwarded["request"] += 1
         return response
 
     async def ask(self, address: str, request: Request, forward: Forward | None = None) -> bytes:
@@ -85,7 +85,7 @@ class Forwarder:
                 reply.parser.feed_data(data)
                 parts.append(data)
         if not reply.done:
-            self._node_state.request_heartbeat()
+            self.node_state.request_heartbeat()
             raise Unreached(sent)
         response = b"".join(parts)
         if _is_misdirected(response):
@@ -119,13 +119,13 @@ class Forwarder:
             if accepted and unless_accepted:
                 return False
             if joined := bool(answer) and not _is_misdirected(answer):
-                self._node_state.forwarded["worker"] += accepted
+                self.node_state.forwarded["worker"] += accepted
                 scope.deadline = float("inf")
                 await client.send_all(answer)
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(copy, client, owner)
                     nursery.start_soon(copy, owner, client)
-        self._node_state.request_heartbeat()
+        self.node_state.request_heartbeat()
         if not joined:
             raise Unreached(sent=False)
         return True
@@ -180,7 +180,10 @@ class Forwarder:
                 await stream.do_handshake()
             except trio.BrokenResourceError as error:
                 if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
-                    self._complain(address, f"{cause.verify_message}. Check --tls-ca, and that node's certificate")
+                    reason = cause.verify_message.rstrip(".")
+                    self._complain(address, f"{reason}. Check --tls-ca, and that node's certificate")
+                elif isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+                    self._complain(address, f"the TLS handshake failed ({cause.reason}). Check its --advertise")
                 raise
 
     def _complain(self, address: str, reason: str) -> None:

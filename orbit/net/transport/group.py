@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import msgspec
 import trio
 from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
@@ -12,11 +13,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from orbit.domain.base import Refused
 from orbit.net.api.metrics.families import Families
-from orbit.net.http import Request, Response, error_response
+from orbit.net.http import Request, Response, encode, error_response
 from orbit.net.transport.forwarding import Forwarder, Unreached
+from orbit_sdk.wire.common import ErrorReply
 
 PROBE_SECONDS = 2
 SCRAPE_SECONDS = 5
+PARKED = "has a parked namespace"  # As a node's own `/readyz` words it
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,7 @@ async def answer_for_group(forwarder: Forwarder, request: Request, request_id: s
     """Any process may get a request to the public port, so a page about one process alone would say nothing."""
     path = request.target.partition(b"?")[0]
     if path == b"/readyz" and request.method in ("GET", "HEAD"):
-        replies = await _ask_all(forwarder, request, PROBE_SECONDS)
-        if unready := [str(number) for number, reply in replies.items() if not _succeeded(reply)]:
-            reason = f"process {', '.join(unready)} is starting, loading a namespace, or cannot reach its database"
-            return error_response(Refused("UNAVAILABLE", reason), request_id)
-        return Response(200, _body(replies[1]))
+        return _readiness(forwarder, await _ask_all(forwarder, request, PROBE_SECONDS), request_id)
     if path == b"/metrics" and request.method == "GET":
         replies = await _ask_all(forwarder, request, SCRAPE_SECONDS)
         # Of a token that was just revoked, only its namespace's owner may know.
@@ -54,6 +53,25 @@ async def answer_for_group(forwarder: Forwarder, request: Request, request_id: s
             return max(refusals or replies.values()) or None
         return Response(200, generate_latest(_MergedMetrics(replies)), CONTENT_TYPE_PLAIN_0_0_4)
     return None
+
+
+def _readiness(forwarder: Forwarder, replies: dict[int, bytes], request_id: str) -> Response:
+    """As on a single node, a parked namespace is excused so long as another is served behind the same port."""
+    faults = {number: _fault(reply) for number, reply in replies.items() if not _succeeded(reply)}
+    ready = {address for number, address in enumerate(forwarder.siblings, 1) if number not in faults}
+    node_state = forwarder.node_state
+    owners = {node_state.member.address if each.mine else each.address for each in node_state.ownerships.values()}
+    if faults and not (owners & ready and all(fault == PARKED for fault in faults.values())):
+        reason = "; ".join(f"process {number} {fault}" for number, fault in faults.items())
+        return error_response(Refused("UNAVAILABLE", reason), request_id)
+    is_whole = all(_body(reply) == encode({"status": "ready"}) for reply in replies.values())
+    return Response(200, encode({"status": "ready" if is_whole else "degraded"}))
+
+
+def _fault(reply: bytes) -> str:
+    if not reply:
+        return "does not answer: it is starting, frozen or too busy"
+    return msgspec.json.decode(_body(reply), type=ErrorReply).error.message.removeprefix("the node ")
 
 
 async def _ask_all(forwarder: Forwarder, request: Request, seconds: float) -> dict[int, bytes]:
