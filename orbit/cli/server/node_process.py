@@ -72,10 +72,11 @@ def load_tls(settings: NodeSettings) -> tuple[ssl.SSLContext | None, ssl.SSLCont
         context = None
         if settings.tls_cert is not None:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            context.load_cert_chain(settings.tls_cert, settings.tls_key)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")  # Or OpenSSL would prompt.
         return context, context_trusting(settings.tls_ca) if settings.tls_ca else None
     except OSError as error:
-        raise click.ClickException(f"cannot load the TLS files, which must be PEM and match: {error}") from None
+        message = f"cannot load the TLS files, which must be PEM, match and have no passphrase: {error}"
+        raise click.ClickException(message) from None
 
 
 def _exit_with_supervisor() -> None:

@@ -1,5 +1,6 @@
 """`orbit dev` and `orbit serve`."""
 
+import errno
 import ipaddress
 import logging
 import re
@@ -26,6 +27,7 @@ log = logging.getLogger("orbit")
 
 DEFAULT_PORT = 8420
 MOST_PROCESSES = 32
+PORT_ERRORS = (errno.EADDRINUSE, errno.EACCES, errno.ERANGE)
 existing_file = click.Path(exists=True, dir_okay=False)
 
 
@@ -123,8 +125,8 @@ def serve(
         raise click.BadParameter("give HOST:PORT, such as 127.0.0.1:8420", param_hint="--listen")
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("give --tls-cert and --tls-key together")
-    if advertise and (urlsplit(advertise).scheme not in ("http", "https") or not urlsplit(advertise).hostname):
-        raise click.BadParameter("give a URL, such as https://orbit-1.internal:8420", param_hint="--advertise")
+    if advertise and (fault := _fault_of_address(advertise, has_tls=bool(tls_cert))):
+        raise click.BadParameter(fault, param_hint="--advertise")
     settings = NodeSettings(database, lease, log_format, log_level, tls_cert, tls_key, tls_ca, memory)
     tls, _ = load_tls(settings)
     if tls is None and not behind_proxy and not _is_loopback(host.strip("[]")):
@@ -146,16 +148,28 @@ def serve(
     raise SystemExit(trio.run(Supervisor(settings, bound, url, private).run))
 
 
-def _shift_port(url: str, by: int) -> str:
-    parts = urlsplit(url)
+def _fault_of_address(url: str, has_tls: bool) -> str | None:
+    """Only other nodes use the address, so a wrong one would otherwise show only once one of them forwards."""
     try:
-        port = (parts.port or (443 if parts.scheme == "https" else 80)) + by
-        if port > 65535:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or "," in url:
             raise ValueError
     except ValueError:
-        raise click.BadParameter(
-            "give a port that has one after it for each process", param_hint="--advertise"
-        ) from None
+        return "give one URL, such as https://orbit-1.internal:8420"
+    if parts.path.strip("/"):
+        return "give this node's own URL, with no path: other nodes do not go through a proxy's prefix"
+    if parts.hostname in ("0.0.0.0", "::"):
+        return f"give a name or address at which other nodes reach this machine, and not {parts.hostname}"
+    if has_tls and parts.scheme == "http":
+        return "this node serves only TLS, so give an https:// URL"
+    return None
+
+
+def _shift_port(url: str, by: int) -> str:
+    parts = urlsplit(url)
+    port = (parts.port or (443 if parts.scheme == "https" else 80)) + by
+    if port > 65535:
+        raise click.BadParameter("give a port that has one after it for each process", param_hint="--advertise")
     host = parts.netloc.rpartition(":")[0] if parts.port else parts.netloc
     return parts._replace(netloc=f"{host}:{port}").geturl()
 
@@ -176,9 +190,9 @@ def _is_loopback(host: str) -> bool:
 def _bind(host: str, port: int, why: str = "") -> socket.socket:
     try:
         if port > 65535:
-            raise OSError(0, "there is no such port")
+            raise OSError(errno.ERANGE, "there is no such port")
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
-        message = f"cannot listen on {host}:{port} ({error.strerror}): {why}choose another port"
-        raise click.ClickException(message) from None
+        fix = f"{why}choose another port" if error.errno in PORT_ERRORS else "give an address of this machine"
+        raise click.ClickException(f"cannot listen on {host}:{port} ({error.strerror}): {fix}") from None
