@@ -1,13 +1,14 @@
 """One connection to MySQL 8.4 or MariaDB, through aiomysql."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import aiomysql
 from pymysql import MySQLError
-from pymysql.constants import CLIENT, ER
+from pymysql.constants import CLIENT, CR, ER
 
 from orbit.store.mysql_packets import SMALLEST_PACKET_LIMIT, packets
 from orbit.store.mysql_url import Host, MySqlUrl, Tls
@@ -135,7 +136,7 @@ class MySqlConnection:
             except StoreError:
                 raise
             except Exception as error:  # The driver raises anything at a greeting that it cannot parse.
-                raise _translate(error) from error
+                raise _translate(error, host) from error
             await connection._prepare(read_only, timeout, idle_seconds)
         except BaseException:
             connection.close()
@@ -203,7 +204,7 @@ class MySqlConnection:
                 rows: Sequence[Row] = await cursor.fetchall()
                 return rows
         except (MySQLError, OSError) as error:
-            translated = _translate(error)
+            translated = _translate(error, self.host)
             if isinstance(error, OSError) or isinstance(translated, Disconnected):
                 self.close()
             raise translated from error
@@ -243,7 +244,7 @@ def error_code(error: BaseException | None) -> int:
     return error.args[0] if isinstance(error, MySQLError) and error.args and isinstance(error.args[0], int) else 0
 
 
-def _translate(error: Exception) -> StoreError:
+def _translate(error: Exception, host: Host) -> StoreError:
     if isinstance(error, TimeoutError):
         return Transient("MySQL did not answer in time")
     if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
@@ -252,6 +253,9 @@ def _translate(error: Exception) -> StoreError:
             " and one that does not name the host needs ssl-mode=VERIFY_CA"
         )
     code = error_code(error)
+    if code == CR.CR_CONN_HOST_ERROR and isinstance(cause, OSError):  # The driver's text has no port and no reason.
+        reason = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause
+        return Disconnected(f"cannot connect to MySQL at {host}: {reason}")
     message = f"MySQL: {error.args[-1] if error.args else type(error).__name__}"[:300]
     if code == ER.BAD_NULL_ERROR:
         return NullRejected(message)

@@ -71,6 +71,10 @@ class MySqlUrl:
         parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))
         if parts.scheme != "mysql" or not parts.path[1:]:
             raise ValueError("not a MySQL URL")
+        option_names = [name for name, _ in parse_qsl(parts.query, keep_blank_values=True)]
+        if any("@" in part for part in (parts.path, parts.fragment, *option_names)):
+            # A `/` in the password ended the hosts early, so part of the login would be dialled and shown.
+            raise ValueError("the password is not percent-encoded")
         hosts = dict.fromkeys(map(_host, unquote(parts.netloc.rpartition("@")[2]).split(",")))
         login = unquote(parts.username or ""), unquote_to_bytes(parts.password or "")
         return cls(tuple(hosts), *login, unquote(parts.path[1:]), _tls(parts.query))

@@ -4,10 +4,12 @@ import socket
 
 import pytest
 
+from orbit.store.database import Database
 from orbit.store.mysql_url import MySqlUrl
+from orbit.store.sql import StoreError
 from orbit_bench.rig import replication
 from orbit_bench.rig.group import hosts
-from orbit_bench.rig.mysql import connect
+from orbit_bench.rig.mysql import connect, create_database
 from orbit_bench.rig.process import script
 from orbit_sdk import outbox
 from tests.support import Mysqld, Process, eventually, free_port, query, run
@@ -18,6 +20,38 @@ def test_hosts_may_be_names_or_addresses_with_or_without_ports():
 
     assert list(map(str, url.hosts)) == ["[::1]:3307", "db:3306", "[::1]:3306", "127.0.0.1:1"]
     assert (url.user, url.password) == ("u", b"p,[@")
+    assert MySqlUrl.parse("mysql://u@db/orbit?ssl-ca=/run/orbit@1/ca.pem").tls.authority == "/run/orbit@1/ca.pem"
+
+
+@pytest.mark.parametrize("password", ["12/secret", "12/s?ecret", "p@ss/secret", "p@ss/s#ecret"])
+def test_no_part_of_an_unencoded_password_is_taken_for_a_host_or_shown(password):
+    with pytest.raises(StoreError, match="percent-encoded") as refusal:
+        Database(f"mysql://user:{password}@127.0.0.1:1,127.0.0.1:2/orbit")
+
+    assert "ecret" not in str(refusal.value)
+
+
+def test_a_host_that_is_down_is_named_with_the_reason():
+    down = f"127.0.0.1:{free_port()}"
+
+    refused = run("orbit-admin", "status", "--database", f"mysql://root@{down}/orbit")
+
+    assert f"cannot connect to MySQL at {down}: Connection refused" in refused.stderr
+
+
+def test_the_outbox_is_not_counted_on_a_replica_while_the_primary_is_down(cluster):
+    url = create_database(cluster.mysql.url)
+    query(url, outbox.SCHEMA)
+    query(url, "SET GLOBAL read_only=ON")
+    try:
+        alone = run("orbit", "outbox", "status", "--database", url)
+        listed = run("orbit", "outbox", "status", "--database", url.replace("@", f"@127.0.0.1:{free_port()},"))
+    finally:
+        query(url, "SET GLOBAL read_only=OFF")
+
+    assert alone.returncode == 0
+    assert (listed.returncode, listed.stdout) == (1, "")
+    assert "no host is writable" in listed.stderr
 
 
 def test_a_host_that_is_down_is_passed_over(mysql_url):

@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import click
 from pymysql.constants import ER
@@ -55,6 +55,11 @@ def _table(database: str, or_replica: bool = False) -> Iterator[Table]:
     """For a command that gives up at the first failure."""
     with _giving_up(), open_cursor(_url(database), or_replica) as cursor:
         yield Table(cursor)
+
+
+def _table_to_read(database: str) -> AbstractContextManager[Table]:
+    """A URL may name one replica on purpose. Of several hosts, only the writable one is known to have every row."""
+    return _table(database, or_replica=len(_url(database).hosts) == 1)
 
 
 @contextmanager
@@ -142,7 +147,7 @@ def install(database: str) -> None:
 @table_options
 def status(database: str, as_json: bool) -> None:
     """Count the rows that wait and those that are set aside."""
-    with _table(database, or_replica=True) as table:
+    with _table_to_read(database) as table:
         Output(as_json).record(table.status())
 
 
@@ -152,7 +157,7 @@ def status(database: str, as_json: bool) -> None:
 def list_rows(database: str, as_json: bool, limit: int, all_items: bool) -> None:
     """List the rows that Orbit refused, and why."""
     most = None if all_items else limit
-    with _table(database, or_replica=True) as table:
+    with _table_to_read(database) as table:
         Output(as_json).table(table.set_aside(most), COLUMNS, most)
 
 
