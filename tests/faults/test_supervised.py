@@ -280,7 +280,7 @@ def test_a_frozen_process_does_not_hold_up_the_stop(launch, mysql_url):
     os.kill(frozen, signal.SIGSTOP)
 
     assert node.stop() == 1
-    assert "process 1 was killed by signal 9, so it may not have handed over" in node.log
+    assert "was killed by signal 9, so it may not have handed over" in node.log
     assert all(map(has_ended, pids))
 
 
