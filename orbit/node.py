@@ -30,6 +30,7 @@ from orbit.store.database import Database, Session
 log = logging.getLogger(__name__)
 
 WRITE_SECONDS = 6.5  # A commit of 5 s is slow. One that takes longer than this is taken for a lost connection.
+_MACOS_OPEN_MAX = 10_240
 
 
 class Node:
@@ -115,6 +116,8 @@ def _tune_process() -> None:
     sys.setswitchinterval(0.0001)
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if most_files != resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allowed, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS allows 256 at first, and refuses to raise that to its hard limit, which is infinite.
+    wanted = _MACOS_OPEN_MAX if most_files == resource.RLIM_INFINITY else most_files
+    if allowed != resource.RLIM_INFINITY and allowed < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most_files))

@@ -54,8 +54,9 @@ class SqliteConnection:
             self._raw = sqlite3.connect(
                 path, timeout=3, isolation_level=None, check_same_thread=False, cached_statements=0, uri=True
             )
+            # On macOS, only `fullfsync` makes the drive write out its cache. Other systems ignore it.
             self._raw.executescript(
-                f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32000;"
+                f"PRAGMA fullfsync=ON; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32000;"
                 f" PRAGMA query_only={int(read_only)}"
             )
         except sqlite3.Error as error:

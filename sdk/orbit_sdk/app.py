@@ -37,6 +37,7 @@ class TaskOptions(TypedDict, total=False):
     reconcile_after_ms: int
     backoff: Duration | Backoff | Mapping[str, float]
     fails_on: type[Exception] | Sequence[type[Exception]]
+    isolated: bool
 
 
 class TaskDecorator(Protocol):
@@ -161,9 +162,19 @@ def _make_handler(function: Callable[..., Any], options: dict[str, Any]) -> Hand
     fails_on = _as_tuple(options.pop("fails_on", ()))
     if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in fails_on):
         raise TypeError(f"fails_on takes exception classes, not {fails_on!r}")
+    isolated = options.pop("isolated", False)
+    if not isinstance(isolated, bool):
+        raise TypeError(f"isolated must be True or False, not {isolated!r}")
     policy = amend_policy(Policy(), options)
     return Handler(
-        function, name=name, version=version, aliases=aliases, policy=policy, queue_id=queue_id, fails_on=fails_on
+        function,
+        name=name,
+        version=version,
+        aliases=aliases,
+        policy=policy,
+        queue_id=queue_id,
+        fails_on=fails_on,
+        isolated=isolated,
     )
 
 

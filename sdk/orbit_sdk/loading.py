@@ -39,6 +39,19 @@ def load_app(target: str) -> App:
     raise LoadError(f"{module_name} has no App named {attribute!r}: {fix}")
 
 
+def target_of(app: App, modules: list[str]) -> str:
+    """The `MODULE:APP` by which another process can import the app. `modules` define the handlers that it needs."""
+    if "__main__" in modules:  # Importing it would run the program again.
+        raise LoadError("the main script defines an isolated handler: move it and the app to a module of their own")
+    for name in (*modules, *sys.modules):
+        names = dict(getattr(sys.modules.get(name), "__dict__", {}))
+        if name not in ("__main__", "__mp_main__") and names.get("__spec__"):
+            for attribute, value in names.items():
+                if value is app:
+                    return f"{name}:{attribute}"
+    raise LoadError("no module has the app as a global variable: write `app = App()` at the top of one")
+
+
 def canonical(target: str) -> str:
     """One spelling for each app."""
     module_name, _, attribute = target.partition(":")

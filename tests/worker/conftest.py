@@ -7,6 +7,7 @@ from tests.support import WorkerProcess, eventually
 from tests.support.processes import Launcher
 
 HANDLERS = (Path(__file__).parent / "handlers.py").read_text()
+ISOLATED = (Path(__file__).parent / "isolated.py").read_text()
 LEASE_SECONDS = 3
 
 

@@ -37,6 +37,7 @@ def test_the_handlers_of_the_workers_page(desk):
     desk.worker(source=python_in("how-to/workers.md"))
     assert desk.run("add_up", [1, 2, 3])["result"] == 6
     assert desk.run("charge", {"reference": "a", "cents": 5})["result"] == 5
+    assert desk.run("make_thumbnail", "a")["result"] == "a.png"
 
 
 def test_the_protocol_pages_worker_needs_no_sdk(desk, launch):

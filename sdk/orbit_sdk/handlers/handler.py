@@ -32,6 +32,7 @@ class Handler(Generic[Input, Output]):
         policy: Policy = Policy(),  # noqa: B008 - frozen
         queue_id: str | None = None,
         fails_on: tuple[type[BaseException], ...] = (),
+        isolated: bool = False,
     ) -> None:
         update_wrapper(self, function, updated=())
         self.callee = Callee(function)
@@ -43,6 +44,7 @@ class Handler(Generic[Input, Output]):
         self.policy = policy
         self.queue_id = queue_id
         self.fails_on = fails_on
+        self.isolated = isolated
 
     @property
     def input_type(self) -> Any:
@@ -70,7 +72,7 @@ class Handler(Generic[Input, Output]):
             if attrgetter(name)(sys.modules[self.__module__]) is self:
                 return name
         options = {key: getattr(self, key) for key in ("name", "version", "aliases", "policy", "queue_id", "fails_on")}
-        return partial(Handler, **options), (self.callee.function,)
+        return partial(Handler, **options, isolated=self.isolated), (self.callee.function,)
 
     def __copy__(self) -> Self:
         """`copy` would otherwise go by `__reduce__`, and give this very handler for a stub to alter."""

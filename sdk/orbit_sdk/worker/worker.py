@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 import socket
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,13 +17,17 @@ from orbit_sdk.app import App
 from orbit_sdk.credentials import Credentials, load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers.handler import Handler
+from orbit_sdk.loading import LoadError, target_of
 from orbit_sdk.wire.worker import MAX_CAPACITY, HandlerOffer, Hello
 from orbit_sdk.worker.connection.node_connection import NodeConnection
+from orbit_sdk.worker.isolation.messages import Setup
 from orbit_sdk.worker.protocol.events import HangUp, Refused, Stuck
 from orbit_sdk.worker.protocol.machine import LastReports
 from orbit_sdk.worker.running.attempt import Attempt
 from orbit_sdk.worker.running.invoke import interrupted
+from orbit_sdk.worker.running.limits import Limits
 from orbit_sdk.worker.running.runner import HandlerRunner
+from orbit_sdk.worker.supervision.logs import LogSettings
 
 log = logging.getLogger("orbit.worker")
 
@@ -47,7 +52,10 @@ class HandlerStuck(Exception):
 
 @dataclass(frozen=True)
 class WorkerStats:
-    """`started` is whether a node ever welcomed it. `renewals_confirmed` counts only while it held an attempt."""
+    """`started` is whether a node ever welcomed it. `renewals_confirmed` counts only while it held an attempt.
+
+    `recycling` is whether it drains because it has reached `max_tasks` or `max_memory`.
+    """
 
     started: bool
     connected: bool
@@ -55,10 +63,14 @@ class WorkerStats:
     renewals_confirmed: int
     running: int
     unacknowledged: int
+    recycling: bool
 
 
 class Worker:
-    """Serves `queues`: by default the credentials' queue and those that its handlers name. It runs once."""
+    """Serves `queues`: by default the credentials' queue and those that its handlers name. It runs once.
+
+    `target` is the `MODULE:APP` that isolated processes import, if not the one that it finds. `logs` is how they log.
+    """
 
     def __init__(
         self,
@@ -73,9 +85,16 @@ class Worker:
         token: str | None = None,
         queue_id: str | None = None,
         credentials_file: str | os.PathLike[str] | None = None,
+        max_tasks: int | None = None,
+        max_memory: int | None = None,
+        target: str | None = None,
+        logs: LogSettings | None = None,
     ) -> None:
-        if not 1 <= capacity <= MAX_CAPACITY:
-            raise ValueError(f"capacity must be from 1 to {MAX_CAPACITY:,}, not {capacity}")
+        check_capacity(capacity)
+        limits = Limits(max_tasks, max_memory)
+        isolation = _isolation_for(app, target, limits, logs or LogSettings())
+        if max_tasks and not isolation:  # It would only give back the tasks that it was granted beyond that.
+            capacity = min(capacity, max_tasks)
         credentials = credentials or load_credentials(url, token, queue_id, credentials_file)
         named = [handler.queue_id for handler in app.handlers.values() if handler.queue_id]
         hello = Hello(
@@ -88,7 +107,7 @@ class Worker:
             ),
             handlers=offers_for(app.handlers),
         )
-        self._runner = HandlerRunner(app, hello, to_ms(grace, "grace") / 1000, len(credentials.urls))
+        self._runner = HandlerRunner(app, hello, to_ms(grace, "grace") / 1000, len(credentials.urls), limits, isolation)
         self._protocol = self._runner.protocol
         self._connection = NodeConnection(credentials, self._runner)
         self._failure: Exception | None = None
@@ -115,6 +134,7 @@ class Worker:
             renewals_confirmed=protocol.busy_renewals,
             running=len(protocol.outstanding.running),
             unacknowledged=len(protocol.outstanding.unacknowledged),
+            recycling=self._runner.recycling,
         )
 
     def drain(self, grace: Duration | None = None) -> None:
@@ -130,8 +150,15 @@ class Worker:
         if self._ran:
             raise RuntimeError("A Worker runs once: make another")
         self._ran = True
+        try:
+            await self._run()
+        finally:
+            if self._runner.isolated:
+                self._runner.isolated.kill()
+
+    async def _run(self) -> None:
         self._runner.outgoing.bind_to_this_thread()
-        loop = self._runner.loop
+        loop, isolated = self._runner.loop, self._runner.isolated
         loop.open()
         try:
             while not (loop.opened or loop.ended.done() or self._protocol.drain_ends < math.inf):
@@ -147,7 +174,7 @@ class Worker:
         if stuck := self._protocol.outstanding.cancelled_by(math.inf):
             raise self._failure or _stuck(stuck[0])
         with trio.move_on_after(CLOSE_TIMEOUT):
-            while not loop.ended.done():
+            while not loop.ended.done() or (isolated and not isolated.ended):
                 await trio.sleep(_QUICK_TICK)
             loop.ended.result()
         if self._failure is not None:
@@ -191,8 +218,28 @@ class Worker:
                     log.warning("%s. Draining this process so that it can be replaced", _stuck(attempt))
                 case _:
                     self._runner.handle(event)
+        if self._runner.isolated and self._runner.loop.opened:
+            self._runner.isolated.tick(now)
         if self._protocol.has_frames(now):
             self._runner.outgoing.wake()
+
+
+def check_capacity(capacity: int) -> None:
+    if not 1 <= capacity <= MAX_CAPACITY:
+        raise ValueError(f"capacity must be from 1 to {MAX_CAPACITY:,}, not {capacity}")
+
+
+def _isolation_for(app: App, target: str | None, limits: Limits, logs: LogSettings) -> Setup | None:
+    handlers = [(*key, handler.__module__) for key, handler in app.handlers.items() if handler.isolated]
+    if not handlers:
+        return None
+    try:
+        if sys.platform == "win32":
+            raise LoadError("that needs Linux or macOS: on Windows, run the worker under WSL")
+        target = target or target_of(app, [module for *_, module in handlers])
+    except LoadError as error:
+        raise WorkerError(f"{handlers[0][0]!r} is isolated, so a new process must import it, but {error}") from None
+    return Setup(target, handlers, [os.path.abspath(entry) for entry in sys.path], os.getcwd(), limits, logs)
 
 
 def _stuck(attempt: Attempt) -> HandlerStuck:

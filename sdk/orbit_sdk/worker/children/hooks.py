@@ -20,10 +20,10 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from orbit_sdk.worker.children.marks import MARKER, PickledMark
-from orbit_sdk.worker.children.process_table import CAN_MARK
+from orbit_sdk.worker.children.process_table import CAN_MARK, IS_POSIX
 from orbit_sdk.worker.children.scope import SCOPE, Child, Scope, log
 
-if sys.platform != "win32":
+if IS_POSIX:
     import _posixsubprocess
 
     from orbit_sdk.worker.children.marks import NO_MARK
@@ -38,7 +38,7 @@ _SHARED_HELPERS = (".resource_tracker", ".forkserver")
 
 
 def install_hooks() -> None:
-    if sys.platform == "win32":  # The hooks need POSIX, and `orbit.testing` can do without them.
+    if not IS_POSIX:  # `orbit.testing` can do without the hooks.
         return
     _hook_classes()
     for module, name, hook in (
@@ -57,6 +57,16 @@ def install_hooks() -> None:
 def clear_daemon_flag() -> None:
     """Threads inherit `daemon`. The worker's are daemons, but those that a handler starts must not be by default."""
     threading.current_thread()._daemonic = False  # type: ignore[attr-defined]
+
+
+@contextmanager
+def starting_with_mark(mark: int) -> Iterator[None]:
+    """The process that the block starts gets this mark, and belongs to no attempt."""
+    token = _STARTING.set(Child(mark))
+    try:
+        yield
+    finally:
+        _STARTING.reset(token)
 
 
 @cache

@@ -8,13 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from orbit_sdk.worker.children import process_table
-from orbit_sdk.worker.children.process_table import CAN_MARK, MARKS_PER_WORKER, new_mark_range
+from orbit_sdk.worker.children.process_table import CAN_MARK, IS_POSIX, MARKS_PER_WORKER, new_mark_range
 
-if sys.platform != "win32":
+if IS_POSIX:
     import posix
     import resource
 
     NO_MARK = resource.RLIM_INFINITY
+
+# A worker marks its children from the lower half of its range. The upper half has a part for each isolated process.
+_OWN_MARKS = MARKS_PER_WORKER // 2
+_MARKS_PER_PART = 1 << 15
 
 
 class Marker:
@@ -23,22 +27,41 @@ class Marker:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.supervised = False
-        self._first_mark = new_mark_range()
+        self._marks = new_mark_range()
         self._numbers = itertools.count()
+        self._reserved: set[int] = set()
+        self._needs_watchdog = CAN_MARK
         self._watchdog: int | None = None
 
-    def mark_whole_process(self, first_mark: int) -> None:
+    def mark_whole_process(self, marks: range) -> None:
         """For a process that is nothing but a worker. An embedded one marks only what its attempts start."""
         self.supervised = True
-        self._first_mark = first_mark
-        _set_mark(first_mark)
+        self._marks = marks
+        _set_mark(marks.start)
+
+    def mark_isolated_process(self, marks: range) -> None:
+        """Its marks are within its worker's range, so that worker's watchdog serves it too."""
+        self.mark_whole_process(marks)
+        self._needs_watchdog = False
 
     def common_mark(self) -> int | None:
         """The mark of a process that no attempt owns."""
-        return self._first_mark if self.supervised else None
+        return self._marks.start if self.supervised else None
 
     def new_mark(self) -> int:
-        return self._first_mark + 1 + next(self._numbers) % (MARKS_PER_WORKER - 1)
+        own = self._marks[1:_OWN_MARKS]
+        return own[next(self._numbers) % len(own)]
+
+    @contextmanager
+    def reserved_range(self) -> Iterator[range]:
+        """The marks for one isolated process."""
+        with self.lock:
+            first = next(mark for mark in self._marks[_OWN_MARKS::_MARKS_PER_PART] if mark not in self._reserved)
+            self._reserved.add(first)
+        try:
+            yield range(first, first + _MARKS_PER_PART)
+        finally:
+            self._reserved.discard(first)
 
     @contextmanager
     def marking(self, mark: int | None) -> Iterator[None]:
@@ -51,8 +74,8 @@ class Marker:
                 # Ctrl-C means a drain, so it must not reach the processes that running handlers wait for.
                 with suppress(PermissionError):
                     os.setsid()
-            if CAN_MARK and self._watchdog is None:
-                self._watchdog = _start_watchdog(self._first_mark)
+            if self._needs_watchdog and self._watchdog is None:
+                self._watchdog = _start_watchdog(self._marks.start)
             _set_mark(mark)
             try:
                 yield

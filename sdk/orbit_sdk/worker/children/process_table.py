@@ -3,7 +3,7 @@
 A mark is a huge soft `RLIMIT_RSS`. Linux does not enforce that limit, shows it in `/proc`, and passes it on through
 every fork, exec and new session, whatever becomes of the parent or the environment. Each worker process has a range of
 marks, and gives one to each child that an attempt starts. So the range finds all that the worker started, and one mark
-finds one child and its descendants.
+finds one child and its descendants. An isolated process gets a part of the range, and uses it in the same way.
 
 Run as a script, this is the watchdog: when its standard input closes, the worker has died, and it kills every process
 in the worker's range. So this module imports nothing of Orbit.
@@ -19,11 +19,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-if sys.platform != "win32":
+try:
     import resource
+except ImportError:  # Windows, where `orbit.testing` imports this module.
+    IS_POSIX = False
+else:
+    IS_POSIX = hasattr(os, "fork")
 
 MARKS_PER_WORKER = 1 << 30
-CAN_MARK = sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_RSS)[1] == resource.RLIM_INFINITY
+CAN_MARK = IS_POSIX and sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_RSS)[1] == resource.RLIM_INFINITY
 
 _EXIT_TIMEOUT = 2.0  # A killed process that takes longer is held in the kernel, and runs no more of its own code.
 
@@ -37,19 +41,22 @@ class Entry(NamedTuple):
 Table = dict[int, Entry]
 
 
-def new_mark_range() -> int:
-    """Picks a range for a new worker process, and returns its first mark."""
-    return 1 << 62 | int.from_bytes(os.urandom(4)) * MARKS_PER_WORKER
+def new_mark_range() -> range:
+    """Picks a range for a new worker process."""
+    return mark_range(1 << 62 | int.from_bytes(os.urandom(4)) * MARKS_PER_WORKER)
 
 
-def kill_mark_range(first_mark: int, worker_pid: int) -> None:
-    """Kills all that a worker process started. Where marks do not work, it kills that worker's process group."""
+def mark_range(first_mark: int) -> range:
+    return range(first_mark, first_mark + MARKS_PER_WORKER)
+
+
+def kill_marked(marks: range, leader: int) -> None:
+    """Kills all that the owner of a range started. Where marks do not work, it kills that owner's process group."""
     if CAN_MARK:
-        marks = range(first_mark, first_mark + MARKS_PER_WORKER)
         kill(lambda table: with_descendants(table, (pid for pid, entry in table.items() if entry.mark in marks)))
     else:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker_pid, signal.SIGKILL)
+            os.killpg(leader, signal.SIGKILL)
 
 
 def kill(choose: Callable[[Table], set[int]]) -> tuple[set[int], set[int]]:
@@ -120,4 +127,4 @@ if __name__ == "__main__":
     if os.fork() == 0:  # The application must not find a child that it never started.
         os.chdir("/")
         os.read(0, 1)
-        kill_mark_range(int(sys.argv[1]), watched)
+        kill_marked(mark_range(int(sys.argv[1])), watched)

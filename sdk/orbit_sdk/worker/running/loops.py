@@ -11,9 +11,11 @@ from contextlib import suppress
 import trio
 
 from orbit_sdk.wire.worker import Report
-from orbit_sdk.worker.protocol.machine import WorkerProtocol, not_started
+from orbit_sdk.worker.protocol.machine import not_started
 from orbit_sdk.worker.running.attempt import Attempt, Outgoing
 from orbit_sdk.worker.running.calls import Calls
+
+MayStart = Callable[[Attempt, float], bool]
 
 
 class HandlerLoop(ABC):
@@ -22,11 +24,11 @@ class HandlerLoop(ABC):
     `opened` is set once the resources are, and `ended` once the loop is gone, with the reason if it failed.
     """
 
-    def __init__(self, calls: Calls, protocol: WorkerProtocol[Attempt], outgoing: Outgoing) -> None:
+    def __init__(self, calls: Calls, may_start: MayStart, outgoing: Outgoing) -> None:
         self.opened = False
         self.ended: Future[None] = Future()
         self._calls = calls
-        self._may_start = protocol.may_start
+        self._may_start = may_start
         self._outgoing = outgoing
         self._closing = False
         self._wake_is_due = False
@@ -170,3 +172,7 @@ class TrioLoop(HandlerLoop):
 
     def _wake_to_close(self) -> None:
         self._closed.set()
+
+
+def handler_loop(backend: str, calls: Calls, may_start: MayStart, outgoing: Outgoing) -> HandlerLoop:
+    return (TrioLoop if backend == "trio" else AsyncioLoop)(calls, may_start, outgoing)

@@ -1,11 +1,10 @@
 """Keeps worker processes running: restarts the dead, reloads on changes, and bounds their drain."""
 
 import logging
-import os
 import signal
-import sys
+import socket
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 import msgspec
@@ -13,13 +12,16 @@ import trio
 
 from orbit_sdk.credentials import load_credentials
 from orbit_sdk.errors import CredentialsError
-from orbit_sdk.worker.children.process_table import kill_mark_range, new_mark_range
+from orbit_sdk.worker.children.process_table import kill_marked, new_mark_range
 from orbit_sdk.worker.protocol.machine import REPORT_TIMEOUT, LastReports
 from orbit_sdk.worker.supervision.messages import ExitSummary, Settings
+from orbit_sdk.worker.supervision.processes import python_command
 from orbit_sdk.worker.supervision.restarts import RESTART_BUDGET, Restarts, describe_exit, stop_when
 from orbit_sdk.worker.worker import CLOSE_TIMEOUT, Worker, WorkerError
 
 log = logging.getLogger("orbit.worker")
+
+_MOST_PREDECESSORS = 2  # Recycled processes that may be finishing their tasks beside one that serves.
 
 
 class Supervisor:
@@ -73,23 +75,48 @@ class Supervisor:
 
     async def _keep_running(self) -> None:
         restarts = Restarts()
-        while not self._stopping:
-            drain = self._drain
-            status, summary = await self._run_child(drain)
-            last = summary.last_reports
-            if last is not None and (last.reports or summary.replace) and not summary.setup_error:
-                self._deliveries.start_soon(_deliver, last)
-            if drain.is_set() or summary.replace:
-                continue
-            ending, pause = describe_exit(status), restarts.pause_after_crash(trio.current_time())
-            if summary.setup_error or pause is None:
+        async with trio.open_nursery() as running:
+            while not self._stopping:
+                drain = self._drain
+                crash = await running.start(self._run_until_replaced, drain)
+                if crash is None:
+                    await _wait_for_exits(running, _MOST_PREDECESSORS)
+                    continue
+                ending, setup_error = crash
+                pause = restarts.pause_after_crash(trio.current_time())
+                if not setup_error and pause is not None:
+                    log.warning("A worker process %s: restarting it", ending)
+                    with trio.move_on_after(pause):
+                        await drain.wait()
+                    continue
                 restarts = Restarts()
                 looping = f"A worker process {ending}, after {RESTART_BUDGET} restarts in a minute: see the log above"
-                await self._give_up(summary.setup_error or looping, drain)
-            else:
-                log.warning("A worker process %s: restarting it", ending)
-                with trio.move_on_after(pause):
-                    await drain.wait()
+                if running.child_tasks:  # One may hold a port that its successor needs, and must not be interrupted.
+                    log.warning("%s. Trying again once the recycled processes have exited", setup_error or looping)
+                    await _wait_for_exits(running, 0)
+                else:
+                    await self._give_up(setup_error or looping, drain)
+
+    async def _run_until_replaced(
+        self, drain: trio.Event, task_status: trio.TaskStatus[tuple[str, str | None] | None]
+    ) -> None:
+        """Counts as started once the process needs a successor. After a crash it gives the ending and setup error."""
+        has_successor = False
+
+        def start_successor() -> None:
+            nonlocal has_successor
+            has_successor = True
+            task_status.started(None)
+
+        status, summary = await self._run_child(drain, start_successor)
+        last = summary.last_reports
+        if last is not None and (last.reports or summary.replace) and not summary.setup_error:
+            self._deliveries.start_soon(_deliver, last)
+        expected = drain.is_set() or summary.replace or summary.recycled
+        if not has_successor:
+            task_status.started(None if expected else (describe_exit(status), summary.setup_error))
+        elif not expected:
+            log.warning("A worker process %s while it was being recycled", describe_exit(status))
 
     async def _give_up(self, reason: str, drain: trio.Event) -> None:
         if self._changes is None:
@@ -99,30 +126,39 @@ class Supervisor:
             log.error("%s. Waiting for the code to change", reason)
             await drain.wait()
 
-    async def _run_child(self, drain: trio.Event) -> tuple[int, ExitSummary]:
-        first_mark = new_mark_range()
-        read_end, write_end = os.pipe()
-        with open(read_end, "rb"), open(write_end, "wb"), tempfile.TemporaryFile() as summary_file:
-            descriptors = (read_end, summary_file.fileno())
-            # -P keeps the working directory off the path until Orbit's own imports are done.
-            command = [sys.executable, "-P", "-m", "orbit_sdk.worker.supervision.worker_process"]
-            if self._changes is not None:
-                command.insert(1, "-B")  # Cached bytecode misses a second edit within the same second.
-            arguments = [msgspec.json.encode(self._settings).decode(), *map(str, (first_mark, *descriptors))]
+    async def _run_child(self, drain: trio.Event, start_successor: Callable[[], None]) -> tuple[int, ExitSummary]:
+        marks = new_mark_range()
+        ours, theirs = socket.socketpair()
+        with trio.socket.from_stdlib_socket(ours) as link, theirs, tempfile.TemporaryFile() as summary_file:
+            descriptors = (theirs.fileno(), summary_file.fileno())
+            # Cached bytecode misses a second edit within the same second.
+            command = python_command("orbit_sdk.worker.supervision.worker_process", self._changes is None)
+            arguments = [msgspec.json.encode(self._settings).decode(), *map(str, (marks.start, *descriptors))]
             child = await trio.lowlevel.open_process([*command, *arguments], pass_fds=descriptors)
             self._children.add(child)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stop_when, drain, child, self._settings.grace + REPORT_TIMEOUT + CLOSE_TIMEOUT)
+                nursery.start_soon(_call_when_asked, link, start_successor)
                 status = await child.wait()
                 nursery.cancel_scope.cancel()
             self._children.remove(child)
             # Its last reports say that its handlers have stopped, so their processes must be gone first.
-            await trio.to_thread.run_sync(kill_mark_range, first_mark, child.pid)
+            await trio.to_thread.run_sync(kill_marked, marks, child.pid)
             summary_file.seek(0)
             try:
                 return status, msgspec.json.decode(summary_file.read(), type=ExitSummary)
             except msgspec.DecodeError:  # It died before it had written all of the summary.
                 return status, ExitSummary()
+
+
+async def _call_when_asked(link: trio.socket.SocketType, start_successor: Callable[[], None]) -> None:
+    if await link.recv(1):
+        start_successor()
+
+
+async def _wait_for_exits(running: trio.Nursery, most_left: int) -> None:
+    while len(running.child_tasks) > most_left:
+        await trio.sleep(0.05)
 
 
 async def _deliver(last_reports: LastReports) -> None:

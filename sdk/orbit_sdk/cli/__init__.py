@@ -1,0 +1,1 @@
+"""The commands that need only the SDK. The `orbit` command offers them too."""

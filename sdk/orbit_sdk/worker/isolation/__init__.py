@@ -1,0 +1,1 @@
+"""Runs `isolated` handlers in child processes: `pool.py` and `child.py` in the worker, `child_process.py` in each."""
