@@ -118,11 +118,15 @@ class Scope:
             _terminate(pool)
         killed, forbidden = _kill([child for child in children if not (child.daemon and child.daemon.is_alive())])
         about = (self.task.id, self.task.grant.handler)
+        ids = {"task_id": self.task.id, "handler": self.task.grant.handler}
         if killed and not self.task.cancelled:
             fix = "Wait for a process in its handler, or start it in a resource"
-            log.warning("Task %s (%r) left processes running, so they were killed: %s. %s", *about, sorted(killed), fix)
+            text = "Task %s (%r) left processes running, so they were killed: %s. %s"
+            log.warning(text, *about, sorted(killed), fix, extra=ids)
         if forbidden:
-            log.warning("Task %s (%r) left processes that this user may not kill: %s", *about, sorted(forbidden))
+            log.warning(
+                "Task %s (%r) left processes that this user may not kill: %s", *about, sorted(forbidden), extra=ids
+            )
 
 
 # None in what a worker runs outside any attempt. Where it is unset, the scope that started the thread counts.

@@ -94,6 +94,8 @@ class IsolatedChild:
                         attempt.progress_json, attempt.progress_is_unsent = bytes(value), True
                     case messages.NewNote(sequence, value):
                         attempt.send_note(bytes(value)).add_done_callback(partial(self._answer, grant.token, sequence))
+                    case messages.CannotStart(reason) if not called:
+                        raise StartFailed(reason)
                     case messages.LeaseEnded():
                         self.killed = True
                     case messages.Finished(report, recycle):

@@ -186,7 +186,7 @@ def _serve(app: App, setup: messages.Setup, channel: messages.Channel, link: Wor
         grant = attempt.grant
         attempt.handler = app.handlers[grant.handler, grant.handler_version]
         if grant.reconcile and not attempt.handler.reconcile_callee:  # Never call the handler in its place.
-            sys.exit(f"Importing {setup.target} gives {grant.handler!r} no reconciler: define it at import")
+            raise LoadError(f"Importing {setup.target} gives {grant.handler!r} no reconciler: define it at import")
         if attempt.handler.callee_for(grant.reconcile).is_async:
             loop.start([attempt])
             report = link.loop_reports.get()
