@@ -128,6 +128,8 @@ class NodeState:
                     raise Misdirected("the namespace has moved to another node: try again")
                 ownership.wanted = True
             if self.scheduler.now() >= deadline or (self.cut_off and not self.holds_lease()):
+                if avoid and ownership is not None and ownership.address == avoid and self.holds_lease():
+                    raise Refused("UNAVAILABLE", "this node cannot reach the namespace's owner: see this node's log")
                 raise Refused("UNAVAILABLE", NOT_SERVING)
             self.request_heartbeat()
             await self.changed(min(HEARTBEAT_IS_LATE, deadline - self.scheduler.now()))

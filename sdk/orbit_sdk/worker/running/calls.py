@@ -17,7 +17,7 @@ from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
 from orbit_sdk.worker.children.scope import SCOPE, Scope
 from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
-from orbit_sdk.worker.running.sentry import in_sentry_scope
+from orbit_sdk.worker.running.sentry import with_sentry
 from orbit_sdk.worker.running.tracing import traced
 
 
@@ -53,7 +53,7 @@ class Calls:
                 if resource not in self.values:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
-            self._invoke = in_sentry_scope(traced(self._in_middleware))
+            self._invoke = with_sentry(traced(self._in_middleware))
             self._decimals = _decimal_contexts()
             self.context = copy_context()
             yield
