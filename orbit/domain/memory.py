@@ -7,6 +7,13 @@ from orbit.domain.base import Refused
 DEFAULT_BUDGET = 1 << 30
 # The program itself, requests, replies, records that are not in their tables yet, and instances in memory.
 IN_MOTION = 512 << 20
+# Its parts, each for the whole node. They leave room for the copies that decoding and encoding make.
+REQUESTS = IN_MOTION // 8  # Read, and not yet answered
+REPLIES = IN_MOTION // 8  # Not yet taken by their callers
+ANSWERS = IN_MOTION // 16  # Records read for callers, which wait for a commit before they become replies
+GRANTS = IN_MOTION // 8  # Inputs that workers have yet to read
+REPORTS = IN_MOTION // 16  # Workers' frames that are not committed yet
+INSTANCES = IN_MOTION // 8
 SMALLEST_BUDGET = IN_MOTION + (64 << 20)
 TASK_BYTES = 350
 INSTANCE_BYTES = 300

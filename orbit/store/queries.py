@@ -55,29 +55,29 @@ async def fetch_some(
     connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]
 ) -> tuple[dict[str, R | Corrupt], set[str]]:
     """Takes the lowest keys whose large rows fit PAGE_BYTES, and also gives the keys that it has left."""
-    left, size = set[str](), 0
-    if table.holds_values and len(keys) > FEW_KEYS:
-        large = await connection.query(
-            f"SELECT id, LENGTH(body) FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
-            f" AND LENGTH(body) > {LARGE_ROW_BYTES} ORDER BY id LIMIT {LARGE_ROWS_PER_QUERY}"
-        )
-        for count, (stored, length) in enumerate(large, 1):
-            size += length
-            if size >= PAGE_BYTES or count == LARGE_ROWS_PER_QUERY:
-                left = {key for key in keys if key > table.key_of(stored)}
-                break
+    left = set[str]()
+    if table.holds_values and len(keys) > FEW_KEYS and (last := await _end_of_page(connection, namespace, table, keys)):
+        left = {key for key in keys if key > last}
     return await fetch(connection, namespace, table, [key for key in keys if key not in left]), left
 
 
 async def select(connection: Connection, namespace: int, selection: Selection[R]) -> Slice[R]:
     """Stops early at PAGE_BYTES. An index only proposes rows: each must match by its own content."""
     table = selection.table
-    rows = await connection.query(_ordered(connection, namespace, selection, "id, LENGTH(body)", selection.limit + 1))
+    is_short = selection.limit <= 2 * LARGE_ROWS_PER_QUERY
+    columns = "id, LENGTH(body) AS size" if is_short else "id, 0 AS size"
+    rows = await connection.query(_ordered(connection, namespace, selection, columns, selection.limit + 1))
     keys, size = list[str](), 0
     for stored, length in rows[: selection.limit]:
         if size < PAGE_BYTES:
             keys.append(table.key_of(stored))
             size += length
+    if (
+        not is_short
+        and keys
+        and (last := await _end_of_page(connection, namespace, table, keys, selection.newest_first))
+    ):
+        del keys[keys.index(last) + 1 :]
     found = await fetch(connection, namespace, table, keys)
     ordered = [found[key] for key in keys if key in found]
     return Slice(
@@ -139,6 +139,22 @@ async def header(connection: Connection, namespace: int, table: Table[Any], key:
         return msgspec.json.decode(rows[0][0], type=kind) if rows and rows[0][0] else None
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+async def _end_of_page(
+    connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str], highest_first: bool = False
+) -> str | None:
+    """The key at which the large rows among these fill a page, if they do."""
+    large = await connection.query(
+        f"SELECT id, LENGTH(body) FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
+        f" AND LENGTH(body) > {LARGE_ROW_BYTES} ORDER BY id{' DESC' * highest_first} LIMIT {LARGE_ROWS_PER_QUERY}"
+    )
+    size = 0
+    for count, (stored, length) in enumerate(large, 1):
+        size += length
+        if size >= PAGE_BYTES or count == LARGE_ROWS_PER_QUERY:
+            return table.key_of(stored)
+    return None
 
 
 def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:

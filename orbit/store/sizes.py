@@ -19,10 +19,3 @@ async def bytes_under_each(
             if first is not None:
                 sizes[first.hex()[: len(prefixes[0])]] = size
     return sizes
-
-
-async def bytes_of_each(connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str]) -> Counter[str]:
-    rows = await connection.query(
-        f"SELECT id, LENGTH(body) FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
-    )
-    return Counter({table.key_of(stored): size for stored, size in rows})

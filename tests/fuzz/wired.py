@@ -9,8 +9,9 @@ import trio.testing
 
 from orbit.actors.runtime.scheduler import SECOND, TrioScheduler
 from orbit.net.transport.bridge import BROKEN
-from orbit.net.transport.connection import Connection, Intake
+from orbit.net.transport.connection import Connection
 from orbit.net.transport.forwarding import Forwarder
+from orbit.net.transport.intake import Intake
 from orbit_sdk.wire.common import HTTP_STATUS
 
 HEAD = re.compile(rb"HTTP/1\.1 (\d{3}) [ -~]*\r\n((?:[\w-]+: [ -~]*\r\n)*)\r\n")

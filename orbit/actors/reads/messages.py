@@ -26,7 +26,7 @@ class Select(Ask[tuple[list[R], str | None]], Generic[R], frozen=True):
 
 
 class SelectUnder(Ask[list[R]], Generic[R], frozen=True):
-    """From a route, for all of an instance's records of one kind."""
+    """From a route, for all of an instance's records of one kind. Activations come without their outputs."""
 
     kind: type[R]
     instance_id: str

@@ -1,6 +1,10 @@
 """The actor that reads records for routes. As every reply does, its own wait for the commit of all that they show."""
 
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec.structs import astuple, replace
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.reads.messages import (
@@ -16,15 +20,20 @@ from orbit.actors.reads.messages import (
 )
 from orbit.actors.reads.waiters import Waiters, Watched
 from orbit.actors.storage.records import Reading
+from orbit.actors.storage.room import Room
+from orbit.domain import memory
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
 from orbit.domain.tasks.records import Task
 from orbit.domain.values import how_many_fit
-from orbit.domain.workflows.records import Instance
+from orbit.domain.workflows.records import Activation, Instance
 from orbit.store import tables
-from orbit.store.queries import PAGE_BYTES, Selection
+from orbit.store.queries import PAGE_BYTES, Selection, Slice
 from orbit.store.table import Corrupt, R, Table
 
+T = TypeVar("T")
+
+SMALL_BYTES = 64 << 10
 TABLES: dict[type, Table[Any]] = {table.kind: table for table in tables.ALL.values()}
 
 
@@ -32,12 +41,14 @@ class ReadsActor(NamespaceMember):
     def __init__(self, context: NamespaceContext, watched: Watched) -> None:
         super().__init__(context)
         self._records, self._waiters = context.records, Waiters(context.dispatcher.scheduler, watched)
+        self._room = Room(lambda: memory.ANSWERS // context.namespaces_on_node())
 
     async def on_select(self, message: Select[R]) -> tuple[list[R], str | None]:
         where: dict[str, Any] = {name: value for name, value in message.where.items() if value is not None}
-        found = await self._records.select(
-            Selection(TABLES[message.kind], message.limit, where, message.above, message.below, message.newest_first)
+        chosen = Selection(
+            TABLES[message.kind], message.limit, where, message.above, message.below, message.newest_first
         )
+        found = await self._counted(partial(self._records.select, chosen), lambda page: _bytes_in(page.records))
         # One that is in quarantine is known and listed there. Any other must not pass for a complete page.
         for corrupt in found.corrupt:
             if corrupt.key not in self.context.quarantined:
@@ -45,10 +56,15 @@ class ReadsActor(NamespaceMember):
         return found.records, found.resume_at
 
     async def on_select_under(self, message: SelectUnder[R]) -> list[R]:
-        found = await self._records.everything(TABLES[message.kind], *under(message.instance_id))
-        if found.corrupt and not message.skip_corrupt:
-            raise found.corrupt[0]
-        return found.records
+        records = list[Any]()
+
+        async def take(page: Slice[Any]) -> None:
+            if page.corrupt and not message.skip_corrupt:
+                raise page.corrupt[0]
+            records.extend(replace(each, output=None) if type(each) is Activation else each for each in page.records)
+
+        await self._records.scan(Selection(TABLES[message.kind], 1000, {}, *under(message.instance_id)), take)
+        return records
 
     async def on_get(self, message: Get[R]) -> list[R]:
         table = TABLES[message.kind]
@@ -59,29 +75,51 @@ class ReadsActor(NamespaceMember):
         return records
 
     async def on_get_inputs(self, message: GetInputs) -> list[bytes]:
-        return await self._records.inputs_of(message.owners[: how_many_fit(stored for _, stored in message.owners)])
+        owners = message.owners[: how_many_fit(stored for _, stored in message.owners)]
+        return await self._counted(partial(self._records.inputs_of, owners), lambda inputs: sum(map(len, inputs)))
 
     async def on_find(self, message: Find[R]) -> R | None:
-        record: R | None = await self._records.get(TABLES[message.kind], message.id)
+        read = partial(self._records.get, TABLES[message.kind], message.id)
+        record: R | None = await self._counted(read, _bytes_of_outcome)
         if record is not None and not self._is_at_rest(record, message.token) and message.wait:
             await self._waiters.any_of([message.id], message.wait, message.request_id)
-            record = await self._records.get(TABLES[message.kind], message.id)
+            record = await self._counted(read, _bytes_of_outcome)
         return record
 
     async def on_find_at_rest(self, message: FindAtRest[R]) -> list[tuple[str, R | Refused | None]]:
-        table, ids, wait = TABLES[message.kind], list(message.ids), message.wait
+        ids, wait = list(message.ids), message.wait
         while True:
-            with self._records.reading() as reading:
-                unread = await reading.fetch_some(table, ids)
-                while not (found := self._at_rest_among(reading, message, ids, set(unread))) and unread:
-                    unread = await reading.fetch_some(table, unread)
+            found = await self._counted(
+                partial(self._page_at_rest, message, ids), lambda page: sum(_bytes_of_outcome(work) for _, work in page)
+            )
             if found or not wait:
                 return found
-            del reading  # A wait is long, and must not keep the records.
             ids, wait = await self._waiters.any_of(ids, wait, message.request_id), 0
 
     def on_stop_waiting(self, message: StopWaiting) -> None:
         self._waiters.stop(message.request_id)
+
+    async def _counted(self, read: Callable[[], Awaitable[T]], bytes_of: Callable[[T], int]) -> T:
+        """An answer stays in memory until the next commit. A large one that has no room is read again when it has."""
+        answer = await read()
+        if (size := bytes_of(answer)) <= SMALL_BYTES:
+            return answer
+        taker = object()
+        try:
+            if not self._room.take(taker, size):
+                del answer
+                await self._room.take_in_turn(taker, size)
+                answer = await read()
+        finally:
+            self.context.after_commit(partial(self._room.give_back, taker, size))
+        return answer
+
+    async def _page_at_rest(self, message: FindAtRest[R], ids: list[str]) -> list[tuple[str, R | Refused | None]]:
+        with self._records.reading() as reading:
+            unread = await reading.fetch_some(TABLES[message.kind], ids)
+            while not (found := self._at_rest_among(reading, message, ids, set(unread))) and unread:
+                unread = await reading.fetch_some(TABLES[message.kind], unread)
+        return found
 
     def _at_rest_among(
         self, reading: Reading, message: FindAtRest[R], ids: list[str], unread: set[str]
@@ -93,7 +131,7 @@ class ReadsActor(NamespaceMember):
                     record = reading.get_or_raise(table, each)
                     if record is None or self._is_at_rest(record, message.token):
                         found.append((each, record))
-                        size += len(record.result if type(record) is Task else record.output) if record else 0
+                        size += _bytes_of_outcome(record)
                 except Refused as refusal:
                     found.append((each, refusal.bare()))
         return found
@@ -115,3 +153,11 @@ class ReadsActor(NamespaceMember):
         if token is not None and token.queues is not None:
             token.require_reach(self.context.library.find(work.definition, work.version).guard)
         return work.completed_at is not None
+
+
+def _bytes_of_outcome(work: object) -> int:
+    return len(work.result) if type(work) is Task else len(work.output) if type(work) is Instance else 0
+
+
+def _bytes_in(records: Iterable[Record]) -> int:
+    return sum(len(field) for record in records for field in astuple(record) if type(field) is bytes)

@@ -10,6 +10,7 @@ from orbit.actors.namespace.messages import AlarmFired, ListNeeds
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Message
 from orbit.actors.storage.records import Reading
+from orbit.actors.tasks.input_room import InputRoom
 from orbit.actors.tasks.messages import (
     Adopt,
     CancelTasks,
@@ -114,16 +115,19 @@ class QueueActor(NamespaceMember):
 
     async def on_launch(self, message: Launch) -> None:
         claimed_at, holder, tickets = self.dispatcher.now, message.holder, message.tickets
-        while True:
+        room, most = InputRoom(self.context, holder.id), len(tickets)
+        while tickets:
             with self.context.records.reading() as reading:
-                await reading.fetch(TASKS, [ticket.id for ticket in tickets])
-                tickets = tickets[await self._launch_some(tickets, reading, holder, claimed_at) :]
-            if not tickets:
-                return
-            await self.context.committed()  # The grants have left, so their inputs no longer take memory here.
+                await reading.fetch(TASKS, [ticket.id for ticket in tickets[:most]])
+                count = await self._launch_some(tickets[:most], reading, holder, claimed_at, room)
+            tickets, most = tickets[count:], 2 * count or most  # Otherwise each page would read all that are left.
+            del reading
+            await room.settle()
 
-    async def _launch_some(self, tickets: Sequence[Ticket], reading: Reading, holder: Holder, claimed_at: int) -> int:
-        """Takes as many as have inputs that may be read at once, and tells how many."""
+    async def _launch_some(
+        self, tickets: Sequence[Ticket], reading: Reading, holder: Holder, claimed_at: int, room: InputRoom
+    ) -> int:
+        """Takes as many as have inputs that may be read now, and tells how many."""
         at_once, on_acceptance, large, size = list[Ticket](), list[Ticket](), list[str](), 0
         for ticket in tickets:
             task = reading.get(TASKS, ticket.id)
@@ -133,10 +137,12 @@ class QueueActor(NamespaceMember):
             (at_once if spec is None or spec.policy.idempotent else on_acceptance).append(ticket)
             if spec is not None and type(spec.input) is int:
                 large.append(ticket.id)
-                if (size := size + spec.input) >= values.INPUT_BYTES_AT_ONCE:
+                if (size := size + spec.input) >= room.page_bytes():
                     break
         self._tasks.send()
         if large:
+            if not await room.take(size):
+                return 0
             await reading.fetch(BLOBS, large)
         if at_once:
             self._authorize(at_once, reading, holder, claimed_at, True)

@@ -179,7 +179,10 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
         return {each.at for each in (*found.records, *recent) if each.schedule == uid and each.is_started_tick}
 
     def _turn(self, schedule: Schedule) -> ScheduleTurn:
-        return ScheduleTurn(schedule, self.context.library, self.context.new_id, self.dispatcher.now)
+        context = self.context
+        return ScheduleTurn(
+            schedule, context.library, context.new_id, self.dispatcher.now, context.backlog.is_memory_full
+        )
 
     def _turn_to_start(self, name: str, token: Token) -> ScheduleTurn:
         turn = self._turn(self.find(name, token))

@@ -1,11 +1,13 @@
 """Messages to `workers` and to its sessions."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
 
 from orbit.actors.runtime.actor import Ref
 from orbit.actors.runtime.messages import Ask, Message
+from orbit.actors.runtime.promise import Promise
 from orbit.domain.access import Token
 from orbit.domain.tasks.records import Hold, Holder
 from orbit_sdk.wire.worker import Grant, Hello, NodeFrame, Refusal, WorkerFrame
@@ -34,11 +36,12 @@ class WorkerStatus(Struct, frozen=True):
 
 
 class Attach(Ask[None], frozen=True):
-    """From `workers`: your worker has connected."""
+    """From `workers`: your worker has connected. A socket that buffers gives `sent`, which settles once it is empty."""
 
     hello: Hello
     socket: Socket
     token: Token
+    sent: Callable[[], Promise[None]] | None = None
 
 
 class ReceiveFrame(Ask[None], frozen=True):
@@ -68,6 +71,10 @@ class Deliver(Message, frozen=True):
     grants: tuple[Grant, ...]
 
 
+class AwaitSent(Ask[None], frozen=True):
+    """From `workers`, to learn when the grants that were delivered before it take no more memory."""
+
+
 class Interrupt(Message, frozen=True):
     """From a queue: this attempt is cancelled or overdue, so tell the worker to stop it."""
 
@@ -85,6 +92,21 @@ class Connect(Ask[None], frozen=True):
     """From a new connection, to reach the session of its worker."""
 
     attach: Attach
+
+
+class TakeRoom(Ask[bool], frozen=True):
+    """From a queue, before it reads large inputs for a worker. Without `wait`, the answer may be no."""
+
+    worker_id: str
+    size: int
+    wait: bool = False
+
+
+class ReturnRoom(Message, frozen=True):
+    """From a queue, after it has delivered the grants: this room is free once they have been sent."""
+
+    worker_id: str
+    size: int
 
 
 class Declare(Message, frozen=True):

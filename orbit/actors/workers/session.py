@@ -18,6 +18,7 @@ from orbit.actors.runtime.promise import Promise
 from orbit.actors.tasks.messages import KeepNote, Lost, Progressed, Reported, ReportedLate, StopWork, WantWork
 from orbit.actors.workers.messages import (
     Attach,
+    AwaitSent,
     Declare,
     Deliver,
     DescribeWorker,
@@ -174,6 +175,12 @@ class SessionActor(NamespaceMember):
             )
         else:
             self._give_back(message.holds)
+
+    async def on_await_sent(self, message: AwaitSent) -> None:
+        attached = self._attached
+        await self.context.committed()
+        if attached is not None and attached.sent is not None:
+            await attached.sent()
 
     def on_interrupt(self, message: Interrupt) -> None:
         if message.token in self._holds and message.token not in self._stopping:

@@ -1,22 +1,27 @@
 """The parent of a namespace's worker sessions."""
 
+from functools import partial
 from operator import attrgetter
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import Begin, Restore
 from orbit.actors.runtime.actor import Child, Ref, ask
+from orbit.actors.storage.room import Room
 from orbit.actors.workers.messages import (
+    AwaitSent,
     Connect,
     Declare,
     DescribeWorker,
     Inherit,
     ListWorkers,
+    ReturnRoom,
     Revoked,
     SessionEnded,
+    TakeRoom,
     WorkerStatus,
 )
 from orbit.actors.workers.session import UNAUTHENTICATED, SessionActor
-from orbit.domain import values
+from orbit.domain import memory, values
 from orbit.domain.base import Refused, grouped
 from orbit.domain.tasks.policies import Declaration, EditableDeclarations, declaration_of
 from orbit.store.tables import DECLARATIONS
@@ -31,6 +36,7 @@ class WorkersActor(NamespaceMember):
         super().__init__(context)
         self._refs, self._declarations, self._overlap = refs, declarations, 0
         self._sessions: dict[str, Child] = {}
+        self._room = Room(lambda: memory.GRANTS // context.namespaces_on_node())
         # Kept until the namespace serves, so that the rebuild uses up none of a worker's time to come back.
         self._inherited: list[Inherit] | None = []
 
@@ -73,6 +79,17 @@ class WorkersActor(NamespaceMember):
         if message.hello.worker_id in self._sessions and (declaration := declaration_of(message.hello)):
             connected[message.hello.worker_id] = declaration
             self._keep(declaration)
+
+    async def on_take_room(self, message: TakeRoom) -> bool:
+        if not message.wait:
+            return self._room.take(message.worker_id, message.size)
+        await self._room.take_in_turn(message.worker_id, message.size)
+        return True
+
+    def on_return_room(self, message: ReturnRoom) -> None:
+        session = self._refs.get(message.worker_id)
+        sent = self.context.committed() if session is None else ask(session, AwaitSent())
+        sent.when_done(partial(self._room.give_back, message.worker_id, message.size))
 
     def on_revoked(self, message: Revoked) -> None:
         for session in self._refs.values():

@@ -34,7 +34,7 @@ from orbit.domain.workflows.records import (
     item_id,
 )
 from orbit.domain.workflows.run import WORK_PER_TURN, Effects, ItemRead, Run
-from orbit.domain.workflows.sizes import size_of
+from orbit.domain.workflows.sizes import size_of, size_to_store
 from orbit.store.queries import Selection
 from orbit.store.table import Table
 from orbit.store.tables import ACTIVATIONS, EVENTS, INSTANCES, ITEMS, SIGNALS
@@ -75,8 +75,8 @@ class InstanceActor(NamespaceMember):
                 interpreter.begin(run)
             if run.blocked:
                 run.wake_blocked()
-            # Otherwise parents and children could keep one turn going for ever.
-            if not self.context.records.group_commit.admits():
+            # Otherwise a time-out could beat a result in the inbox, or parents and children keep one turn going.
+            if message.has_more or not self.context.records.group_commit.admits():
                 run.effects.work = WORK_PER_TURN
             for ended in message.endings:
                 if not interpreter.take_ending(run, ended):
@@ -187,7 +187,9 @@ class InstanceActor(NamespaceMember):
             or run.instance is not stored
             or (wake_at, attention) != (stored.wake_at, stored.attention)
         ):
-            run.instance = replace(run.instance, wake_at=wake_at, attention=attention, activations=run.activations)
+            run.instance = replace(
+                run.instance, wake_at=wake_at, attention=attention, activations=run.activations, size=size_to_store(run)
+            )
             self._store(run.instance)
 
     def _store(self, instance: Instance) -> None:

@@ -1,16 +1,18 @@
 """Reads instances back from the store, many at a time."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from orbit.actors.namespace.context import NamespaceContext
+from orbit.actors.storage.records import Records
 from orbit.domain.base import under
-from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance
+from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance, without_output
 from orbit.domain.workflows.run import Run
+from orbit.domain.workflows.sizes import size_to_load
 from orbit.store import queries
-from orbit.store.sizes import bytes_of_each, bytes_under_each
+from orbit.store.queries import Selection
 from orbit.store.table import Corrupt, Table
 from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS, SIGNALS
 
@@ -34,8 +36,13 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
         found = {each: record for each in ids if (record := reading.get(INSTANCES, each))}
         instances = [record for record in found.values() if isinstance(record, Instance)]
         await reading.fetch(BLOBS, [instance.id for instance in instances if isinstance(instance.input, int)])
-        await gather(ACTIVATIONS, [instance.id for instance in instances])
-        await gather(SIGNALS, [instance.id for instance in instances if instance.signals])
+        # Several are loaded together only if they are small. One alone may be many pages.
+        if len(instances) == 1 and size_to_load(instances[0]) > queries.PAGE_BYTES:
+            for table in (ACTIVATIONS, SIGNALS) if instances[0].signals else (ACTIVATIONS,):
+                parts[table, instances[0].id] = await _in_pages(records, table, instances[0].id)
+        else:
+            await gather(ACTIVATIONS, [instance.id for instance in instances])
+            await gather(SIGNALS, [instance.id for instance in instances if instance.signals])
         for instance in instances:
             for step in parts[ACTIVATIONS, instance.id]:
                 if isinstance(step, Activation) and step.state == "ACTIVE" and step.map_progress is not None:
@@ -62,6 +69,17 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
         return {each: build(instance) for each, instance in found.items()}
 
 
+async def _in_pages(records: Records, table: Table[Any], instance_id: str) -> list[Any]:
+    """Unlike `Records.everything`, it waits for no checkpoint."""
+    rows, (first, below) = list[Any](), under(instance_id)
+    above: str | None = first
+    while above is not None:
+        page = await records.look_up(partial(queries.select, selection=Selection(table, 1000, {}, above, below)))
+        rows += (*page.records, *page.corrupt)
+        above = page.resume_at
+    return rows
+
+
 def _check_whole(instance: Instance, *stored: list[Any]) -> None:
     """A lost activation would pass for a step that has not run, and a lost item would never end."""
     for part in (part for rows in stored for part in rows):
@@ -74,10 +92,7 @@ def _check_whole(instance: Instance, *stored: list[Any]) -> None:
 
 
 async def stored_sizes(context: NamespaceContext, ids: Sequence[str]) -> dict[str, int]:
-    """About how many bytes each would take to load. Records that are still in the tail take memory already."""
-    sizes = Counter(dict.fromkeys(ids, 0))
-    for table in (INSTANCES, BLOBS):
-        sizes.update(await context.records.look_up(partial(bytes_of_each, table=table, keys=ids)))
-    for parts in (ACTIVATIONS, SIGNALS):
-        sizes.update(await context.records.look_up(partial(bytes_under_each, table=parts, prefixes=ids)))
-    return sizes
+    """The database is not asked to add up the rows, since MySQL would read all of them to tell their lengths."""
+    with context.records.reading() as reading:
+        instances = await reading.load(INSTANCES, ids, without_output)
+    return dict.fromkeys(ids, 0) | {instance.id: size_to_load(instance) for instance in instances}

@@ -108,6 +108,7 @@ class Advance(Message, frozen=True):
 
     endings: tuple[Ended, ...] = ()
     orders: tuple[Order, ...] = ()
+    has_more: bool = False  # More of its inbox follows, so nothing that is due may happen yet
 
 
 class Undelivered(Message, frozen=True):

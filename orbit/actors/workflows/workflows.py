@@ -11,6 +11,7 @@ from orbit.actors.namespace.messages import AlarmFired, Begin, Purge, Restore, W
 from orbit.actors.runtime.actor import Alarm, Child, Ref, ask
 from orbit.actors.runtime.messages import Message
 from orbit.actors.runtime.promise import Promise
+from orbit.actors.storage.records import Reading
 from orbit.actors.tasks.messages import Withdraw
 from orbit.actors.workflows.inbox import Inbox
 from orbit.actors.workflows.instance import InstanceActor, in_quarantine
@@ -27,6 +28,7 @@ from orbit.actors.workflows.messages import (
     WithdrawTasks,
 )
 from orbit.actors.workflows.purging import purge_instances, purge_parts
+from orbit.domain import memory
 from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest, grouped
 from orbit.domain.values import Blob
 from orbit.domain.workflows import recovery
@@ -47,7 +49,7 @@ from orbit.timers import WakeTimes
 T = TypeVar("T")
 
 MOST_RESIDENT = 10_000
-MOST_RESIDENT_BYTES = 64 << 20  # For all of a node's namespaces together
+MOST_RESIDENT_BYTES = memory.INSTANCES
 LOAD_BYTES = 16 << 20
 IDLE_FOR = 10 * SECOND
 PER_TURN = 500
@@ -83,7 +85,7 @@ class WorkflowsActor(NamespaceMember):
         self._unfinished, self._environment = unfinished, context.environment()
         self._inbox, self._wakes = Inbox(self), WakeTimes()
         self._resident: dict[str, Resident] = {}  # Least recently used first
-        self._wanted: dict[str, Promise[None]] = {}  # To be loaded, or being loaded
+        self._wanted: dict[str, Promise[None]] = {}  # To be loaded, or to be given the rest of their inbox
         self._sizes: dict[str, int] = {}  # Of the first of those that are wanted
         self._loaded_bytes = 0  # Since the last weighing
         self._loading = False
@@ -154,7 +156,7 @@ class WorkflowsActor(NamespaceMember):
         self.writer(INBOX).delete(entry_id)
 
     async def on_address(self, message: Address[T]) -> T:
-        if message.id not in self._resident and message.id not in self.context.quarantined:
+        if not self._is_up_to_date(message.id) and message.id not in self.context.quarantined:
             await self._want(message.id)
         if message.id in self.context.quarantined:
             raise in_quarantine(message.id)
@@ -195,18 +197,15 @@ class WorkflowsActor(NamespaceMember):
 
     async def on_load(self, message: Load) -> None:
         context, ids = self.context, await self._next_to_load()
-        runs = await load_runs(context, ids)
-        for instance_id in ids:
-            run = runs.get(instance_id)
-            if isinstance(run, Run):
-                self._loaded_bytes += size_of(run)
-                self._start(run, self._inbox.take(instance_id))
-            elif run is not None:
-                context.set_aside("workflow", instance_id, run)
-            else:
-                parents = [order.origin for order in self._inbox.take(instance_id).orders if order.origin]
-                context.announce(recovery.ending_of_purged(instance_id, each, self.dispatcher.now) for each in parents)
-            self._wanted.pop(instance_id).set()
+        absent = [each for each in ids if each not in self._resident]
+        with context.records.reading() as reading:
+            runs = dict.fromkeys(absent) | (await load_runs(context, absent) if absent else {})
+            await self._inbox.fetch(reading, ids)
+            for instance_id in ids:
+                # One that was evicted during the read stays wanted, and is loaded in the next round.
+                is_at_hand = instance_id in runs or instance_id in self._resident
+                if is_at_hand and self._hand_over(instance_id, runs.get(instance_id), reading):
+                    self._wanted.pop(instance_id).set()
         self._loading = bool(self._wanted)
         if self._loaded_bytes >= LOAD_BYTES:
             self.dispatcher.post_last(self, Evict())
@@ -243,13 +242,36 @@ class WorkflowsActor(NamespaceMember):
         else:
             await purge_instances(self, message, lambda each: each in self._resident or each in self._wanted)
 
+    def _hand_over(self, instance_id: str, run: Run | Exception | None, reading: Reading) -> bool:
+        """Gives an instance a page of its inbox, and tells whether that is all there is to do for it."""
+        context = self.context
+        if instance_id in context.quarantined:
+            return True
+        page = run if isinstance(run, Exception) else self._inbox.take(instance_id, reading)
+        if isinstance(page, Exception):
+            context.set_aside("workflow", instance_id, page)
+            return True
+        if isinstance(run, Run):
+            self._loaded_bytes += size_of(run)
+            self._start(run, page)
+        elif resident := self._touch(instance_id):
+            resident.ref.tell(page)
+        else:
+            parents = [order.origin for order in page.orders if order.origin]
+            context.announce(recovery.ending_of_purged(instance_id, each, self.dispatcher.now) for each in parents)
+        return not page.has_more
+
+    def _is_up_to_date(self, instance_id: str) -> bool:
+        return instance_id in self._resident and instance_id not in self._wanted
+
     async def _next_to_load(self) -> list[str]:
         """As many as fit LOAD_BYTES, and at least one."""
         if not self._sizes:
             ids = list(islice(self._wanted, PER_TURN))
             self._sizes = await stored_sizes(self.context, ids) if len(ids) > 1 else dict.fromkeys(ids, 0)
         ids, size = [], 0
-        for instance_id, own_size in self._sizes.items():
+        for instance_id, stored in self._sizes.items():
+            own_size = stored + self._inbox.page_bytes(instance_id)
             if ids and size + own_size > LOAD_BYTES:
                 break
             ids.append(instance_id)
@@ -271,7 +293,7 @@ class WorkflowsActor(NamespaceMember):
     def _tell(self, instance_id: str, message: Advance) -> None:
         """If the instance is not in memory, keeps the message for it, and begins to load it."""
         if instance_id not in self.context.quarantined:
-            if resident := self._touch(instance_id):
+            if instance_id not in self._wanted and (resident := self._touch(instance_id)):
                 resident.ref.tell(message)
                 return
             self._want(instance_id)

@@ -20,6 +20,7 @@ from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import StartWorkflow
 
 REMEMBERED = 10  # Unfinished starts
+BYTES_PER_EFFORT = 4096
 TASK_ONLY = ("handler_version", "queue_id", "policy", "priority", "mutex_key", "fairness_key")
 
 _decode = msgspec.json.Decoder(ScheduleSettings).decode
@@ -129,14 +130,16 @@ def with_purged(schedule: Schedule, ticks: Sequence[int]) -> Schedule:
 class ScheduleTurn:
     """One look at a schedule. It has no effect until its `schedule`, `firings`, `tasks` and `instances` are saved."""
 
-    def __init__(self, schedule: Schedule, library: Library, new_id: Callable[[], str], now: int) -> None:
+    def __init__(
+        self, schedule: Schedule, library: Library, new_id: Callable[[], str], now: int, is_memory_full: bool = False
+    ) -> None:
         self.schedule, self.settings = schedule, schedule.settings
         self.calendar = calendar_of(self.settings)
         self.firings: list[Firing] = []
         self.tasks: list[Admitted] = []
         self.instances: list[Started] = []
         self.effort = 1  # About how many ticks it has dealt with
-        self._library, self._new_id, self._now = library, new_id, now
+        self._library, self._new_id, self._now, self._is_memory_full = library, new_id, now, is_memory_full
 
     def take_due_ticks(self) -> None:
         """Puts each tick that has come due in line, or skips it."""
@@ -151,7 +154,9 @@ class ScheduleTurn:
         schedule = self.schedule
         room = MAX_TICKS - len(schedule.waiting)
         # Ticks that catch up go in line even under SKIP, or each would be skipped for the one before it.
-        if settings.overlap == "SKIP" and len(wanted) == 1 and (schedule.running or schedule.waiting):
+        # A tick that waits for the node's memory has not started, so the next does not overlap it.
+        overlaps = schedule.running or (schedule.waiting and not self._is_memory_full)
+        if settings.overlap == "SKIP" and len(wanted) == 1 and overlaps:
             room = 0
         if len(wanted) > room:
             self._skip("CALENDAR", wanted[room], wanted[-1], len(wanted) - room, "OVERLAP")
@@ -193,7 +198,7 @@ class ScheduleTurn:
             made, schedule.uid, due.cause, due.at, due.at, 1, self._now, task_id, workflow_id, key_id=key_id
         )
         self.firings.append(firing)
-        self.effort += 1
+        self.effort += 1 + len(value) // BYTES_PER_EFFORT
         self.schedule = replace(
             schedule,
             last_at=due.at,

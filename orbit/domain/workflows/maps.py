@@ -9,7 +9,7 @@ from orbit.domain.base import Ended, Refused, bounded
 from orbit.domain.definitions.expressions import Fault, children, encode, join, wrong_type
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
-from orbit.domain.workflows import jobs
+from orbit.domain.workflows import jobs, kept
 from orbit.domain.workflows.records import PAGE, Activation, Item, MapProgress, item_id, own_id
 from orbit.domain.workflows.run import ItemRead, Local, MapMemory, Run
 from orbit.domain.workflows.steps import Kind, stop
@@ -18,6 +18,8 @@ from orbit_sdk.wire.definitions import MAX_REPEATS, MapStep
 from orbit_sdk.wire.workflows import StepState
 
 MAX_ITEMS = 100_000_000
+# Of one instance. Past this, a map that has items in flight starts the next when one of them ends.
+ITEM_BYTES_IN_FLIGHT = 16 << 20
 UNFINISHED: tuple[StepState, ...] = ("FAILED", "CANCELLED")
 
 
@@ -78,6 +80,8 @@ class MapTurn:
         run, in_flight = self._run, self._memory.in_flight
         try:
             while len(in_flight) < self._step.concurrency and self._within_tolerance():
+                if in_flight and run.item_bytes >= ITEM_BYTES_IN_FLIGHT:
+                    break
                 if not self._has_next() or not jobs.may_launch(run, self._activation, self._job):
                     break
                 self._start(self._take_next())
@@ -96,14 +100,19 @@ class MapTurn:
             memory.in_flight[item.index] = run.effects.records[item.id] = replace(item, held=held, unfit=unfit)
             return
         del memory.in_flight[item.index]
+        run.item_bytes -= item.size
         if ended.state == "SUCCEEDED":
             run.effects.records[item.id] = Item(item.id, item.index, item.value, "SUCCEEDED", item.job, ended.output)
             map_progress, size = self._fan, len(ended.output) + 1 if self._collects else 0
             self._fan = replace(
                 map_progress, succeeded=map_progress.succeeded + 1, result_bytes=map_progress.result_bytes + size
             )
-            if self._collects and self._fan.result_bytes <= MAX_VALUE_BYTES:
+            size += kept.ELEMENT_BYTES
+            # A result that is left out here is read back at the end.
+            if self._collects and self._fan.result_bytes <= MAX_VALUE_BYTES and self._can_keep_result(size):
                 memory.results[item.index] = ended.output
+                memory.result_bytes += size
+                run.kept_bytes += size
         else:
             item = replace(
                 item, held=False, unfit=False, uncertain=item.uncertain or ended.uncertain, child_left=ended.left
@@ -192,6 +201,7 @@ class MapTurn:
             self._fail(item, Failure(error.code, str(error)), False)
         else:
             self._memory.in_flight[item.index] = run.effects.records[item.id] = item
+            run.item_bytes += item.size
 
     def _fail(self, item: Item, error: Failure | None, withdrawn: bool) -> None:
         error = error and bounded(error)
@@ -219,8 +229,9 @@ class MapTurn:
     def _find_page(self) -> bool:
         memory = self._memory
         if self._node.items is not None:
-            memory.page, memory.cursor = self._node.items(self._run), None
-            self._fan = replace(self._fan, total=len(memory.page))
+            items = self._node.items(self._run)
+            self._keep_page(items, None)
+            self._fan = replace(self._fan, total=len(items))
             return True
         stored = self._sweep(self._prefix, ("SKIPPED",), PAGE) if self._activation.rounds else False
         if stored:
@@ -234,8 +245,18 @@ class MapTurn:
         items = children(reply.get("items", NULL)) if isinstance(reply, dict) else None
         if not isinstance(reply, dict) or not isinstance(items, list) or "next_cursor" not in reply:
             raise wrong_type("source", 'a result like {"items": [], "next_cursor": null}', output)
-        self._memory.page = items
-        self._memory.cursor = None if reply["next_cursor"] == NULL else reply["next_cursor"]
+        self._keep_page(items, None if reply["next_cursor"] == NULL else reply["next_cursor"])
+
+    def _keep_page(self, items: list[bytes], cursor: bytes | None) -> None:
+        run, memory = self._run, self._memory
+        size = sum(map(len, items)) + kept.ELEMENT_BYTES * len(items) + len(cursor or b"")
+        if not run.can_keep(size, instead_of=memory.page_bytes):
+            raise Fault("TOO_LARGE", f"the map's items cannot be kept, since {kept.OVER_LIMIT}")
+        run.kept_bytes += size - memory.page_bytes
+        memory.page, memory.cursor, memory.page_bytes = items, cursor, size
+
+    def _can_keep_result(self, size: int) -> bool:
+        return self._run.can_keep(self._memory.result_bytes + size, instead_of=self._memory.result_bytes)
 
     def _ask_source(self) -> None:
         run, source, activation, cursor = self._run, self._node.source, self._activation, self._memory.cursor

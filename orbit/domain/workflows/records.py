@@ -62,6 +62,7 @@ class Instance(Record, frozen=True):
     """It is rewritten with every change to the instance's other records. An integer `input` is the size of a `Blob`.
 
     `wake_at` is 0 while it has work that it could do now. `ending` is how it will end once it has settled.
+    `size` is about how many bytes it takes to load. Format 1 did not store that.
     """
 
     definition: str
@@ -87,6 +88,7 @@ class Instance(Record, frozen=True):
     attention: bool = False
     uncertain: bool = False
     recovery: Recovery | None = None
+    size: int | None = None
 
 
 def purgeable_from(instance: Instance) -> int | None:
@@ -176,6 +178,10 @@ class Item(Record, frozen=True):
     held: bool = False
     unfit: bool = False
     child_left: ChildLeft | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.value) + len(self.output)
 
 
 PAGE = -1

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orbit.domain import values
 from orbit.domain.base import ChildLeft, Ended, Origin, Refused, to_text, with_key
-from orbit.domain.workflows import interpreter, jobs
+from orbit.domain.workflows import interpreter, jobs, kept
 from orbit.domain.workflows.records import Activation, Recovery, Restart
 from orbit.domain.workflows.run import Run
 from orbit_sdk.wire.common import Failure
@@ -24,6 +24,8 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
     if last is not None and request.idempotency_key in last.keys:
         return False
     _check_seen(run, request)
+    if output is not None and not run.can_keep(len(output)):
+        raise Refused("TOO_LARGE", f"`output` cannot be kept, since {kept.OVER_LIMIT}")
     chosen = _recoverable(run, request)
     if request.activation is None and request.revision is None:
         _check_no_repeat(run, request, chosen[0])

@@ -14,6 +14,7 @@ from orbit.domain.definitions.library import Library, Started
 from orbit.domain.definitions.plan import Node, Plan
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.policies import Declarations
+from orbit.domain.workflows import kept
 from orbit.domain.workflows.records import (
     ID_LENGTH,
     Activation,
@@ -85,6 +86,8 @@ class MapMemory(Struct):
     read: ItemRead | None = None
     reading: bool = False
     read_all: bool = False
+    page_bytes: int = 0
+    result_bytes: int = 0
 
 
 class Run:
@@ -108,6 +111,9 @@ class Run:
         self.ended_waits: set[str] = set()  # Names of signals for which a wait has just ended
         self.failure: Failure | None = None  # Raised by a step, and not yet acted on
         self.to_undo: list[Activation] | None = None
+        self.kept_bytes = 0  # Of steps' outputs and errors, and of active maps' pages and results
+        self.item_bytes = 0  # Of maps' items in flight
+        self.signal_bytes = 0
         self._met: dict[str, int] = {}
         self._open_page: tuple[Event, ...] = ()
 
@@ -120,6 +126,7 @@ class Run:
         self.signals = {signal.id: signal for signal in signals}
         for signal in self.signals.values():
             self.set_timer(signal.expires_at, signal.id)
+            self.signal_bytes += len(signal.payload)
         map_memory = {
             self.id + step.map_progress.id: self.map_memory[step.id]
             for step in self.active.values()
@@ -127,6 +134,7 @@ class Run:
         }
         for item in items:
             map_memory[item.id[: 2 * ID_LENGTH]].in_flight[item.index] = item
+            self.item_bytes += item.size
             self.note_job(item.job, item.held, item.unfit)
         self.rebuild_ready()
 
@@ -149,7 +157,7 @@ class Run:
         activation = self.steps[step]
         if root == "status":
             return encode(activation.state)
-        value = activation.output if root == "steps" else activation.error and encode(activation.error)
+        value = kept.output_of(activation) if root == "steps" else activation.error and encode(activation.error)
         if not isinstance(value, bytes):
             lacking = "output" if root == "steps" else "error"
             raise Missing(f"step {step!r} is {activation.state} and has no {lacking}: use `$first` for a default")
@@ -191,7 +199,13 @@ class Run:
     def end(
         self, activation: Activation, state: StepState, error: Failure | None = None, output: bytes | None = None
     ) -> None:
+        if self.map_memory and (memory := self.map_memory.pop(activation.id, None)):
+            self.kept_bytes -= memory.page_bytes + memory.result_bytes
         error = error and bounded(error)
+        if output is not None and not self.can_keep(len(output)):
+            output, error = None, kept.NOT_KEPT
+        elif error is not None and not self.can_keep(kept.bytes_of_error(error)):
+            error = kept.shortened(error)
         ended = replace(
             activation,
             state=state,
@@ -209,9 +223,8 @@ class Run:
             self.note_job(activation.job)
         if node.signal is not None:
             self.ended_waits.add(node.signal)
-        if self.blocked or self.map_memory or node.signal:
+        if self.blocked or node.signal:
             self.unblock(activation.id)
-            self.map_memory.pop(activation.id, None)
             self.waits.get(node.signal or "", {}).pop(activation.id, None)
         if activation.undo:
             return
@@ -254,11 +267,17 @@ class Run:
             (self.held.add if held else self.held.discard)(job)
             (self.unfit.add if unfit else self.unfit.discard)(job)
 
+    def can_keep(self, size: int, instead_of: int = 0) -> bool:
+        return size <= max(kept.ALWAYS_KEPT_BYTES, instead_of) or (
+            self.kept_bytes + size - instead_of <= kept.MAX_KEPT_BYTES
+        )
+
     def turn_is_full(self) -> bool:
         return self.effects.work >= WORK_PER_TURN or self.effects.size >= BYTES_PER_TURN
 
     def _index(self, activation: Activation) -> None:
         latest = self.undos if activation.undo else self.steps
+        self.kept_bytes += kept.bytes_of(activation) - kept.bytes_of(latest.get(activation.name))
         latest[activation.name] = activation
         if activation.state == "ACTIVE":
             self.active[activation.id] = activation

@@ -11,7 +11,7 @@ from orbit.domain.base import Refused, cut, to_micros
 from orbit.domain.definitions.expressions import Fault
 from orbit.domain.definitions.plan import Node
 from orbit.domain.tasks.admission import key_conflict
-from orbit.domain.workflows import jobs
+from orbit.domain.workflows import jobs, kept
 from orbit.domain.workflows.records import Activation, Signal, own_id
 from orbit.domain.workflows.run import Run
 from orbit_sdk.wire.workflows import MAX_SIGNALS, SendSignal, SignalState
@@ -43,7 +43,9 @@ def _check_room(run: Run, signal: Signal) -> None:
     waits, is_live = _open_waits(run, signal.name), run.instance.completed_at is None
     takers = (wait for wait in waits if _correlates(wait, signal) and not _misfit(run.plan.nodes[wait.name], signal))
     if (signal.expires_at is None or signal.expires_at > run.now) and next(takers, None):
-        return
+        if run.can_keep(len(signal.payload)):
+            return
+        raise Refused("TOO_LARGE", f"`payload` cannot be kept, since {kept.OVER_LIMIT}")
     reason = "no waiting step can take this one" if waits or not is_live else _why_never_taken(run, signal)
     useful = [each for each in run.signals.values() if each.state != "REJECTED"]
     if reason is None and _fits(useful, signal) and _fits(run.signals.values(), signal, times=2):
@@ -72,6 +74,7 @@ def receive(run: Run, request: SendSignal) -> str:
         None if request.expires_at is None else to_micros(request.expires_at, "expires_at"),
     )
     run.instance = replace(run.instance, signals=run.instance.signals + 1)
+    run.signal_bytes += len(signal.payload)
     _save(run, signal, 1)
     open_waits = _open_waits(run, signal.name)
     matching = [wait for wait in open_waits if _correlates(wait, signal)]

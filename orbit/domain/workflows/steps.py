@@ -8,7 +8,7 @@ from orbit.domain.base import MILLISECOND, Ended, cut, to_micros
 from orbit.domain.definitions.expressions import Fault, children, wrong_type
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
-from orbit.domain.workflows import jobs
+from orbit.domain.workflows import jobs, kept
 from orbit.domain.workflows.records import Activation, Force
 from orbit.domain.workflows.run import Local, Run
 from orbit_sdk.wire.common import Failure
@@ -96,7 +96,7 @@ class Work(Kind):
 class Undo(Kind):
     def start_work(self, run: Run, node: Node, activation: Activation) -> None:
         given = node.state(run) if node.state else jobs.input_of(node.job, run)
-        self.start_job(run, node, activation, run, jobs.undo_input(given, run.steps[node.name].output))
+        self.start_job(run, node, activation, run, jobs.undo_input(given, kept.output_of(run.steps[node.name])))
 
 
 class Timer(Kind):
@@ -154,7 +154,10 @@ class Loop(Kind):
 
     def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
         if previous is None or previous.output is None:
-            return replace(new, output=node.state(run) if node.state else NULL)
+            state = node.state(run) if node.state else NULL
+            if not run.can_keep(len(state)):
+                raise Fault("TOO_LARGE", f"`state` cannot be kept, since {kept.OVER_LIMIT}")
+            return replace(new, output=state)
         at_limit = previous.error is not None and previous.error.code == "LOOP_LIMIT"
         new = replace(new, output=previous.output, rounds=0 if at_limit else previous.rounds)
         return new if at_limit else with_child_of(previous, node, new)
@@ -164,6 +167,11 @@ class Loop(Kind):
         self.start_job(run, node, activation, Local(run, state, activation.rounds), state)
 
     def succeeded(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+        if not run.can_keep(len(ended.output), instead_of=len(activation.output or NULL)):
+            lost = f"iteration {activation.rounds} succeeded, and a retry would repeat it. Its result is not kept"
+            error = Failure("TOO_LARGE", f"{lost}, since {kept.OVER_LIMIT}")
+            self.failed(run, replace(activation, uncertain=True), replace(ended, error=error))
+            return
         activation, limit = run.save(activation, output=ended.output), cast(LoopStep, node.step).max_iterations
         assert node.until is not None
         if node.until(Local(run, ended.output, activation.rounds - 1)):

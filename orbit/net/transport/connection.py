@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from orbit.actors.node.refusals import UNKNOWN, Moved
 from orbit.actors.runtime.promise import Promise, spawn
+from orbit.domain import memory
 from orbit.domain.base import Refused
 from orbit.net.api.dispatch import Api
 from orbit.net.http import Request, Response, error_response
@@ -16,6 +17,7 @@ from orbit.net.transport import request_log, worker_socket
 from orbit.net.transport.bridge import BROKEN, settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.transport.group import answer_for_group
+from orbit.net.transport.intake import Intake
 from orbit.net.transport.parser import CONTINUE, RequestParser, render_response, without_body
 from orbit.net.transport.redial import Redialing
 from orbit_sdk.wire.worker import WORKER_PATH
@@ -29,15 +31,7 @@ LINGER_SECONDS = 2
 UNWATCHED_SECONDS = 0.05
 RECEIVE_BYTES = 256 << 10
 SMALL_BYTES = 64 << 10
-
-
-class Intake:
-    """Bytes of large requests that the node has read and not yet answered, and of large replies not yet taken."""
-
-    LIMIT = 128 << 20
-
-    def __init__(self) -> None:
-        self.used = self.unsent = 0
+UNCOUNTED_BYTES = 4 << 10  # Every connection may hold this much.
 
 
 class Connection:
@@ -86,10 +80,13 @@ class Connection:
 
     def _charge(self, size: int) -> None:
         self._received += size
-        if self._received > SMALL_BYTES:
+        if self._received > UNCOUNTED_BYTES:
             self._charged += size
             self._intake.used += size
-            if self._intake.used > Intake.LIMIT and not self._parser.requests:
+            # Small requests have room of their own, so large ones cannot shut them out.
+            is_large = self._received > SMALL_BYTES and not self._parser.requests
+            if self._intake.used > (Intake.LIMIT if is_large else 2 * Intake.LIMIT):
+                self._parser.requests.clear()
                 self._parser.refusal = Refused("RESOURCE_EXHAUSTED", "too many large requests at once: retry shortly")
 
     async def _answer(self) -> bool:
@@ -98,7 +95,7 @@ class Connection:
         self.scope.deadline = math.inf
         if request.target.partition(b"?")[0] == WORKER_PATH.encode():
             refusal = await worker_socket.serve(
-                self._stream, request, upgraded, request_id, self._api, self._forwarder, self._redialing
+                self._stream, request, upgraded, request_id, self._api, self._forwarder, self._redialing, self._intake
             )
             if refusal is not None:
                 await self._refuse(refusal)
@@ -110,7 +107,7 @@ class Connection:
         if request_log.log.isEnabledFor(logging.DEBUG):
             request_log.log_request(request, request_id, reply, time.monotonic() - began)
         keep_alive = keep_alive and upgraded is None and not self.closing
-        if self._intake.unsent > Intake.LIMIT and _is_large_read(request, reply):
+        if self._intake.unsent > memory.REPLIES and _is_large_read(request, reply):
             crowded = Refused("RESOURCE_EXHAUSTED", "too many large replies are waiting to be read: retry shortly")
             reply = error_response(crowded, request_id)
         if isinstance(reply, Response):

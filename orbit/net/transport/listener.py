@@ -14,10 +14,11 @@ from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise
 from orbit.net.api.dispatch import Api
 from orbit.net.transport.bridge import BROKEN
-from orbit.net.transport.connection import Connection, Intake
+from orbit.net.transport.connection import Connection
 from orbit.net.transport.dealing import Accept, Dealt, accept_from, keep_trying
 from orbit.net.transport.forwarding import Forwarder
 from orbit.net.transport.group import Group
+from orbit.net.transport.intake import Intake
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import trio
@@ -11,9 +12,10 @@ from trio_websocket import ConnectionClosed, WebSocketConnection, wrap_server_st
 from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import Ref, ask, tell
-from orbit.actors.runtime.promise import Promise, spawn
+from orbit.actors.runtime.promise import Promise, resolved, spawn
 from orbit.actors.runtime.scheduler import SECOND
 from orbit.actors.workers.messages import Attach, Connect, Detach, ReceiveFrame
+from orbit.domain import memory
 from orbit.domain.access import Token
 from orbit.domain.base import Refused
 from orbit.net.api.dispatch import Api
@@ -21,6 +23,7 @@ from orbit.net.api.routing import decoded
 from orbit.net.http import DialAgain, Forward, Request, encode
 from orbit.net.transport.bridge import settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
+from orbit.net.transport.intake import Intake
 from orbit.net.transport.outgoing import Outgoing
 from orbit.net.transport.parser import render_request
 from orbit.net.transport.redial import Redialing
@@ -29,7 +32,7 @@ from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Hello, NodeFrame
 HANDSHAKE_SECONDS = 10
 CLOSE_SECONDS = 1
 MOST_UNANSWERED = 2000
-MOST_UNANSWERED_BYTES = 32 << 20
+LARGE_FRAME_BYTES = 4 << 10
 MOST_UNSENT = 100_000
 
 frame_decoder: "msgspec.json.Decoder[WorkerFrame]" = msgspec.json.Decoder(WorkerFrame)
@@ -51,6 +54,7 @@ async def serve(
     api: Api,
     forwarder: Forwarder,
     redialing: Redialing,
+    intake: Intake,
 ) -> Refused | None:
     """Gives a refusal to send over HTTP if the connection never became a WebSocket."""
     avoid = None
@@ -68,7 +72,7 @@ async def serve(
                 wsproto.WSConnection(wsproto.ConnectionType.SERVER).receive_data(head)
             except (wsproto.utilities.RemoteProtocolError, UnicodeError) as error:
                 return Refused("INVALID_ARGUMENT", f"the WebSocket handshake is not valid: {str(error)[:200]}")
-            await WorkerSocket(*admitted, request_id).run(Replayed(head + early, stream))
+            await WorkerSocket(*admitted, request_id, intake).run(Replayed(head + early, stream))
             return None
         try:
             where = redialing.for_worker(request, admitted.address)
@@ -100,9 +104,10 @@ class Replayed(trio.abc.Stream):
 
 
 class WorkerSocket:
-    def __init__(self, token: Token, context: NamespaceHandle, request_id: str) -> None:
-        self._token, self._context, self._request_id = token, context, request_id
+    def __init__(self, token: Token, context: NamespaceHandle, request_id: str, intake: Intake) -> None:
+        self._token, self._context, self._request_id, self._intake = token, context, request_id, intake
         self._unsent = Outgoing()
+        self._sent = resolved(None)  # Settled while nothing is being written, or ever will be
         self._writer = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         self._session: Promise[Ref] = Promise()
@@ -116,6 +121,8 @@ class WorkerSocket:
             self._scope.cancel()
         elif not self._closed:
             self._unsent.add(frame)
+            if self._sent.done:
+                self._sent = Promise()
             self._writer.unpark()
 
     def close(self, refusal: Refusal) -> None:
@@ -132,7 +139,7 @@ class WorkerSocket:
                 handshake = await wrap_server_stream(
                     nursery,
                     stream,
-                    message_queue_size=4,
+                    message_queue_size=1,
                     max_message_size=MAX_FRAME_BYTES,
                     receive_buffer_size=256 << 10,
                 )
@@ -145,7 +152,8 @@ class WorkerSocket:
                     self._scope.cancel()
                 except Exception as error:
                     self._fail(error)
-        self._closed = True
+        self._closed, self._unsent = True, Outgoing()
+        self._sent.set()
 
     async def _read(self, websocket: WebSocketConnection) -> None:
         hello = decoded(frame_decoder, await websocket.get_message())
@@ -153,24 +161,31 @@ class WorkerSocket:
             raise Refused("INVALID_ARGUMENT", "the first frame must be `hello`")
         if not self._closed:
             self._scope.deadline = float("inf")  # From here on the session's lease bounds the connection.
-        connect = Connect(Attach(hello, self, self._token))
+        connect = Connect(Attach(hello, self, self._token, lambda: self._sent))
         ask(self._context.refs["workers"], connect).on_error(self._session.fail)
         session = await settled(self._session)
-        unanswered, size = deque[tuple[Promise[None], int]](), 0
+        unanswered = deque[Promise[None]]()
         try:
             while True:
                 data = await websocket.get_message()
                 reply = ask(session, ReceiveFrame(self, decoded(frame_decoder, data)))
                 reply.on_error(self._fail)
-                unanswered.append((reply, len(data)))
-                size += len(data)
+                unanswered.append(reply)
+                if is_large := len(data) > LARGE_FRAME_BYTES:
+                    self._count(len(data))
+                    reply.when_done(partial(self._count, -len(data)))
+                del data
                 while unanswered and (
-                    unanswered[0][0].done or len(unanswered) > MOST_UNANSWERED or size > MOST_UNANSWERED_BYTES
+                    unanswered[0].done
+                    or len(unanswered) > MOST_UNANSWERED
+                    or (is_large and self._intake.reported > memory.REPORTS)
                 ):
-                    await settled(unanswered[0][0])
-                    size -= unanswered.popleft()[1]
+                    await settled(unanswered.popleft())
         finally:
             tell(session, Detach(self))
+
+    def _count(self, size: int) -> None:
+        self._intake.reported += size
 
     async def _write(self, websocket: WebSocketConnection) -> None:
         with suppress(ConnectionClosed, trio.TooSlowError):
@@ -180,6 +195,7 @@ class WorkerSocket:
                     with trio.fail_after(self._context.lease / SECOND):
                         await websocket.send_message(encode(self._unsent.take()).decode())
                 else:
+                    self._sent.set()
                     await self._writer.park()
             await websocket.aclose()
         self._scope.cancel()
