@@ -14,11 +14,16 @@ ANSWERS = IN_MOTION // 16  # Records read for callers, which wait for a commit b
 GRANTS = IN_MOTION // 8  # Inputs that workers have yet to read
 REPORTS = IN_MOTION // 16  # Workers' frames that are not committed yet
 INSTANCES = IN_MOTION // 8
+MOST_SHARES = 16  # A smaller share would slow a busy namespace down for the sake of idle ones.
 SMALLEST_BUDGET = IN_MOTION + (64 << 20)
 TASK_BYTES = 350
 INSTANCE_BYTES = 300
 # Workflows and schedules may always fill a queue this far, or full memory could keep them from ever finishing.
 ALWAYS_ROOM_FOR = 1000
+
+
+def share_of(part: int, namespaces: int) -> int:
+    return part // min(namespaces, MOST_SHARES)
 
 
 def use_of(tasks: int, instances: int, definition_bytes: int) -> int:

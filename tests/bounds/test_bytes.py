@@ -10,7 +10,7 @@ from orbit.actors.runtime.promise import spawn
 from orbit.domain import memory
 from orbit.store.sqlite import SqliteConnection
 from tests.tasks.helpers import body, flush, submit, submit_all
-from tests.workflows.helpers import task, timer, wait
+from tests.workflows.helpers import evict, publish, sql, start, task, timer, wait
 
 LARGE = "x" * 50_000
 PAGE = 200_000
@@ -197,3 +197,85 @@ def test_past_the_budget_new_work_is_refused_and_old_work_finishes(fast_engine, 
     engine.advance(seconds=6)
     assert engine.get(f"/v1/workflows/{instance['id']}")["state"] == "SUCCEEDED"
     assert submit(engine)["state"] == "SUCCEEDED"
+
+
+def test_an_inbox_is_read_a_page_at_a_time_and_before_any_time_out(fast_engine, reads):
+    engine, worker = fast_engine, fast_engine.worker("work", capacity=100)
+    flow = start(engine, {str(number): task() for number in range(40)}, timeout_ms=60_000)
+    evict(engine)
+    [(body,)] = sql(engine, "SELECT body FROM orbit_instances")
+    sql(engine, "UPDATE orbit_instances SET body=X'00'")
+    for attempt in worker.running:
+        attempt.succeed(LARGE)
+    engine.advance(seconds=60)
+    sql(engine, f"UPDATE orbit_instances SET body=X'{body.hex()}'")
+    reads.clear()
+
+    engine.post(f"/v1/quarantine/{flow.id}/release")
+
+    assert flow.state == "SUCCEEDED"
+    assert sum(reads) > 40 * len(LARGE)  # They were not in memory.
+    assert max(reads) < 3 * PAGE
+
+
+def test_one_large_instance_is_loaded_a_page_at_a_time(fast_engine, reads):
+    flow = start(fast_engine, {"sleep": timer(60), "later": wait(after=["sleep"])})
+    for _ in range(30):
+        flow.signal(payload=LARGE)
+    evict(fast_engine)
+    fast_engine.advance(seconds=60)
+
+    assert (flow.state, max(reads) < 3 * PAGE) == ("SUCCEEDED", True)
+
+
+def test_a_batch_of_used_keys_reads_no_more_inputs_than_a_request_holds(fast_engine, reads, monkeypatch):
+    monkeypatch.setattr("orbit.actors.storage.idempotency.MAX_REQUEST_BYTES", PAGE)
+    bodies = [body(input=LARGE if number else LARGE[:2000], idempotency_key=str(number)) for number in range(40)]
+    ids = submit_all(fast_engine, bodies)
+    flush(fast_engine)
+    reads.clear()
+
+    changed = [bodies[0], *(each | {"input": 1} for each in bodies[1:])]
+    first, *others = fast_engine.post("/v1/tasks/batch", {"tasks": changed})["items"]
+
+    assert (first["id"], {each["error"]["code"] for each in others}) == (ids[0], {"CONFLICT", "TOO_LARGE"})
+    assert sum(reads) < 2 * PAGE
+
+
+def test_many_callers_of_one_large_result_take_turns(fast_engine, monkeypatch):
+    monkeypatch.setattr(memory, "ANSWERS", PAGE)
+    worker, waited = fast_engine.worker("job"), submit(fast_engine)
+    answered = []
+
+    async def call():
+        reply = await fast_engine.send("POST", "/v1/tasks/wait", {"ids": [waited.id], "wait_ms": 60_000})
+        answered.append(reply.json["items"][0]["result"] == 2 * LARGE)
+
+    for _ in range(100):
+        spawn(fast_engine.scheduler, call())
+    fast_engine.advance(seconds=1)
+    tracemalloc.start()
+    try:
+        worker.running[0].succeed(2 * LARGE)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert answered == [True] * 100
+    assert peak < 30 * 2 * len(LARGE)
+
+
+def test_ticks_wait_while_memory_is_full(fast_engine, monkeypatch):
+    engine = fast_engine
+    monkeypatch.setattr(memory, "ALWAYS_ROOM_FOR", 1)
+    start(engine, {"sleep": timer(3600)})
+    publish(engine, {"sleep": timer(1)}, name="tick")
+    engine.put("/v1/schedules/job", {"definition": "tick", "cron": "* * * * *"})
+    engine.node.node_state.memory = memory.IN_MOTION
+
+    engine.advance(minutes=5)
+    assert engine.get("/v1/workflows", definition="tick")["items"] == []
+    engine.node.node_state.memory = memory.DEFAULT_BUDGET
+    engine.advance(seconds=20)
+
+    assert [tick["state"] for tick in engine.items("/v1/schedules/job/ticks")] == ["STARTED"] * 5

@@ -41,7 +41,7 @@ class ReadsActor(NamespaceMember):
     def __init__(self, context: NamespaceContext, watched: Watched) -> None:
         super().__init__(context)
         self._records, self._waiters = context.records, Waiters(context.dispatcher.scheduler, watched)
-        self._room = Room(lambda: memory.ANSWERS // context.namespaces_on_node())
+        self._room = Room(lambda: memory.share_of(memory.ANSWERS, context.namespaces_on_node()))
 
     async def on_select(self, message: Select[R]) -> tuple[list[R], str | None]:
         where: dict[str, Any] = {name: value for name, value in message.where.items() if value is not None}

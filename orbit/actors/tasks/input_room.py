@@ -17,7 +17,9 @@ class InputRoom:
         self._taken = self._refused = 0
 
     def page_bytes(self) -> int:
-        return min(values.INPUT_BYTES_AT_ONCE, memory.GRANTS // self._context.namespaces_on_node() // PARTS)
+        return min(
+            values.INPUT_BYTES_AT_ONCE, memory.share_of(memory.GRANTS, self._context.namespaces_on_node()) // PARTS
+        )
 
     async def take(self, size: int) -> bool:
         """Takes no time, so the caller may be reading. After False, it must close its reading and call `settle`."""

@@ -36,7 +36,7 @@ class WorkersActor(NamespaceMember):
         super().__init__(context)
         self._refs, self._declarations, self._overlap = refs, declarations, 0
         self._sessions: dict[str, Child] = {}
-        self._room = Room(lambda: memory.GRANTS // context.namespaces_on_node())
+        self._room = Room(lambda: memory.share_of(memory.GRANTS, context.namespaces_on_node()))
         # Kept until the namespace serves, so that the rebuild uses up none of a worker's time to come back.
         self._inherited: list[Inherit] | None = []
 
