@@ -173,3 +173,13 @@ async def test_large_requests_share_one_budget_that_small_ones_do_not_need(autoj
     assert await wired.statuses(wired.post("/v1/tasks", TASK)) == [201]
     await trio.sleep(connection.HEAD_SECONDS)
     assert wired.intake.used == 0
+
+
+async def test_many_small_requests_are_bounded_too_and_tiny_ones_pass(autojump_clock, wired, monkeypatch):
+    monkeypatch.setattr(connection.Intake, "LIMIT", 400_000)
+    for _ in range(10):
+        await wired.connect().send_all(wired.head("POST /v1/tasks", "Content-Length: 60000") + b" " * 49_000)
+    await trio.sleep(1)
+
+    assert await wired.statuses(wired.post("/v1/tasks", TASK | {"input": "x" * 20_000})) == [429]
+    assert await wired.statuses(wired.post("/v1/tasks", TASK)) == [201]

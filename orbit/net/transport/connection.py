@@ -53,7 +53,7 @@ class Connection:
                 while await self._read_request() and await self._answer():
                     self.scope.deadline = trio.current_time() + IDLE_SECONDS
         finally:
-            self._intake.used -= self._charged
+            self._discharge()
             self._parser.close()
 
     async def _read_request(self) -> bool:
@@ -71,6 +71,7 @@ class Connection:
                 return False
             parser.feed(data)
             self._charge(len(data))
+            del data  # The parser has a copy, and the next piece may be long in coming.
             if not parser.requests:  # A slow sender gets HEAD_SECONDS for the head, and as long for each later piece.
                 now = trio.current_time()
                 began = began or now
@@ -85,9 +86,13 @@ class Connection:
             self._intake.used += size
             # Small requests have room of their own, so large ones cannot shut them out.
             is_large = self._received > SMALL_BYTES and not self._parser.requests
-            if self._intake.used > (Intake.LIMIT if is_large else 2 * Intake.LIMIT):
-                self._parser.requests.clear()
+            if self._intake.used > (Intake.LIMIT if is_large else Intake.LIMIT * 5 // 4):
+                self._parser.forget()
                 self._parser.refusal = Refused("RESOURCE_EXHAUSTED", "too many large requests at once: retry shortly")
+
+    def _discharge(self) -> None:
+        self._intake.used -= self._charged
+        self._received = self._charged = 0
 
     async def _answer(self) -> bool:
         request, keep_alive = self._parser.requests.popleft()
@@ -114,8 +119,7 @@ class Connection:
             reply = render_response(reply, request_id, keep_alive)
         await self._send(without_body(reply) if request.method == "HEAD" else reply)
         self.busy = False
-        self._intake.used -= self._charged
-        self._received = self._charged = 0
+        self._discharge()
         return keep_alive and not self.closing and not self._redialing.closes
 
     async def _send(self, reply: bytes) -> None:
@@ -176,6 +180,8 @@ class Connection:
             abandoned.set()
 
     async def _refuse(self, refusal: Refused) -> None:
+        self._parser.forget()
+        self._discharge()
         request_id = self._api.request_id()
         self.scope.deadline = trio.current_time() + LINGER_SECONDS
         await self._stream.send_all(render_response(error_response(refusal, request_id), request_id, False))

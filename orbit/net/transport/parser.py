@@ -49,6 +49,11 @@ class RequestParser:
         if self._unparsed > MAX_HEAD_BYTES + len(data):  # httptools buffers a header until it ends.
             self.refusal = self.refusal or _head_too_large()
 
+    def forget(self) -> None:
+        """Frees what has been read, once no request will be answered."""
+        self.requests.clear()
+        self._headers, self._body = {}, []
+
     def close(self) -> None:
         """httptools refers back to this object, and the cycle would keep a half-sent body until the next collection."""
         del self._parser
