@@ -55,9 +55,13 @@ async def fetch_some(
     connection: Connection, namespace: int, table: Table[R], keys: Sequence[str]
 ) -> tuple[dict[str, R | Corrupt], set[str]]:
     """Takes the lowest keys whose large rows fit PAGE_BYTES, and also gives the keys that it has left."""
-    left = set[str]()
-    if table.holds_values and len(keys) > FEW_KEYS and (last := await _end_of_page(connection, namespace, table, keys)):
-        left = {key for key in keys if key > last}
+    left, size = set[str](), 0
+    if table.holds_values and len(keys) > FEW_KEYS:
+        for count, (last, length) in enumerate(await _first_large(connection, namespace, table, keys), 1):
+            size += length
+            if size >= PAGE_BYTES or count == LARGE_ROWS_PER_QUERY:
+                left = {key for key in keys if key > last}
+                break
     return await fetch(connection, namespace, table, [key for key in keys if key not in left]), left
 
 
@@ -72,12 +76,8 @@ async def select(connection: Connection, namespace: int, selection: Selection[R]
         if size < PAGE_BYTES:
             keys.append(table.key_of(stored))
             size += length
-    if (
-        not is_short
-        and keys
-        and (last := await _end_of_page(connection, namespace, table, keys, selection.newest_first))
-    ):
-        del keys[keys.index(last) + 1 :]
+    if not is_short:
+        keys = await _first_page(connection, namespace, selection, keys)
     found = await fetch(connection, namespace, table, keys)
     ordered = [found[key] for key in keys if key in found]
     return Slice(
@@ -141,20 +141,27 @@ async def header(connection: Connection, namespace: int, table: Table[Any], key:
         return None
 
 
-async def _end_of_page(
+async def _first_large(
     connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str], highest_first: bool = False
-) -> str | None:
-    """The key at which the large rows among these fill a page, if they do."""
-    large = await connection.query(
+) -> list[tuple[str, int]]:
+    """The keys and lengths of the first few large rows among these."""
+    rows = await connection.query(
         f"SELECT id, LENGTH(body) FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
         f" AND LENGTH(body) > {LARGE_ROW_BYTES} ORDER BY id{' DESC' * highest_first} LIMIT {LARGE_ROWS_PER_QUERY}"
     )
-    size = 0
-    for count, (stored, length) in enumerate(large, 1):
-        size += length
-        if size >= PAGE_BYTES or count == LARGE_ROWS_PER_QUERY:
-            return table.key_of(stored)
-    return None
+    return [(table.key_of(stored), length) for stored, length in rows]
+
+
+async def _first_page(connection: Connection, namespace: int, selection: Selection[Any], keys: list[str]) -> list[str]:
+    """Those of a selection's keys whose large rows fit PAGE_BYTES."""
+    size, rest = 0, keys
+    while rest:
+        large = await _first_large(connection, namespace, selection.table, rest, selection.newest_first)
+        for key, length in large:
+            if (size := size + length) >= PAGE_BYTES:
+                return keys[: keys.index(key) + 1]
+        rest = keys[keys.index(large[-1][0]) + 1 :] if len(large) == LARGE_ROWS_PER_QUERY else []
+    return keys
 
 
 def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:
