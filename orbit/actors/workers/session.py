@@ -27,6 +27,7 @@ from orbit.actors.tasks.messages import (
 )
 from orbit.actors.workers.messages import (
     Attach,
+    AwaitSent,
     Declare,
     Deliver,
     DescribeWorker,
@@ -185,6 +186,12 @@ class SessionActor(NamespaceMember):
             )
         else:
             self._give_back(message.holds)
+
+    async def on_await_sent(self, message: AwaitSent) -> None:
+        attached = self._attached
+        await self.context.committed()
+        if attached is not None and attached.sent is not None:
+            await attached.sent()
 
     def on_interrupt(self, message: Interrupt) -> None:
         if message.token in self._holds and message.token not in self._stopping:
