@@ -54,6 +54,7 @@ class Origin(Stored, frozen=True):
     id: str
     step: str = ""
     index: int = 0
+    call: int = 0  # Its number, if the workflow is code
 
 
 # What a child workflow that did not succeed has left. "can_go_on": it can continue from where it stopped. "spent": it
@@ -76,6 +77,8 @@ class Ended(Struct, frozen=True, array_like=True, gc=False):
     uncertain: bool
     at: int
     left: ChildLeft | None = None
+    turn: bytes | None = None  # What the worker reported of a code workflow, and the queues of its token
+    reach: tuple[str, ...] | None = None
 
 
 def to_micros(time: datetime, field: str) -> int:

@@ -158,6 +158,11 @@ SECOND = [
     _records("orbit_takeovers", ID, "When an owner began to serve the namespace"),
     _records("orbit_debounce_keys", ID, "A digest of a debounce key, with its queue, handler and mutex key"),
     _records("orbit_debounced", ID, "When a submit replaced the input of a task"),
+    _records("orbit_history", TWO_IDS, "The id of a code workflow, then the number of a page of its history"),
+    _records("orbit_states", ID, "The code workflow that published this state"),
+    _records(
+        "orbit_signal_keys", TWO_IDS, "The id of a code workflow, then a digest of the idempotency key of a signal"
+    ),
 ]
 
 MIGRATIONS: list[list[TableDefinition]] = [FIRST, SECOND]

@@ -5,6 +5,7 @@ from typing import Any, get_args
 import msgspec
 
 from orbit.domain.access import AuditEntry, Quarantined
+from orbit.domain.code.records import HistoryPage, SignalKey, StoredState
 from orbit.domain.receipts import Takeover
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.tasks.debouncing import DebouncedSubmit
@@ -67,6 +68,9 @@ ACTIVATIONS = Table("orbit_activations", weave.Activation)
 ITEMS = Table("orbit_items", weave.Item, columns=("state",), cells=lambda item: (item.state,), indexes=[("state",)])
 SIGNALS = Table("orbit_signals", weave.Signal)
 EVENTS = Table("orbit_events", weave.EventPage)
+HISTORY = Table("orbit_history", HistoryPage, holds_values=True)
+STATES = Table("orbit_states", StoredState, holds_values=True)
+SIGNAL_KEYS = Table("orbit_signal_keys", SignalKey)
 INBOX = Table("orbit_inbox", weave.InboxEntry)
 PURGED_INSTANCES = Table("orbit_remains", weave.PurgedInstance)
 SCHEDULES = Table("orbit_schedules", Schedule, named=True)

@@ -18,6 +18,7 @@ from orbit.testing.transport import DirectAsyncClient, DirectClient
 from orbit_sdk import App, AsyncClient, Client, Handler, WaitTimeout, Workflow
 from orbit_sdk.client import default
 from orbit_sdk.client.kinds import Kind
+from orbit_sdk.code.drives import Drives
 from orbit_sdk.errors import from_api_error
 from orbit_sdk.handlers.callees import Callee
 from orbit_sdk.handlers.parameters import Call
@@ -43,15 +44,19 @@ class Harness:
         self._app = app or App()
         self._engine = Engine(start=start)
         self._lock = threading.RLock()  # The code under test may call the clients from any thread.
-        self._host = Host(self._app)
-        self._handlers = dict(self._app.handlers)
+        self._drives = Drives(self._app.handlers, lambda: self.client, keeps_replaying=True)
+        self._host = Host(self._app, self._drives)
+        self._handlers = self._drives.with_builds(self._app.handlers)
         self._losses: list[tuple[set[tuple[str, int]], bool]] = []
         self._worker: ScriptedWorker | None = None
         self.client: Client = DirectClient(self, self._engine.token)
         self.async_client: AsyncClient = DirectAsyncClient(self, self._engine.token)
         for queue in {handler.queue_id for handler in self._handlers.values() if handler.queue_id}:
             self._engine.put(f"/v1/queues/{quote(queue, safe='')}", {})
+        for workflow in self._drives.workflows:
+            self.client.publish(workflow)
         self._closers = ExitStack()
+        self._closers.callback(self._drives.close)
         self._closers.enter_context(default.replaced(self.client, self.async_client))
 
     def __enter__(self) -> Self:
@@ -126,7 +131,22 @@ class Harness:
             return self._engine.request(method, target, body)
 
     def outcome(self, kind: Kind, id: str, timeout: timedelta | None) -> Outcome:
-        """How the clients wait: time skips from one event to the next."""
+        """How the clients wait for a result."""
+
+        def look() -> Outcome | None:
+            reply = self.exchange("POST", f"{kind.path}/wait", json.encode({"ids": [id]}))
+            return next(iter(json.decode(reply.body, type=Outcomes).items), None) if reply.status == 200 else None
+
+        if (outcome := self.wait_for(look, timeout)) is None:
+            explain = self.client.explain_task if kind.noun == "task" else self.client.explain_workflow
+            when = "and waiting longer seems no use" if timeout is None else f"after {timeout} of virtual time"
+            raise WaitTimeout(f"The {kind.noun} {id} has no outcome, {when}. {explain(id).summary}")
+        if outcome.refused:
+            raise from_api_error(outcome.refused)
+        return outcome
+
+    def wait_for(self, look: Callable[[], T | None], timeout: timedelta | None) -> T | None:
+        """Time skips from one event to the next, until `look` finds something."""
         with self._working():
             end = None if timeout is None else self.now + timeout
             step: timedelta | None = timedelta()
@@ -134,17 +154,12 @@ class Harness:
                 if step is None:
                     break
                 self._pass(step)
-                reply = self.exchange("POST", f"{kind.path}/wait", json.encode({"ids": [id]}))
-                for outcome in json.decode(reply.body, type=Outcomes).items if reply.status == 200 else ():
-                    if outcome.refused:
-                        raise from_api_error(outcome.refused)
-                    return outcome
+                if (found := look()) is not None:
+                    return found
                 step = self._engine.until_next_event()
                 if end is not None:
                     step = None if self.now >= end else min(end - self.now, timedelta.max if step is None else step)
-            explain = self.client.explain_task if kind.noun == "task" else self.client.explain_workflow
-            when = "and waiting longer seems no use" if timeout is None else f"after {timeout} of virtual time"
-            raise WaitTimeout(f"The {kind.noun} {id} has no outcome, {when}. {explain(id).summary}")
+            return None
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from orbit_sdk import App, Handler, TaskContext
+from orbit_sdk.code.drives import Drives
 from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.running.calls import Calls
 
@@ -18,8 +19,8 @@ Call = tuple[Handler[Any, Any], TaskContext]
 class Host:
     """`def` handlers run on the caller's thread. The loop has its own, since the test may have a loop too."""
 
-    def __init__(self, app: App) -> None:
-        self._calls = Calls(app)
+    def __init__(self, app: App, drives: Drives) -> None:
+        self._calls = Calls(app, drives)
         self.resources = self._calls.values  # One that is here before the first call is not opened.
         self._backend = app.backend
         self._requests: SimpleQueue[Call | None] = SimpleQueue()

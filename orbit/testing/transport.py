@@ -5,18 +5,23 @@ import ssl
 from collections.abc import Callable
 from datetime import timedelta
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from orbit.testing import engine
 from orbit_sdk import AsyncClient, Client
-from orbit_sdk.client.base import BaseClient
+from orbit_sdk.client.base import check_not_in_workflow
 from orbit_sdk.client.kinds import Kind
 from orbit_sdk.client.merging.waits import WaitGroup, WaitMerger
+from orbit_sdk.client.routes.workflows import WorkflowRoutes, is_settled
 from orbit_sdk.client.runtimes import Runtime
-from orbit_sdk.client.runtimes.on_threads import ThreadRuntime
+from orbit_sdk.client.runtimes.on_threads import ThreadRuntime, run_blocking
 from orbit_sdk.client.session import Session
 from orbit_sdk.client.transport.http import Address, Reply
+from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.common import Outcome
+from orbit_sdk.wire.workflows import SignalView
+
+T = TypeVar("T")
 
 URL = "http://localhost"
 
@@ -25,6 +30,8 @@ class Server(Protocol):
     def exchange(self, method: str, target: str, body: bytes) -> engine.Reply: ...
 
     def outcome(self, kind: Kind, id: str, timeout: timedelta | None) -> Outcome: ...
+
+    def wait_for(self, look: Callable[[], T | None], timeout: timedelta | None) -> T | None: ...
 
 
 class DirectRuntime(ThreadRuntime):
@@ -59,17 +66,27 @@ class VirtualTimeWaits(WaitMerger):
         return self.server.outcome(self.kind, id, timeout)
 
 
-class _Direct(BaseClient):
+class _Direct(WorkflowRoutes):
     def __init__(self, server: Server, token: str) -> None:
         super().__init__(URL, token, queue_id="default", retries=0, merge=False)
+        self._server = server
         self._direct = Session(self._state, DirectRuntime(server))
         for noun, merger in self._direct.wait_mergers.items():
             waits = self._direct.wait_mergers[noun] = VirtualTimeWaits(merger.pool, merger.kind)
             waits.server = server
 
     def _session(self) -> Session:
+        check_not_in_workflow()
         self._direct.pool.check_open()
         return self._direct
+
+    async def _answer_to(self, request: SignalView, timeout: Duration | None) -> SignalView | None:
+        def look() -> SignalView | None:
+            return signal if is_settled(signal := run_blocking(self._get_signal(request, 0))) else None
+
+        return self._server.wait_for(
+            look, None if timeout is None else timedelta(milliseconds=to_ms(timeout, "timeout"))
+        )
 
     def _current_loop(self) -> tuple[object, Callable[[], Runtime]]:
         return None, lambda: self._direct.pool.runtime

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from orbit_sdk.app import App
 from orbit_sdk.client import AsyncClient, AsyncTaskHandle, AsyncWorkflowHandle, Client, TaskHandle, WorkflowHandle
 from orbit_sdk.client.default import configure, default_async_client, default_client
+from orbit_sdk.code.run import Request, Run
 from orbit_sdk.errors import (
     ClientClosed,
     Conflict,
@@ -14,6 +15,7 @@ from orbit_sdk.errors import (
     OrbitError,
     OutcomeError,
     PermissionDenied,
+    RequestRefused,
     RequestTimeout,
     ResourceExhausted,
     TaskCancelled,
@@ -86,9 +88,12 @@ __all__ = [
     "Pending",
     "Permanent",
     "PermissionDenied",
+    "Request",
+    "RequestRefused",
     "RequestTimeout",
     "ResourceExhausted",
     "Retry",
+    "Run",
     "StateEvent",
     "StillUnknown",
     "TaskCancelled",

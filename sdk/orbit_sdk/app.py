@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from itertools import chain
 from typing import Any, Concatenate, Literal, TypeVar, Unpack, get_args, overload
 
-from orbit_sdk.decorators import Coroutined, FlowWithInput, TaskDecorator, WithInput, WorkflowDecorator
+from orbit_sdk.code.run import Run
+from orbit_sdk.code.workflow import CodeWorkflow, CodeWorkflowFunction, DriveHandler
+from orbit_sdk.decorators import Coroutined, FlowWithInput, RunWithInput, TaskDecorator, WithInput, WorkflowDecorator
 from orbit_sdk.flow import Flow, Workflow
 from orbit_sdk.flow.workflow import WorkflowOptions
 from orbit_sdk.functions import AsyncFunction, DefFunction, P, TaskFunction, WorkflowFunction
-from orbit_sdk.handlers.callables import label_of
+from orbit_sdk.handlers.callables import label_of, runs_on_loop
 from orbit_sdk.handlers.context import Middleware, TaskContext
 from orbit_sdk.handlers.handler import Handler, Input, Output
 from orbit_sdk.handlers.loop import HANDLER_LOOP
@@ -80,6 +82,14 @@ class App:
 
     @overload
     def workflow(
+        self, function: RunWithInput[P, Input, Output], /, **options: Unpack[WorkflowOptions]
+    ) -> WorkflowFunction[P, Input, Output]: ...
+    @overload
+    def workflow(
+        self, function: Callable[Concatenate[Run, P], Coroutined[Output]], /, **options: Unpack[WorkflowOptions]
+    ) -> WorkflowFunction[P, None, Output]: ...
+    @overload
+    def workflow(
         self, function: FlowWithInput[P, Input, Output], /, **options: Unpack[WorkflowOptions]
     ) -> WorkflowFunction[P, Input, Output]: ...
     @overload
@@ -89,9 +99,15 @@ class App:
     @overload
     def workflow(self, /, **options: Unpack[WorkflowOptions]) -> WorkflowDecorator: ...
     def workflow(self, function: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
-        """Registers a workflow. Use it bare, or with `WorkflowOptions`."""
+        """Registers a workflow: code if it is `async def`, and else a graph. Use it bare, or with `WorkflowOptions`."""
         if function is None:
             return lambda function: self.workflow(function, **options)
+        if callable(function) and runs_on_loop(function):
+            given: dict[str, Any] = {"queue": self._defaults.get("queue_id"), **options}
+            code: CodeWorkflow[Any, Any] = CodeWorkflowFunction(function, **given)
+            self._add("workflows", {code.name if code.version == 1 else f"{code.name}, version {code.version}": code})
+            self._add("handlers", {((driver := DriveHandler(code)).name, code.version): driver})
+            return code
         workflow: Workflow[Any, Any] = WorkflowFunction(function, **options)
         self._add("workflows", {workflow.name: workflow})
         return workflow

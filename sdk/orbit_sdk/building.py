@@ -1,5 +1,6 @@
-"""Lets references and handlers find the workflow that is being built, if there is one."""
+"""Lets references, handlers and clients find the workflow that is being built or run, if there is one."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
@@ -16,3 +17,6 @@ class BuildChecks(Protocol):
 
 
 current_checker: ContextVar[BuildChecks | None] = ContextVar("current_checker", default=None)
+
+# Set while the body of an `async def` workflow runs. It blocks the instance with the message, and raises.
+refuse_in_workflow: ContextVar[Callable[[str], NoReturn] | None] = ContextVar("refuse_in_workflow", default=None)

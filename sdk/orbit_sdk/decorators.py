@@ -3,6 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Protocol, TypeVar, overload
 
+from orbit_sdk.code.run import Run
 from orbit_sdk.flow import Flow
 from orbit_sdk.functions import AsyncFunction, DefFunction, P, WorkflowFunction
 from orbit_sdk.handlers.handler import Input, Output
@@ -27,6 +28,15 @@ class FlowWithInput(Protocol[P, First_contra, Result_co]):
     def __call__(self, flow: Flow, /, *args: P.args, **kwargs: P.kwargs) -> Result_co: ...
 
 
+class RunWithInput(Protocol[P, First_contra, Result_co]):
+    @overload
+    def __call__(
+        self, run: Run, input: First_contra, /, *args: Any, **kwargs: Any
+    ) -> Coroutine[Any, Any, Result_co]: ...
+    @overload
+    def __call__(self, run: Run, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Result_co]: ...
+
+
 Coroutined = Coroutine[Any, Any, Output]
 
 
@@ -42,6 +52,12 @@ class TaskDecorator(Protocol):
 
 
 class WorkflowDecorator(Protocol):
+    @overload
+    def __call__(self, function: RunWithInput[P, Input, Output], /) -> WorkflowFunction[P, Input, Output]: ...
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[Run, P], Coroutined[Output]], /
+    ) -> WorkflowFunction[P, None, Output]: ...
     @overload
     def __call__(self, function: FlowWithInput[P, Input, Output], /) -> WorkflowFunction[P, Input, Output]: ...
     @overload

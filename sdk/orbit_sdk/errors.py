@@ -94,6 +94,12 @@ class WaitTimeout(OrbitError, TimeoutError):
     code = "WAIT_TIMEOUT"
 
 
+class RequestRefused(OrbitError):
+    """A workflow refused a request, or will never read it."""
+
+    code = "REQUEST_REFUSED"
+
+
 class OutcomeError(OrbitError):
     """A task or workflow came to rest without a result. `failure` is what the node recorded."""
 

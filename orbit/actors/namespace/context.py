@@ -88,7 +88,9 @@ class NamespaceContext(NamespaceHandle):
         return done
 
     def environment(self) -> Environment:
-        return Environment(self.library, self.declarations, self.unfinished, self.backlog.room, self.ids.id)
+        return Environment(
+            self.library, self.declarations, self.unfinished, self.backlog.room, self.ids.id, self.queues
+        )
 
     def audit(self, by: Operator, action: str, target: str, detail: str | None = None) -> None:
         self.refs["audit"].tell(Audit(AuditEntry(self.new_id(), self.dispatcher.now, by, action, target, detail)))

@@ -34,10 +34,11 @@ class SelectUnder(Ask[list[R]], Generic[R], frozen=True):
 
 
 class Get(Ask[list[R]], Generic[R], frozen=True):
-    """From a route, for records that must exist."""
+    """From a route, for records that must exist. With `is_page`, it gives only as many of the first as one read holds."""
 
     kind: type[R]
     ids: tuple[str, ...]
+    is_page: bool = False
 
 
 class GetInputs(Ask[list[bytes]], frozen=True):
@@ -47,7 +48,7 @@ class GetInputs(Ask[list[bytes]], frozen=True):
 
 
 class Find(Ask[R | None], Generic[R], frozen=True):
-    """From a route, for a task or instance, once it is at rest or `wait` has passed. A token must reach it."""
+    """From a route, for a task, instance or signal, once it is at rest or `wait` has passed. A token must reach it."""
 
     kind: type[R]
     id: str

@@ -26,7 +26,7 @@ from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
 from orbit.domain.tasks.records import Task
 from orbit.domain.values import how_many_fit
-from orbit.domain.workflows.records import Activation, Instance
+from orbit.domain.workflows.records import Activation, Instance, Signal
 from orbit.store import tables
 from orbit.store.queries import PAGE_BYTES, Selection, Slice
 from orbit.store.table import Corrupt, R, Table
@@ -68,9 +68,12 @@ class ReadsActor(NamespaceMember):
 
     async def on_get(self, message: Get[R]) -> list[R]:
         table = TABLES[message.kind]
+        ids = message.ids
         with self._records.reading() as reading:
-            records = await reading.load(table, message.ids)
-        if missing := set(message.ids).difference(record.id for record in records):
+            if message.is_page and (unread := await reading.fetch_some(table, ids)):
+                ids = ids[: ids.index(unread[0]) or 1]
+            records = await reading.load(table, ids)
+        if missing := set(ids).difference(record.id for record in records):
             raise Corrupt(table.name, min(missing))
         return records
 
@@ -149,6 +152,8 @@ class ReadsActor(NamespaceMember):
             if token is not None:
                 token.require_queues(work.spec.queue)
             return work.state not in ("QUEUED", "RUNNING")
+        if isinstance(work, Signal):
+            return not work.is_open
         assert isinstance(work, Instance)
         if token is not None and token.queues is not None:
             token.require_reach(self.context.library.find(work.definition, work.version).guard)

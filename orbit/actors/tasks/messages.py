@@ -3,7 +3,7 @@
 from collections import Counter
 
 from orbit.actors.runtime.messages import Ask, Message
-from orbit.domain.access import Operator
+from orbit.domain.access import Guard, Operator
 from orbit.domain.base import Origin, Refused
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.tasks.admission import Admitted
@@ -96,6 +96,7 @@ class Reported(Message, frozen=True):
 
     reports: tuple[Report, ...]
     uncertain: tuple[Task, ...] = ()  # Those that are RECONCILING, as just read, since the queue may not have them
+    reach: Guard = None  # The queues of the worker's token
 
 
 class ReportedLate(Message, frozen=True):

@@ -173,7 +173,10 @@ class QueueActor(NamespaceMember):
                     self.actor_ref.tell(ReportedLate(replace(report, task_id=hold.ticket.id) if hold else report))
                 continue
             if hold is None or not is_for_reconciler(hold.ticket):
+                if report.turn and hold is not None:
+                    tasks.turn, tasks.reach = bytes(report.turn), message.reach
                 tasks.apply(transitions.report, task, report, now, jitter)
+                tasks.turn = None
             elif transitions.is_current(hold.ticket, task):
                 task = tasks.apply(transitions.reconcile, task, report, now)
                 if task.state == "RECONCILING":

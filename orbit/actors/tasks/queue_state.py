@@ -15,6 +15,7 @@ from orbit.actors.tasks.messages import Changed
 from orbit.actors.triggers.messages import TasksChanged
 from orbit.actors.workers.messages import Interrupt
 from orbit.domain import values
+from orbit.domain.access import Guard
 from orbit.domain.base import Ended, Refused
 from orbit.domain.tasks import evidence, policies, transitions
 from orbit.domain.tasks.records import (
@@ -27,6 +28,7 @@ from orbit.domain.tasks.records import (
     ending_of,
     handler_key,
     has_invalid_input,
+    is_drive,
     is_for_reconciler,
     reconcile_ticket_of,
     ticket_of,
@@ -56,6 +58,8 @@ class QueueState:
         self.waiting: list[Ticket] = []
         self.released: list[tuple[Ticket, str]] = []
         self.unlocked: list[tuple[str, str]] = []
+        self.turn: bytes | None = None  # Of the report that is being applied, with the queues of its worker's token
+        self.reach: Guard = None
         self._locked: list[tuple[str, str]] = []
         self._withdrawn: list[str] = []
         self._endings: list[Ended] = []
@@ -67,7 +71,7 @@ class QueueState:
         if task.spec.provisional:
             task = policies.adopt(task, self._context.declarations.of_task(task.spec))
         self.replace_input(task, value)
-        if self._context.listeners:
+        if self._context.listeners and not is_drive(task):
             self._changed.append(task)
 
     def replace_input(self, task: Task, value: bytes) -> None:
@@ -99,7 +103,7 @@ class QueueState:
         if task.state not in FINISHED:  # Otherwise a person found that it had its effect, and its maker has gone on.
             self._leave(task, after)
             self.enter(after)
-        if self._context.listeners:
+        if self._context.listeners and not is_drive(task):
             self._changed.append(after)
         return after
 
@@ -131,12 +135,23 @@ class QueueState:
             self.schedule_reconcile(task)
         else:
             self.started.pop(task.id, None)
-            self.finished[state] += 1
+            if task.spec.origin.kind == "workflow":
+                self._trim(task)
+            self.finished[state] += not is_drive(task)
             self._context.backlog.sizes[self._queue] -= 1
         if task.id in self._context.watched:
             self._at_rest.append(task.id)
         if announce and task.spec.origin.kind in self._context.refs:
-            self._endings.append(ending_of(task, self._context.dispatcher.now))
+            ended = ending_of(task, self._context.dispatcher.now)
+            self._endings.append(replace(ended, turn=self.turn, reach=self.reach) if self.turn else ended)
+
+    def _trim(self, task: Task) -> None:
+        """A drive leaves no record, since its instance has all that it did."""
+        kept = None if is_drive(task) else transitions.without_input(task)
+        if kept is not task:
+            self._stored.delete(task.id) if kept is None else self._stored.put(kept)
+            if type(task.spec.input) is int:
+                self._writer(BLOBS).delete(task.id)
 
     def schedule_reconcile(self, task: Task) -> None:
         """Schedules the reconcile handler, but not while the handler that it would judge may still be running."""

@@ -292,7 +292,9 @@ class SessionActor(NamespaceMember):
             (late if hold is None else by_queue.setdefault(hold.ticket.queue, [])).append(report)
         self._stopping.intersection_update(self._holds if self._stopping else ())
         for queue, batch in by_queue.items():
-            self.context.queues[queue].tell(Reported(tuple(batch)))
+            self.context.queues[queue].tell(
+                Reported(tuple(batch), reach=self._attached.token.queues if self._attached else ())
+            )
         return late
 
     async def _forward_late(self, reports: list[Report]) -> None:

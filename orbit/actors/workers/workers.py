@@ -24,11 +24,14 @@ from orbit.actors.workers.messages import (
     WorkerStatus,
 )
 from orbit.actors.workers.session import UNAUTHENTICATED, SessionActor
+from orbit.actors.workflows.messages import Publish, WorkersChanged
 from orbit.domain import memory, values
-from orbit.domain.access import Operator
+from orbit.domain.access import Operator, Token
 from orbit.domain.base import Refused, grouped
 from orbit.domain.tasks.policies import Declaration, EditableDeclarations, declaration_of
 from orbit.store.tables import DECLARATIONS
+from orbit_sdk.wire.definitions import Definition
+from orbit_sdk.wire.worker import Hello
 
 MAX_SESSIONS = 10_000
 
@@ -82,7 +85,10 @@ class WorkersActor(NamespaceMember):
             await ask(
                 self.context.refs["queues"], EnsureQueues(wanted, Operator(token.id, token.name, hello.worker_id))
             )
+        problems = [problem for each in hello.workflows if (problem := await self._publish(each, token, hello))]
         await ask(session := self._session(hello.worker_id), message.attach)
+        for problem in problems:
+            session.tell(WarnWorker(problem))
         if missing := [queue for queue in hello.queues if queue not in queues]:
             names, command = ", ".join(map(repr, missing[:20])), f"orbit queues set {shlex.quote(missing[0])}"
             session.tell(
@@ -94,8 +100,11 @@ class WorkersActor(NamespaceMember):
     def on_declare(self, message: Declare) -> None:
         connected = self._declarations.connected
         if message.hello.worker_id in self._sessions and (declaration := declaration_of(message.hello)):
+            is_new = all(other.id != declaration.id for other in connected.values())
             connected[message.hello.worker_id] = declaration
             self._keep(declaration)
+            if is_new:
+                self.context.refs["workflow"].tell(WorkersChanged())
 
     async def on_take_room(self, message: TakeRoom) -> bool:
         if not message.wait:
@@ -122,10 +131,23 @@ class WorkersActor(NamespaceMember):
         connected = self._declarations.connected
         gone = connected.pop(message.worker_id, None)
         if gone is not None and all(other.id != gone.id for other in connected.values()):
+            self.context.refs["workflow"].tell(WorkersChanged())
             # The last worker to connect in a rolling deploy may have had the old code. Those that stay have the new.
             for other in {other.id: other for other in connected.values()}.values():
                 if other.overlaps(gone):
                     self._keep(other)
+
+    async def _publish(self, definition: Definition, token: Token, hello: Hello) -> str | None:
+        """So that a code workflow can be started by name once a worker has it. Gives a warning if it cannot."""
+        if definition.code is None:
+            return None
+        by = Operator(token.id, token.name, hello.worker_id)
+        try:
+            await ask(self.context.refs["definitions"], Publish(definition, token, by, current=False))
+        except Refused as refusal:
+            if definition.code.queue_id in hello.queues:
+                return f"Cannot publish the workflow {definition.name!r}: {refusal.message}"
+        return None
 
     def _session(self, worker_id: str) -> Ref:
         if worker_id not in self._sessions:

@@ -65,7 +65,7 @@ class Inbox:
     def _note(self, entry: InboxEntry) -> None:
         size = ENTRY_BYTES
         if ended := entry.ended:
-            size += len(ended.output) + (bytes_of_error(ended.error) if ended.error else 0)
+            size += len(ended.output) + len(ended.turn or b"") + (bytes_of_error(ended.error) if ended.error else 0)
         self.waiting.setdefault(entry.id[:ID_LENGTH], []).append((entry.id, size))
 
     def _page(self, instance_id: str) -> tuple[list[str], int]:

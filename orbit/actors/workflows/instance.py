@@ -1,7 +1,7 @@
 """The actor for one workflow instance: it runs the interpreter, and carries out what that decides."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
@@ -26,9 +26,8 @@ from orbit.domain.base import Ended, Origin, Refused, grouped, under
 from orbit.domain.values import NULL
 from orbit.domain.workflows import controls, explain, interpreter, maps, recovery, signals
 from orbit.domain.workflows.records import (
-    Activation,
     Instance,
-    Item,
+    Order,
     Signal,
     Withdrawal,
     item_id,
@@ -37,13 +36,13 @@ from orbit.domain.workflows.run import WORK_PER_TURN, Effects, ItemRead, Run
 from orbit.domain.workflows.sizes import size_of, size_to_store
 from orbit.store.queries import Selection
 from orbit.store.table import Table
-from orbit.store.tables import ACTIVATIONS, EVENTS, INSTANCES, ITEMS, SIGNALS
+from orbit.store.tables import ACTIVATIONS, ALL, EVENTS, INSTANCES, ITEMS, SIGNALS
 from orbit_sdk.wire.common import Cause
 from orbit_sdk.wire.workflows import Recover
 
 T = TypeVar("T")
 
-TABLES: dict[type, Table[Any]] = {Activation: ACTIVATIONS, Item: ITEMS, Signal: SIGNALS}
+TABLES: dict[type, Table[Any]] = {table.kind: table for table in ALL.values()}
 ITEMS_PER_READ = 1000
 
 
@@ -56,12 +55,17 @@ class FetchItems(Message, frozen=True):
 class InstanceActor(NamespaceMember):
     """The interpreter has no effect until it has finished, so a fault in it quarantines this instance and no more."""
 
-    writes = (INSTANCES, ACTIVATIONS, ITEMS, SIGNALS, EVENTS)
+    writes: ClassVar[tuple[Table[Any], ...]] = (INSTANCES, ACTIVATIONS, ITEMS, SIGNALS, EVENTS)
 
     def __init__(self, context: NamespaceContext, run: Run) -> None:
         super().__init__(context)
         self._run, self._stored = run, run.instance
-        self._status = InstanceStatus(run.id, finished=run.instance.completed_at is not None)  # As its parent knows it
+        self._status = InstanceStatus(
+            run.id,
+            finished=run.instance.completed_at is not None,
+            blocked=run.instance.is_blocked,
+            version=run.instance.version,
+        )  # As its parent knows it
         self._fetching = 0
 
     def on_weigh(self, message: Weigh) -> int:
@@ -79,10 +83,9 @@ class InstanceActor(NamespaceMember):
             if message.has_more or not self.context.records.group_commit.admits():
                 run.effects.work = WORK_PER_TURN
             for ended in message.endings:
-                if not interpreter.take_ending(run, ended):
-                    recovery.take_child_ending(run, ended)
+                self._take_ending(ended)
             for order in message.orders:
-                controls.apply_order(run, order, controls.BY_PARENT)
+                self._apply_order(order, controls.BY_PARENT)
 
         if not self._interpret(take):
             self.context.refs["workflow"].tell(Undelivered(run.id, message))
@@ -117,11 +120,11 @@ class InstanceActor(NamespaceMember):
             """Gives what to audit, unless the request was a repeat."""
             if isinstance(action, Recover):
                 detail = f"{action.action} {action.step or 'every failed step'}"
-                return ("recover", detail) if recovery.recover(run, action, by) else None
+                return ("recover", detail) if self._recover(action, by) else None
             if action == "resolve":
                 return ("resolve", None) if controls.resolve(run, by) else None
             controls.check_order(run, action)
-            controls.apply_order(run, action, by)
+            self._apply_order(action, by)
             return action.action, None
 
         if done := self._answer(apply):
@@ -133,7 +136,27 @@ class InstanceActor(NamespaceMember):
         return self._run.instance.origin
 
     def on_explain_instance(self, message: ExplainInstance) -> list[Cause]:
-        return self._answer(lambda: explain.causes(self._run))
+        return self._answer(self._causes)
+
+    # The rules that differ between a graph and code
+
+    def _take_ending(self, ended: Ended) -> None:
+        if not interpreter.take_ending(self._run, ended):
+            recovery.take_child_ending(self._run, ended)
+
+    def _apply_order(self, order: Order, by: controls.Signature) -> None:
+        controls.apply_order(self._run, order, by)
+
+    def _recover(self, request: Recover, by: controls.Signature) -> bool:
+        return recovery.recover(self._run, request, by)
+
+    def _causes(self) -> list[Cause]:
+        return explain.causes(self._run)
+
+    def _advance(self) -> int | None:
+        """Gives the time of its next wake."""
+        interpreter.advance(self._run)
+        return interpreter.next_wake(self._run)
 
     def _answer(self, act: Callable[[], T]) -> T:
         """Fires what is due first, so that a signal or command cannot beat a deadline that has passed."""
@@ -149,8 +172,7 @@ class InstanceActor(NamespaceMember):
         run.now = self.dispatcher.now
         try:
             act()
-            interpreter.advance(run)
-            wake_at = interpreter.next_wake(run)
+            wake_at = self._advance()
         except passed_on:
             raise
         except Exception as error:
@@ -164,7 +186,16 @@ class InstanceActor(NamespaceMember):
         self._record(effects, wake_at)
         self._send(effects)
         finished = run.instance.completed_at is not None
-        status = InstanceStatus(run.id, wake_at, tuple(run.blocked), finished, self._fetching > 0)
+        status = InstanceStatus(
+            run.id,
+            wake_at,
+            tuple(run.blocked),
+            finished,
+            self._fetching > 0,
+            False,
+            run.instance.is_blocked,
+            run.instance.version,
+        )
         if status != self._status or wake_at == 0 or run.blocked or finished:
             self._status = status
             self.context.refs["workflow"].tell(status)
@@ -174,15 +205,18 @@ class InstanceActor(NamespaceMember):
         run = self._run
         for record in effects.records.values():
             self.writer(TABLES[type(record)]).put(record)
+        for kind, record_id in effects.deleted:
+            self.writer(TABLES[kind]).delete(record_id)
         if effects.events:
             for page in run.pages_for(effects.events):
                 self.writer(EVENTS).put(page)
         # After a restart, an instance that was waiting on memory alone must be loaded at once.
         wake_at = 0 if run.blocked or effects.item_reads or self._fetching else wake_at
-        attention = interpreter.needs_attention(run)
+        attention = interpreter.needs_attention(run) or run.instance.is_blocked
         stored = self._stored
         if (
             effects.records
+            or effects.deleted
             or effects.events
             or run.instance is not stored
             or (wake_at, attention) != (stored.wake_at, stored.attention)

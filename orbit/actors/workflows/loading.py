@@ -8,6 +8,7 @@ from typing import Any
 from orbit.actors.namespace.context import NamespaceContext
 from orbit.actors.storage.records import Records
 from orbit.domain.base import under
+from orbit.domain.code.run import new_run
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance, without_output
 from orbit.domain.workflows.run import Run
 from orbit.domain.workflows.sizes import size_to_load
@@ -38,11 +39,14 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
         await reading.fetch(BLOBS, [instance.id for instance in instances if isinstance(instance.input, int)])
         # Several are loaded together only if they are small. One alone may be many pages.
         if len(instances) == 1 and size_to_load(instances[0]) > queries.PAGE_BYTES:
-            for table in (ACTIVATIONS, SIGNALS) if instances[0].signals else (ACTIVATIONS,):
+            for table in (ACTIVATIONS, SIGNALS) if _has_all_signals(instances[0]) else (ACTIVATIONS,):
                 parts[table, instances[0].id] = await _in_pages(records, table, instances[0].id)
         else:
             await gather(ACTIVATIONS, [instance.id for instance in instances])
-            await gather(SIGNALS, [instance.id for instance in instances if instance.signals])
+            await gather(SIGNALS, [instance.id for instance in instances if _has_all_signals(instance)])
+        open_signals = [each.id + own for each in instances if each.code for own in each.code.signals]
+        for signal in await reading.load(SIGNALS, open_signals):
+            parts[SIGNALS, signal.id[:ID_LENGTH]].append(signal)
         for instance in instances:
             for step in parts[ACTIVATIONS, instance.id]:
                 if isinstance(step, Activation) and step.state == "ACTIVE" and step.map_progress is not None:
@@ -57,9 +61,8 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
             stored = [parts[table, instance.id] for table in PARTS]
             try:
                 _check_whole(instance, *stored)
-                plan = context.library.plan(context.library.find(instance.definition, instance.version))
-                run = Run(
-                    environment, plan, instance, reading.input_of(instance.id, instance.input), context.dispatcher.now
+                run = new_run(
+                    environment, instance, reading.input_of(instance.id, instance.input), context.dispatcher.now
                 )
                 run.restore(*stored)
             except Exception as error:
@@ -67,6 +70,11 @@ async def load_runs(context: NamespaceContext, ids: Sequence[str]) -> dict[str, 
             return run
 
         return {each: build(instance) for each, instance in found.items()}
+
+
+def _has_all_signals(instance: Instance) -> bool:
+    """A code workflow keeps only those that are open."""
+    return instance.signals > 0 and instance.code is None
 
 
 async def _in_pages(records: Records, table: Table[Any], instance_id: str) -> list[Any]:
@@ -86,7 +94,8 @@ def _check_whole(instance: Instance, *stored: list[Any]) -> None:
         if isinstance(part, Corrupt):
             raise part
     in_flight = sum(step.map_progress.in_flight for step in stored[0] if step.map_progress)
-    for table, rows, count in zip(PARTS, stored, (instance.activations, instance.signals, in_flight), strict=True):
+    signals = instance.signals if instance.code is None else len(instance.code.signals)
+    for table, rows, count in zip(PARTS, stored, (instance.activations, signals, in_flight), strict=True):
         if len(rows) != count:
             raise Corrupt(table.name, instance.id)
 

@@ -3,12 +3,13 @@
 from typing import Generic, Literal, TypeVar
 
 from orbit.actors.runtime.messages import Ask, Message
-from orbit.domain.access import Operator, Token
+from orbit.domain.access import Guard, Operator, Token
 from orbit.domain.base import Ended, Origin, Refused
 from orbit.domain.definitions.library import Started
 from orbit.domain.workflows.records import Instance, Order, Published, Signal, Withdrawal
 from orbit_sdk.wire.common import Cause
 from orbit_sdk.wire.definitions import Definition
+from orbit_sdk.wire.tasks import SubmitTask
 from orbit_sdk.wire.workflows import Recover, SendSignal, StartWorkflow
 
 R = TypeVar("R")
@@ -85,6 +86,8 @@ class InstanceStatus(Message, frozen=True):
     finished: bool = False
     fetching: bool = False  # It is reading items, and must stay in memory
     broken: bool = False  # It is on its way to quarantine
+    blocked: bool = False  # It waits for a worker with other code
+    version: int = 0
 
 
 class WithdrawTasks(Message, frozen=True):
@@ -92,6 +95,30 @@ class WithdrawTasks(Message, frozen=True):
 
     id: str
     withdrawal: Withdrawal
+
+
+class RunErrand(Message, frozen=True):
+    """From an instance whose code starts another, or sends the `receiver` a signal. `reach` are the queues that it may use."""
+
+    origin: Origin
+    request: SubmitTask | StartWorkflow | SendSignal
+    receiver: str | None
+    reach: Guard
+
+
+class SignalOrStart(Ask[tuple[Signal, bool]], frozen=True):
+    """From a route, with a signal for the instance that has the start's business key. The reply tells if it is new."""
+
+    start: StartWorkflow
+    signal: SendSignal
+    token: Token
+
+    def weight(self) -> int:
+        return 10
+
+
+class WorkersChanged(Message, frozen=True):
+    """From `workers`, when other code has connected or some has gone: a blocked instance may now go on."""
 
 
 class Reinstate(Message, frozen=True):
@@ -122,6 +149,7 @@ class DeliverSignal(Ask[tuple[Signal, bool]], frozen=True):
     """From a route, with a caller's signal. The reply also tells whether it is new."""
 
     request: SendSignal
+    start: bytes | None = None  # Of a successor, if the instance ends without reading it
 
 
 class ControlInstance(Ask[Instance], frozen=True):

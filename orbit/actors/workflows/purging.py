@@ -11,9 +11,21 @@ from orbit.actors.storage.purging import without_a_workflow
 from orbit.domain.workflows.records import PurgedInstance, purgeable_from, without_output
 from orbit.store import queries
 from orbit.store.table import Table
-from orbit.store.tables import ACTIVATIONS, BLOBS, EVENTS, INSTANCE_KEYS, INSTANCES, ITEMS, PURGED_INSTANCES, SIGNALS
+from orbit.store.tables import (
+    ACTIVATIONS,
+    BLOBS,
+    EVENTS,
+    HISTORY,
+    INSTANCE_KEYS,
+    INSTANCES,
+    ITEMS,
+    PURGED_INSTANCES,
+    SIGNAL_KEYS,
+    SIGNALS,
+    STATES,
+)
 
-PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS)
+PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS, HISTORY, SIGNAL_KEYS)
 PARTS_PER_ROUND = 10_000
 
 
@@ -31,6 +43,8 @@ async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Cal
             owner.writer(PURGED_INSTANCES).put(PurgedInstance(instance.id))
             if isinstance(instance.input, int):
                 owner.writer(BLOBS).delete(instance.id)
+            if instance.code is not None and instance.code.has_state:
+                owner.writer(STATES).delete(instance.id)
             if instance.idempotency_key is not None and instance.origin.kind == "caller":
                 keys.append(instance.idempotency_key)
     owner.context.refs["definitions"].tell(Purge(INSTANCE_KEYS, tuple(keys), cutoff))

@@ -9,10 +9,12 @@ from msgspec import Struct
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, Purge, Restore, WorkEnded
 from orbit.actors.runtime.actor import Alarm, Child, Ref, ask
-from orbit.actors.runtime.messages import Message
+from orbit.actors.runtime.messages import Message, Stopped
 from orbit.actors.runtime.promise import Promise
 from orbit.actors.storage.records import Reading
 from orbit.actors.tasks.messages import Withdraw
+from orbit.actors.workflows.code_instance import CodeInstanceActor
+from orbit.actors.workflows.errands import run_errand
 from orbit.actors.workflows.inbox import Inbox
 from orbit.actors.workflows.instance import InstanceActor, in_quarantine
 from orbit.actors.workflows.loading import load_runs, stored_sizes
@@ -23,13 +25,18 @@ from orbit.actors.workflows.messages import (
     Open,
     Orders,
     Reinstate,
+    RunErrand,
+    SignalOrStart,
     Undelivered,
     Weigh,
     WithdrawTasks,
+    WorkersChanged,
 )
 from orbit.actors.workflows.purging import purge_instances, purge_parts
+from orbit.actors.workflows.signal_or_start import SignalsOrStarts
 from orbit.domain import memory
 from orbit.domain.base import MILLISECOND, SECOND, Refused, earliest, grouped
+from orbit.domain.code.run import CodeRun, new_run
 from orbit.domain.values import Blob
 from orbit.domain.workflows import recovery
 from orbit.domain.workflows.records import (
@@ -38,6 +45,7 @@ from orbit.domain.workflows.records import (
     InboxEntry,
     Instance,
     InstanceHeader,
+    Signal,
     header_of,
 )
 from orbit.domain.workflows.run import Run
@@ -75,10 +83,11 @@ class Resident(Struct):
     used_at: int
     busy: bool = False  # It is reading, or has more to do at once, and evicting it could undo that for ever
     size: int | None = None  # None if it has been used since it was weighed
+    asked: int = 0  # How many answers it owes, for which it must stay
 
 
 class WorkflowsActor(NamespaceMember):
-    writes = (INBOX, PURGED_INSTANCES, BLOBS, *InstanceActor.writes)
+    writes = (INBOX, PURGED_INSTANCES, BLOBS, *CodeInstanceActor.writes)
 
     def __init__(self, context: NamespaceContext, unfinished: Counter[tuple[str, int]]) -> None:
         super().__init__(context)
@@ -91,6 +100,8 @@ class WorkflowsActor(NamespaceMember):
         self._loading = False
         self._weighed_at = 0
         self._done: list[str] = []
+        self._blocked: set[str] = set()  # Code workflows that wait for other code
+        self._signals_or_starts = SignalsOrStarts(context)
         self._inherited_withdrawals: list[InboxEntry] = []
         self._short_of_room: dict[str, dict[str, None]] = {}
         self._alarm, self._evictions = Alarm(self, AlarmFired()), Alarm(self, Evict())
@@ -103,6 +114,8 @@ class WorkflowsActor(NamespaceMember):
             self._unfinished.update((header.definition, header.version) for header in headers)
             for header in headers:
                 self._wakes.set(header.id, header.wake_at)
+                if header.is_blocked:
+                    self._blocked.add(header.id)
 
         def derive(found: Slice[Instance]) -> list[InstanceHeader]:
             return list(map(header_of, self.context.usable("workflow", found)))
@@ -126,14 +139,12 @@ class WorkflowsActor(NamespaceMember):
         self._evictions.cancel()
 
     def on_open(self, message: Open) -> None:
-        library = self.context.library
         for instance, value in message.instances:
-            plan = library.plan(library.find(instance.definition, instance.version))
             if isinstance(instance.input, int):
                 self.writer(BLOBS).put(Blob(instance.id, value))
             self._unfinished[instance.definition, instance.version] += 1
             self._loaded_bytes += len(value)
-            self._start(Run(self._environment, plan, instance, value, self.dispatcher.now), Advance())
+            self._start(new_run(self._environment, instance, value, self.dispatcher.now), Advance())
         if self._loaded_bytes >= LOAD_BYTES:
             self._evictions.fire_by(self.dispatcher.now)
 
@@ -155,6 +166,17 @@ class WorkflowsActor(NamespaceMember):
         await ask(self.context.queues[withdrawal.queue], Withdraw(withdrawal.task_ids, withdrawal.force))
         self.writer(INBOX).delete(entry_id)
 
+    async def on_run_errand(self, message: RunErrand) -> None:
+        await run_errand(self.context, message)
+
+    async def on_signal_or_start(self, message: SignalOrStart) -> tuple[Signal, bool]:
+        return await self._signals_or_starts.take(message)
+
+    def on_workers_changed(self, message: WorkersChanged) -> None:
+        for instance_id in sorted(self._blocked):
+            self._wakes.set(instance_id, 0)
+            self._alarm.fire_by(0)
+
     async def on_address(self, message: Address[T]) -> T:
         if not self._is_up_to_date(message.id) and message.id not in self.context.quarantined:
             await self._want(message.id)
@@ -163,11 +185,20 @@ class WorkflowsActor(NamespaceMember):
         resident = self._touch(message.id)
         if resident is None:
             raise Refused("NOT_FOUND", f"there is no workflow {message.id} in this namespace")
-        return await ask(resident.ref, message.message)
+        resident.asked += 1
+        try:
+            return await ask(resident.ref, message.message)
+        except Stopped:
+            raise in_quarantine(message.id) from None
+        finally:
+            resident.asked -= 1
 
     def on_instance_status(self, message: InstanceStatus) -> None:
         resident = self._resident[message.id]
-        self._unfinished[resident.definition] += resident.finished - message.finished
+        self._unfinished[resident.definition] -= not resident.finished
+        resident.definition = resident.definition[0], message.version or resident.definition[1]
+        self._unfinished[resident.definition] += not message.finished
+        (self._blocked.add if message.blocked else self._blocked.discard)(message.id)
         resident.finished, resident.size = message.finished, None
         resident.busy = message.fetching or message.wake_at == 0
         self._wakes.set(message.id, message.wake_at)
@@ -217,12 +248,12 @@ class WorkflowsActor(NamespaceMember):
         done, self._done = self._done, []
         for instance_id in done:
             resident = residents.get(instance_id)
-            if resident and (resident.finished or instance_id in self.context.quarantined):
+            if resident and ((resident.finished and not resident.asked) or instance_id in self.context.quarantined):
                 residents.pop(instance_id).actor.kill()
         for instance_id, resident in list(islice(residents.items(), 0 if done else 4 * PER_TURN)):
             if resident.used_at > now - IDLE_FOR and len(residents) <= MOST_RESIDENT - PER_TURN:
                 break
-            if resident.busy:
+            if resident.busy or resident.asked:
                 self._touch(instance_id)
             else:
                 residents.pop(instance_id).actor.kill()
@@ -284,7 +315,8 @@ class WorkflowsActor(NamespaceMember):
         """Keeps the most recently used that fit, and up to twice that of those in use, which would be loaded again."""
         room = most = MOST_RESIDENT_BYTES // self.context.namespaces_on_node()
         for instance_id, resident in list(reversed(self._resident.items())):
-            if room >= 0 or resident.busy or (room >= -most and resident.used_at > self.dispatcher.now - SECOND):
+            is_in_use = resident.busy or resident.asked
+            if room >= 0 or is_in_use or (room >= -most and resident.used_at > self.dispatcher.now - SECOND):
                 resident.size = await ask(resident.ref, Weigh()) if resident.size is None else resident.size
                 room -= resident.size
             else:
@@ -313,7 +345,8 @@ class WorkflowsActor(NamespaceMember):
         return self._wanted[instance_id]
 
     def _start(self, run: Run, first: Advance) -> None:
-        actor, instance = InstanceActor(self.context, run), run.instance
+        actor = CodeInstanceActor(self.context, run) if isinstance(run, CodeRun) else InstanceActor(self.context, run)
+        instance = run.instance
         definition, finished = (instance.definition, instance.version), instance.completed_at is not None
         self._resident[run.id] = Resident(actor, actor.actor_ref, definition, finished, self.dispatcher.now)
         actor.actor_ref.tell(first)

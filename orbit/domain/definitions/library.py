@@ -13,6 +13,7 @@ from orbit.domain.definitions.plan import Plan
 from orbit.domain.settings import Backlog, no_such_queue
 from orbit.domain.tasks.admission import key_conflict
 from orbit.domain.workflows.records import Instance, Published
+from orbit_sdk.wire.code import MAX_WORKFLOW_NAME_BYTES, drive_handler
 from orbit_sdk.wire.definitions import MAX_CALL_DEPTH, AnyStep, CallStep, Definition, WorkStep
 from orbit_sdk.wire.workflows import StartWorkflow
 
@@ -60,7 +61,7 @@ class Library:
         definition = self.plan(published).definition
         parameters, timeout_ms = definition.parameters, definition.timeout_ms
         value, is_packed = arguments.pack(request.input, request.arguments, always=bool(parameters))
-        if parameters or is_packed:
+        if (parameters or is_packed) and definition.code is None:
             input, named = arguments.unpack(value, is_packed)
             arguments.check_names(
                 parameters, bool(input), arguments.members(named) if named else (), repr(published.name)
@@ -86,6 +87,8 @@ class EditableLibrary(Library):
         versions = self.versions.setdefault(published.name, {})
         self.size += 0 if published.version in versions else len(published.text)
         versions[published.version] = published
+        if self._plans.pop(published.id, None):
+            del self._plan_bytes[published.id]
         current = self._current.get(published.name, published)
         self._current[published.name] = max(published, current, key=attrgetter("rank", "version"))
 
@@ -107,12 +110,20 @@ class EditableLibrary(Library):
         backlog.check_memory()
         if not self._may_replace(name, token):
             raise Refused("PERMISSION_DENIED", f"{name!r} has a version that the token has no access to: rename yours")
-        if wanted in known:
+        code = definition.code
+        if code and (wanted is None or len(name.encode()) > MAX_WORKFLOW_NAME_BYTES):
+            raise Refused(
+                "INVALID_ARGUMENT", "a definition with `code` needs a `version`, and a name of 200 bytes at most"
+            )
+        # The code says what its version is, and may change the settings that go with it.
+        if wanted in known and not (code and self.plan(known[wanted]).definition.code):
             raise Refused("CONFLICT", f"`version` {wanted} of {name!r} exists with other content: give a new version")
         children = [self.find(*child) for child in {job.child for job in jobs if job.child}]
         for child in children:
             token.require_reach(child.guard)
         own = {(task.handler, task.handler_version, task.queue_id) for job in jobs if (task := job.request)}
+        if code and wanted:
+            own.add((drive_handler(name), wanted, code.queue_id))
         handlers = tuple(sorted(own.union(*(child.handlers for child in children))))
         queues = tuple(sorted({queue for _, _, queue in handlers}))
         token.require_queues(*queues)
@@ -127,6 +138,8 @@ class EditableLibrary(Library):
             raise Refused("CONFLICT", f"{name!r} has used its highest `version`: give an unused one")
         text = msgspec.json.encode(structs.replace(definition, version=version))
         key, rank = f"{name}\0{version:010d}", self._next_rank(name)
+        if code and name in self._current and version < self._current[name].version:
+            rank = known[version].rank if version in known else 0  # An old worker has only now connected.
         return Published(key, name, version, text, digest, queues, handlers, depth, now, token.queues, rank), True
 
     def made_current(self, published: Published, token: Token) -> Published | None:
@@ -148,7 +161,8 @@ class EditableLibrary(Library):
         try:
             child = self.find(step.definition, step.version)
             has_input = bool(step.input) or not isinstance(step, CallStep)
-            arguments.check_names(self.plan(child).definition.parameters, has_input, step.arguments, repr(child.name))
+            if (called := self.plan(child).definition).code is None:
+                arguments.check_names(called.parameters, has_input, step.arguments, repr(child.name))
             return structs.replace(step, version=child.version)
         except Refused as refusal:
             raise Refused("INVALID_ARGUMENT", f"step {name[:255]!r}: {refusal.message}") from None

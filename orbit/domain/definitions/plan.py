@@ -28,6 +28,8 @@ ROOTS = {"MAP": ("item", "index"), "LOOP": ("state", "index")}
 class Job:
     """What a step runs: a task made from `request`, or a `child` workflow."""
 
+    number = 0  # Of the call, if the workflow is code
+
     def __init__(self, step: wire.WorkStep | wire.TaskCall, of: Fields, roots: tuple[str, ...], query: bool) -> None:
         self.input = of.get(step, "input", fields.as_is, roots)
         self.omits_input = self.input is None and isinstance(step, wire.TaskStep | wire.CallStep | wire.PollStep)
@@ -101,6 +103,8 @@ class Plan:
         if len(definition.steps) > MAX_STEPS:
             raise Refused("TOO_LARGE", f"`steps` is over the limit of {MAX_STEPS} steps: use MAP or CALL steps")
         self.definition = definition
+        if definition.code and (definition.steps or definition.parameters):
+            raise Refused("INVALID_ARGUMENT", "a definition with `code` has no `steps` or `parameters`: leave them out")
         if len({each.name for each in definition.parameters}) < len(definition.parameters):
             raise Refused("INVALID_ARGUMENT", "two of `parameters` have one name: rename one")
         for each in definition.parameters:

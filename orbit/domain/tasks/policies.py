@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orbit.domain.base import Record
-from orbit.domain.tasks.records import FrozenPolicy, Spec, Task, handler_key
+from orbit.domain.tasks.records import FrozenPolicy, Spec, Task, handler_key, handler_of
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import DEFAULT_POLICY, Policy
 from orbit_sdk.wire.worker import Hello
@@ -56,6 +56,11 @@ class Declarations:
             if (policy := declaration.policies.get(handler_key(handler, version))) is not None:
                 return policy
         return None
+
+    def connected_handlers(self, queue: str, version: int, prefix: str) -> set[str]:
+        start = handler_key(prefix, version)
+        declared = {each.id: each for each in self.connected.values() if queue in each.queues}.values()
+        return {handler_of(key)[0] for each in declared for key in each.policies if key.startswith(start)}
 
     def of_task(self, spec: Spec) -> Policy | None:
         return self.find(spec.queue, spec.handler, spec.version)

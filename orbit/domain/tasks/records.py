@@ -12,6 +12,7 @@ from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import AttemptState, Policy, Resolution, TaskState
 
 INPUT_DOES_NOT_FIT = "INPUT_DOES_NOT_FIT"
+DRIVE = "drive"  # The `step` of the origin of a task that runs a workflow's code
 FINISHED: tuple[TaskState, ...] = ("SUCCEEDED", "FAILED", "CANCELLED")
 
 
@@ -214,6 +215,10 @@ def reconcile_ticket_of(task: Task, after: int) -> Ticket:
 
 def is_for_reconciler(ticket: Ticket) -> bool:
     return ticket.handler_key[0] == RECONCILE
+
+
+def is_drive(task: Task) -> bool:
+    return task.spec.origin.step == DRIVE
 
 
 def is_delivery(origin: Origin) -> bool:

@@ -140,6 +140,7 @@ def grant(task: Task, value: bytes, hold: Hold, fencing_number: int, now: int) -
         named,
         bool(input),
         _has_no_attempt_left(task),
+        (spec.origin.call, now) if spec.origin.call else None,
     )
 
 
@@ -259,6 +260,14 @@ def backoff_ms(policy: FrozenPolicy, attempts: int) -> float:
     """The longest wait after this many attempts."""
     steps = min(attempts - 1, 100 / log(policy.factor)) if policy.factor > 1 else 0  # A float must not overflow.
     return float(min(policy.max_ms, policy.initial_ms * policy.factor**steps))
+
+
+def without_input(task: Task) -> Task:
+    """For a step of code that is safe and has succeeded. Replay makes its input again, which may be most of a history."""
+    spec = task.spec
+    if task.state == "SUCCEEDED" and spec.origin.call and spec.policy.idempotent and type(spec.input) is int:
+        return replace(task, spec=replace(spec, input=values.NULL, has_arguments=False))
+    return task
 
 
 def _delay(task: Task, jitter: Jitter) -> float:

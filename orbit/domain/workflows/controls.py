@@ -45,8 +45,11 @@ def check_order(run: Run, order: Order) -> None:
 def _cancel(run: Run, force: Force, by: Signature) -> None:
     if run.instance.paused:
         run.instance = replace(run.instance, paused=False)
-    error = Failure("CANCELLED", by.get("reason", "the workflow was cancelled"))
-    interpreter.settle(run, "CANCELLED", error, force, by)
+    interpreter.settle(run, "CANCELLED", cancel_error(by), force, by)
+
+
+def cancel_error(by: Signature) -> Failure:
+    return Failure("CANCELLED", by.get("reason", "the workflow was cancelled"))
 
 
 def resolve(run: Run, by: Signature) -> bool:

@@ -1,7 +1,7 @@
 """Says what an instance is waiting for."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from orbit.domain.base import to_text
 from orbit.domain.tasks.explain import MEND_HANDLER, RESOLVE, SHOWN
@@ -16,6 +16,11 @@ WAITING_FOR_TASK = "WAITING_FOR_TASK"
 
 
 def causes(run: Run) -> list[Cause]:
+    steps = (of_step(run, each, f"step {each.name!r}") for each in islice(run.active.values(), SHOWN))
+    return [*of_instance(run), *chain.from_iterable(steps)]
+
+
+def of_instance(run: Run) -> list[Cause]:
     instance, found = run.instance, list[Cause]()
     if instance.state == "FAILED" and instance.error:
         return [Cause("FAILED", f"the workflow failed: {instance.error.message}", None if run.undos else RECOVER)]
@@ -32,13 +37,11 @@ def causes(run: Run) -> list[Cause]:
         found.append(Cause("COMPENSATION_FAILED", f"the compensation of step {stuck.name!r} failed: {reason}", RECOVER))
     if instance.state == "SETTLING" and instance.error:
         found.append(Cause("SETTLING", f"the workflow is settling, since {instance.error.message}"))
-    for activation in islice(run.active.values(), SHOWN):
-        found += _of_step(run, activation)
     return found
 
 
-def _of_step(run: Run, activation: Activation) -> Iterator[Cause]:
-    step, signal = f"step {activation.name!r}", run.plan.nodes[activation.name].signal
+def of_step(run: Run, activation: Activation, step: str) -> Iterator[Cause]:
+    signal = run.plan.nodes[activation.name].signal
     for queue in (queue for queue, waiting in run.blocked.items() if activation.id in waiting):
         yield Cause("QUEUE_FULL", f"{step} waits for room in queue {queue!r}", "raise the queue's `max_backlog`")
     in_flight = jobs.in_flight(run, activation)

@@ -26,6 +26,8 @@ KINDS: dict[str, steps.Kind] = {
     "LOOP": steps.Loop(),
     "FAIL": steps.Fail(),
     "MAP": Map(),
+    "START": steps.Errand(),
+    "SEND": steps.Errand(),
 }
 UNDO = steps.Undo()
 
@@ -93,7 +95,7 @@ def activate(run: Run, node: Node, undo: bool = False, by: dict[str, str] | None
 def successor(run: Run, node: Node, previous: Activation | None, undo: bool = False) -> Activation:
     new = Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now)
     if previous is not None:
-        new = replace(new, number=previous.number + 1, uncertain=previous.uncertain)
+        new = replace(new, number=previous.number + 1, uncertain=previous.uncertain, call=previous.call)
     return replace(new, undo=True) if undo else new
 
 
@@ -214,13 +216,15 @@ def _wind_up(run: Run) -> bool:
     instance = run.instance
     if instance.ending is not None:
         return _compensate(run)
+    if instance.code is not None:  # Its function says when it ends.
+        return False
     if run.ready or (instance.paused and (instance.deadline is None or run.now < instance.deadline)):
         return False
     if unrecovered := failed_steps(run):
         settle(run, "FAILED", failure_of(unrecovered[0]))
         return True
     try:
-        _finish(run, "SUCCEEDED", values.checked(run.plan.output(run), "output", derived=True))
+        finish(run, "SUCCEEDED", values.checked(run.plan.output(run), "output", derived=True))
     except (Fault, Refused) as error:
         settle(run, "FAILED", Failure(error.code, f"`output`: {error}"))
     return True
@@ -234,7 +238,7 @@ def _compensate(run: Run) -> bool:
     while run.to_undo and (undo := run.undos.get(run.to_undo[-1].name)) and undo.state == "SUCCEEDED":
         run.to_undo.pop()
     if not run.to_undo:
-        _finish(run, run.instance.ending or "FAILED", values.NULL)
+        finish(run, run.instance.ending or "FAILED", values.NULL)
         return True
     if run.instance.paused or stuck_compensation(run):
         return False
@@ -253,7 +257,7 @@ def left_effects(step: Activation) -> bool:
     return step.state == "SUCCEEDED" or step.uncertain or bool(partly_done)
 
 
-def _finish(run: Run, state: Literal["SUCCEEDED", "FAILED", "CANCELLED"], output: bytes) -> None:
+def finish(run: Run, state: Literal["SUCCEEDED", "FAILED", "CANCELLED"], output: bytes) -> None:
     if run.signals:
         signals.reject_pending(run)
     error = run.instance.error

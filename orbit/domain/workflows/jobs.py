@@ -42,6 +42,8 @@ def undo_input(job: Job | None, scope: Scope, given: bytes, output: bytes | None
 
 def may_launch(run: Run, activation: Activation, job: Job) -> bool:
     """If not, the activation is stirred again once its queue has room, or in a later turn."""
+    if run.holds_back(activation):
+        return False
     if run.turn_is_full():
         run.runnable[activation.id] = None
         return False
@@ -57,7 +59,7 @@ def may_launch(run: Run, activation: Activation, job: Job) -> bool:
 def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: bytes, index: int = 0) -> str:
     effects, traceparent = run.effects, run.instance.traceparent
     options = {name: option(scope) for name, option in job.options.items()} if job.options else {}
-    origin, job_id = Origin("workflow", run.id, own_id(activation), index), run.new_id(run.now)
+    origin, job_id = Origin("workflow", run.id, own_id(activation), index, job.number), run.new_id(run.now)
     if job.arguments:
         options["arguments"] = Raw(named := arguments_of(job, scope))
         effects.size += len(named)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from orbit.domain.access import Guard
 from orbit.domain.base import ChildLeft, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
+from orbit_sdk.wire.code import Problem
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.workflows import Aggregate, SignalState, StepState, WorkflowState
 
@@ -58,6 +59,43 @@ class Recovery(Stored, frozen=True):
     keys: tuple[str, ...]
 
 
+class CodeState(Stored, frozen=True):
+    """Where the code of an instance has got to. `orbit_sdk.wire.code` explains the words.
+
+    `run` counts restarts. Since the last, there are `calls` calls and `size` bytes in the pages from `first_page` to
+    before `pages`. `outcome` is what the function returned, or its restart, while steps that it left are still ending.
+    `signals` are those that are open. `tried` are the builds that cannot get past `problem`.
+    """
+
+    mark: str = ""
+    drive: str | None = None
+    drive_queue: str = ""
+    calls: int = 0
+    size: int = 0
+    pages: int = 0
+    first_page: int = 0
+    run: int = 0
+    reach: Guard = None  # The queues of the token of the last turn's worker
+    signals: tuple[str, ...] = ()
+    has_read_signal: bool = False
+    has_state: bool = False
+    outcome: bytes | None = None
+    has_run: bool = False  # Since it began or restarted
+    must_drive: bool = False
+    partial: bool = False
+    skipped: tuple[int, ...] = ()
+    losses: int = 0  # Drives in a row that did not finish
+    idle_drives: int = 0  # Those, and the ones whose turn did not count
+    not_before: int = 0
+    cancel: Literal["asked", "delivered"] | None = None
+    cancel_at: int = 0
+    cancel_error: Failure | None = None
+    problem: Problem | None = None
+    tried: tuple[str, ...] = ()
+    drive_build: str = ""
+    accepted: tuple[int, ...] = ()
+
+
 class Instance(Record, frozen=True):
     """It is rewritten with every change to the instance's other records. An integer `input` is the size of a `Blob`.
 
@@ -90,23 +128,29 @@ class Instance(Record, frozen=True):
     recovery: Recovery | None = None
     has_arguments: bool = False  # If so, `input` is packed with them
     size: int | None = None
+    code: CodeState | None = None
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.code is not None and self.code.problem is not None and self.ending is None
 
 
 def purgeable_from(instance: Instance) -> int | None:
     return None if instance.uncertain else instance.completed_at
 
 
-class InstanceHeader(Struct, frozen=True, array_like=True, gc=False):
+class InstanceHeader(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """All that a node loads at start of an unfinished instance."""
 
     id: str
     definition: str
     version: int
     wake_at: int | None
+    is_blocked: bool = False
 
 
 def header_of(instance: Instance) -> InstanceHeader:
-    return InstanceHeader(instance.id, instance.definition, instance.version, instance.wake_at)
+    return InstanceHeader(instance.id, instance.definition, instance.version, instance.wake_at, instance.is_blocked)
 
 
 class MapProgress(Stored, frozen=True):
@@ -164,6 +208,9 @@ class Activation(Record, frozen=True):
     restart: Restart = "none"
     skipped: bool = False  # By a person
     child_recovered: bool = False  # By a person, after this activation had ended
+    call: bytes = b""  # If the workflow is code, the JSON of its call
+    dropped: Literal["safe", "unsafe"] | None = None  # The code no longer waits for it
+    seen: bool = False  # The code has had its outcome, and it is kept only to be undone
 
 
 class Item(Record, frozen=True):
@@ -193,6 +240,8 @@ def item_id(prefix: str, index: int) -> str:
 
 
 class Signal(Record, frozen=True):
+    """`start` is the JSON of the start of a successor, which gets the signal if this instance ends without reading it."""
+
     name: str
     payload: bytes
     correlation_key: str | None
@@ -203,6 +252,17 @@ class Signal(Record, frozen=True):
     settled_at: int | None = None
     consumed_by: str | None = None
     reason: str | None = None
+    wants_reply: bool = False
+    reply: bytes | None = None
+    start: bytes | None = None
+
+    @property
+    def awaits_reply(self) -> bool:
+        return self.wants_reply and self.state == "CONSUMED" and self.reply is None and self.reason is None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "PENDING" or self.awaits_reply
 
 
 class Event(Stored, frozen=True):
@@ -224,11 +284,15 @@ class EventPage(Record, frozen=True):
 
 
 class Order(Stored, frozen=True):
-    """From a parent to its child. With `rejoin` the parent was recovered, and waits for the child as `origin`."""
+    """From a parent to its child. With `rejoin` the parent was recovered, and waits for the child as `origin`.
 
-    action: Literal["pause", "resume", "cancel", "rejoin"]
+    An instance that has ended passes a `signal` on to its successor.
+    """
+
+    action: Literal["pause", "resume", "cancel", "rejoin", "signal"]
     force: Force = "none"
     origin: Origin | None = None
+    signal: Signal | None = None
 
 
 class Withdrawal(Stored, frozen=True):

@@ -23,7 +23,7 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
     output, last = _checked_output(run, request), run.instance.recovery
     if last is not None and request.idempotency_key in last.keys:
         return False
-    _check_seen(run, request)
+    check_seen(run, request)
     if output is not None and not run.can_keep(len(output)):
         raise Refused("TOO_LARGE", f"`output` cannot be kept, since {kept.OVER_LIMIT}")
     chosen = _recoverable(run, request)
@@ -37,7 +37,7 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
         _reopen(run, by, "spent" if request.action == "RESTART" else "none")
     else:
         run.change("RECOVERED", by)
-    _remember(run, by, request.idempotency_key)
+    remember(run, by, request.idempotency_key)
     for old in chosen:
         _replace(run, old, output, "all" if request.action == "RESTART" else "none", by)
     return True
@@ -51,7 +51,7 @@ def rejoin(run: Run, origin: Origin, by: dict[str, str]) -> None:
         run.effects.ending_again = True
         return
     _reopen(run, by, "none")
-    _remember(run, by, None)
+    remember(run, by, None)
     for old in interpreter.failed_steps(run):
         _replace(run, old, None, "none", by)
 
@@ -67,7 +67,7 @@ def take_child_ending(run: Run, ended: Ended) -> None:
         run.effects.recovered = has_ended
     else:  # It failed again. Whoever saw only its first failure must not run it once more by recovering this instance.
         run.change("CHILD_FAILED_AGAIN", {"child_id": ended.id})
-        _remember(run, {"by": f"the operator of child {ended.id}"}, None)
+        remember(run, {"by": f"the operator of child {ended.id}"}, None)
         run.effects.ending_again = has_ended
 
 
@@ -100,6 +100,8 @@ def _left(run: Run) -> ChildLeft | None:
         return None
     if not run.undos and not _is_overdue(run):
         return "can_go_on"
+    if run.instance.code is not None:  # It keeps only the steps that have an undo, so others may have had effects.
+        return "spent"
     return "spent" if any(_has_lasting_effect(run, step) for step in run.steps.values()) else "nothing"
 
 
@@ -129,7 +131,7 @@ def _checked_output(run: Run, request: Recover) -> bytes | None:
     return output if request.action == "SKIP" else None
 
 
-def _check_seen(run: Run, request: Recover) -> None:
+def check_seen(run: Run, request: Recover) -> None:
     last, name = run.instance.recovery, request.step or ""
     if last is not None and request.revision is not None and request.revision < last.revision:
         raise _conflict(f"it has changed since revision {request.revision}: {_history(run, name)}. {LOOK_AGAIN}")
@@ -206,7 +208,7 @@ def _reopen(run: Run, by: dict[str, str], restart: Restart) -> None:
     run.rebuild_ready()
 
 
-def _remember(run: Run, by: dict[str, str], key: str | None) -> None:
+def remember(run: Run, by: dict[str, str], key: str | None) -> None:
     last = run.instance.recovery
     recovery = Recovery(run.instance.revision, run.now, by["by"], with_key(last.keys if last else (), key))
     run.instance = replace(run.instance, recovery=recovery)

@@ -1,7 +1,7 @@
 """One instance in memory, and the primitive changes to it. Each change is recorded with its event."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from orbit.domain import arguments
-from orbit.domain.base import Record, bounded, cut
+from orbit.domain.base import Origin, Record, bounded, cut
 from orbit.domain.definitions.expressions import Missing, encode
 from orbit.domain.definitions.library import Library, Started
 from orbit.domain.definitions.plan import Node, Plan
@@ -46,6 +46,7 @@ class Environment(Struct, frozen=True):
     unfinished: Mapping[tuple[str, int], int]
     room_in: Callable[[str], int]  # For how many more tasks a queue has room
     new_id: Callable[[int], str]
+    queues: Container[str]
 
 
 class ItemRead(Struct, frozen=True):
@@ -71,6 +72,10 @@ class Effects(Struct):
     states: list[Instance] = []  # The instance as it entered each new state
     ending_again: bool = False  # The instance had ended already, and its parent asks how
     recovered: bool = False  # A person has recovered it or a child, which its parent should know
+    deleted: list[tuple[type[Record], str]] = []
+    errands: list[Origin] = []  # Calls of the code that start or signal another instance
+    closed_signals: list[str] = []
+    chunks: list[bytes] = []  # For its stream
     places: dict[str, int] = {}
     work: int = 0
     size: int = 0
@@ -94,7 +99,7 @@ class MapMemory(Struct):
 class Run:
     def __init__(self, environment: Environment, plan: Plan, instance: Instance, value: bytes, now: int) -> None:
         self.environment, self.plan, self.instance, self.now = environment, plan, instance, now
-        self.input, self.arguments = arguments.of_instance(plan.definition.parameters, value, instance.has_arguments)
+        self.input, self.arguments = self.bind(value)
         self.id, self.new_id = instance.id, environment.new_id
         self.effects = Effects()
         self.activations = instance.activations
@@ -118,6 +123,9 @@ class Run:
         self.signal_bytes = 0
         self._met: dict[str, int] = {}
         self._open_page: tuple[Event, ...] = ()
+
+    def bind(self, value: bytes) -> tuple[bytes, bytes]:
+        return arguments.of_instance(self.plan.definition.parameters, value, self.instance.has_arguments)
 
     def restore(self, activations: Iterable[Activation], signals: Iterable[Signal], items: Iterable[Item]) -> None:
         for activation in activations:
@@ -273,6 +281,10 @@ class Run:
         return size <= max(kept.ALWAYS_KEPT_BYTES, instead_of) or (
             self.kept_bytes + size - instead_of <= kept.MAX_KEPT_BYTES
         )
+
+    def holds_back(self, activation: Activation) -> bool:
+        """Whether the step may not start its job yet."""
+        return False
 
     def turn_is_full(self) -> bool:
         return self.effects.work >= WORK_PER_TURN or self.effects.size >= BYTES_PER_TURN

@@ -20,20 +20,61 @@ from orbit_sdk.wire.workflows import MAX_SIGNALS, SendSignal, SignalState
 MAX_SIGNAL_BYTES = 64 << 20
 
 
+class Finished(Refused):
+    """The instance has ended, so a signal that may start another should."""
+
+
 def check(run: Run, request: SendSignal) -> Signal | None:
     """Refuses a bad signal, and gives the original of a repeated one."""
-    payload = values.checked(request.payload, "payload")
-    for field in ("name", "correlation_key", "idempotency_key"):
-        values.check_key(getattr(request, field), field)
-    expires_at = None if request.expires_at is None else to_micros(request.expires_at, "expires_at")
+    check_fields(request)
+    if request.wants_reply:
+        raise Refused("INVALID_ARGUMENT", "a graph cannot reply to a request: send it a plain signal")
     for signal in run.signals.values() if request.idempotency_key else ():
         if signal.idempotency_key == request.idempotency_key:
-            alike = (signal.name, signal.correlation_key) == (request.name, request.correlation_key)
-            if not alike or not values.same(signal.payload, payload):
-                raise key_conflict(f"signal {own_id(signal)}")
-            return signal
-    _check_room(run, Signal(run.id, request.name, payload, request.correlation_key, None, run.now, expires_at))
+            return checked_repeat(request, signal)
+    _check_room(run, new_signal(run, request))
     return None
+
+
+def check_fields(request: SendSignal) -> None:
+    values.checked(request.payload, "payload")
+    for field in ("name", "correlation_key", "idempotency_key"):
+        values.check_key(getattr(request, field), field)
+    if request.expires_at is not None:
+        to_micros(request.expires_at, "expires_at")
+
+
+def checked_repeat(request: SendSignal, original: Signal) -> Signal:
+    alike = (original.name, original.correlation_key) == (request.name, request.correlation_key)
+    if (
+        not alike
+        or original.wants_reply != request.wants_reply
+        or not values.same(original.payload, bytes(request.payload))
+    ):
+        raise key_conflict(f"signal {own_id(original)}")
+    return original
+
+
+def new_signal(run: Run, request: SendSignal, start: bytes | None = None) -> Signal:
+    if start is not None and run.instance.completed_at is not None:
+        raise Finished("CONFLICT", f"the workflow is already {run.instance.state}")
+    return Signal(
+        run.id + run.new_id(run.now),
+        request.name,
+        bytes(request.payload),
+        request.correlation_key,
+        request.idempotency_key,
+        run.now,
+        None if request.expires_at is None else to_micros(request.expires_at, "expires_at"),
+        wants_reply=request.wants_reply,
+        start=start,
+    )
+
+
+def add(run: Run, signal: Signal) -> None:
+    run.instance = replace(run.instance, signals=run.instance.signals + 1)
+    run.signal_bytes += len(signal.payload)
+    save(run, signal, 1)
 
 
 def _check_room(run: Run, signal: Signal) -> None:
@@ -64,18 +105,7 @@ def _open_waits(run: Run, name: str) -> list[Activation]:
 
 
 def receive(run: Run, request: SendSignal) -> str:
-    signal = Signal(
-        run.id + run.new_id(run.now),
-        request.name,
-        bytes(request.payload),
-        request.correlation_key,
-        request.idempotency_key,
-        run.now,
-        None if request.expires_at is None else to_micros(request.expires_at, "expires_at"),
-    )
-    run.instance = replace(run.instance, signals=run.instance.signals + 1)
-    run.signal_bytes += len(signal.payload)
-    _save(run, signal, 1)
+    add(run, signal := new_signal(run, request))
     open_waits = _open_waits(run, signal.name)
     matching = [wait for wait in open_waits if _correlates(wait, signal)]
     if run.instance.completed_at is not None:
@@ -116,7 +146,7 @@ def expire(run: Run, signal: Signal) -> None:
 
 
 def settle(run: Run, signal: Signal, state: SignalState, reason: str | None, winner: str | None = None) -> None:
-    _save(run, replace(signal, state=state, reason=reason, consumed_by=winner, settled_at=run.now), 2)
+    save(run, replace(signal, state=state, reason=reason, consumed_by=winner, settled_at=run.now), 2)
 
 
 def _waits_to_come(run: Run, name: str) -> Iterator[Node]:
@@ -181,8 +211,8 @@ def _offer(run: Run, signal: Signal, waits: list[Activation]) -> None:
     settle(run, signal, "REJECTED", reason)
 
 
-def _save(run: Run, signal: Signal, revision: int) -> None:
+def save(run: Run, signal: Signal, revision: int, event: str | None = None) -> None:
     run.signals[signal.id] = run.effects.records[signal.id] = signal
     details = {"correlation_key": signal.correlation_key, "consumed_by": signal.consumed_by, "reason": signal.reason}
     detail = {name: text for name, text in details.items() if text is not None}
-    run.event("workflow_signal", own_id(signal), revision, signal.state, signal.name, detail)
+    run.event("workflow_signal", own_id(signal), revision, event or signal.state, signal.name, detail)

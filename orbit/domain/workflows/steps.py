@@ -4,16 +4,18 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from orbit.domain.base import MILLISECOND, Ended, cut, to_micros
+from orbit.domain.base import MILLISECOND, SECOND, Ended, Origin, cut, to_micros
 from orbit.domain.definitions.expressions import Fault, children, wrong_type
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
 from orbit.domain.workflows import jobs, kept
-from orbit.domain.workflows.records import Activation, Force
+from orbit.domain.workflows.records import Activation, Force, own_id
 from orbit.domain.workflows.run import Local, Run
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.definitions import FailStep, LoopStep, PollStep
 from orbit_sdk.wire.workflows import StepState
+
+ERRAND_AGAIN = 2 * SECOND
 
 
 def stop(run: Run, activation: Activation, state: StepState, error: Failure, force: Force = "none") -> None:
@@ -188,6 +190,18 @@ class Loop(Kind):
 
     def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
         super().failed(run, replace(activation, rounds=activation.rounds - 1), ended)
+
+
+class Errand(Kind):
+    """START and SEND, which only code has. The node is asked again until it answers, and does each only once."""
+
+    def start_work(self, run: Run, node: Node, activation: Activation) -> None:
+        if (activation.wake_at or 0) <= run.now and not run.holds_back(activation):
+            run.effects.errands.append(Origin("workflow", run.id, own_id(activation)))
+            run.set_timer(run.save(activation, wake_at=run.now + ERRAND_AGAIN).wake_at, activation.id)
+
+    def take_ending(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
+        run.end(replace(activation, wake_at=None), "FAILED" if ended.error else "SUCCEEDED", ended.error, ended.output)
 
 
 class Fail(Kind):

@@ -27,7 +27,7 @@ def not_found(kind: type[Work], missing_id: str) -> Refused:
 
 async def find(call: Call, kind: type[Work], wanted_id: str, wait_ms: int = 0) -> Work:
     """Refuses one that the caller's token does not reach."""
-    work = await _read_while_wanted(call, Find(kind, wanted_id, call.token, wait_ms * MILLISECOND, call.id))
+    work = await read_while_wanted(call, Find(kind, wanted_id, call.token, wait_ms * MILLISECOND, call.id))
     if work is None:
         raise not_found(kind, wanted_id)
     return work
@@ -36,7 +36,7 @@ async def find(call: Call, kind: type[Work], wanted_id: str, wait_ms: int = 0) -
 async def wait_for_any(call: Call, kind: type[Work], body: WaitMany, outcome_of: Callable[[Work], Outcome]) -> Outcomes:
     check_size(body.ids, "ids")
     ids = tuple(dict.fromkeys(body.ids))
-    found = await _read_while_wanted(call, FindAtRest(kind, ids, call.token, body.wait_ms * MILLISECOND, call.id))
+    found = await read_while_wanted(call, FindAtRest(kind, ids, call.token, body.wait_ms * MILLISECOND, call.id))
     return Outcomes(
         [
             Outcome(each, refused=api_error(work or not_found(kind, each), call.id))
@@ -47,7 +47,7 @@ async def wait_for_any(call: Call, kind: type[Work], body: WaitMany, outcome_of:
     )
 
 
-def _read_while_wanted(call: Call, message: Ask[T]) -> Promise[T]:
+def read_while_wanted(call: Call, message: Ask[T]) -> Promise[T]:
     answer = call.read(message)
     if call.request.abandoned is not None:
         # A callback that held `call` would be a cycle, and keep the request's body until the next collection.

@@ -4,6 +4,7 @@ from msgspec import Raw, structs
 
 from orbit.domain import arguments
 from orbit.domain.base import time_of
+from orbit.domain.code.calls import decode_call, shown_name
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
@@ -32,12 +33,16 @@ def workflow(instance: Instance, value: bytes) -> WorkflowView:
         deadline=maybe_time(instance.deadline),
         completed_at=maybe_time(instance.completed_at),
         effect_uncertain=instance.uncertain,
+        is_code=instance.code is not None,
+        blocked=instance.code.problem.error
+        if instance.code and instance.code.problem and instance.is_blocked
+        else None,
     )
 
 
-def step(activation: Activation, node: Node, workflow_revision: int) -> StepView:
+def step(activation: Activation, runs_children: bool, workflow_revision: int) -> StepView:
     map_progress = activation.map_progress
-    is_child = _runs_children(node) and not activation.undo and map_progress is None
+    is_child = runs_children and not activation.undo and map_progress is None
     started = (
         0
         if map_progress is None
@@ -68,8 +73,15 @@ def step(activation: Activation, node: Node, workflow_revision: int) -> StepView
     )
 
 
+def call(activation: Activation, workflow_revision: int, output: Raw | None = None) -> StepView:
+    """A step of a code workflow."""
+    view = step(activation, activation.kind == "CALL", workflow_revision)
+    line = decode_call(activation.call).line if activation.call else None
+    return structs.replace(view, name=shown_name(view.name), line=line, output=output or view.output)
+
+
 def item(stored: Item, node: Node) -> ItemView:
-    jobs = (None, stored.job) if _runs_children(node) else (stored.job, None)
+    jobs = (None, stored.job) if runs_children(node) else (stored.job, None)
     uncertain = stored.uncertain or stored.held
     return ItemView(stored.index, stored.state, Raw(stored.value), Raw(stored.output), stored.error, uncertain, *jobs)
 
@@ -87,6 +99,8 @@ def signal(stored: Signal) -> SignalView:
         stored.reason,
         time(stored.created_at),
         maybe_time(stored.settled_at),
+        stored.wants_reply and stored.state == "CONSUMED" and not stored.awaits_reply,
+        Raw(stored.reply or NULL),
     )
 
 
@@ -101,5 +115,5 @@ def event_detail(instance_id: str, stored: Event) -> EventView:
     return EventView(**structs.asdict(event(instance_id, stored)), detail=stored.detail or {})
 
 
-def _runs_children(node: Node) -> bool:
+def runs_children(node: Node) -> bool:
     return node.job is not None and node.job.child is not None

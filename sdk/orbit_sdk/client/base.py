@@ -10,12 +10,13 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from orbit_sdk import codec
+from orbit_sdk.building import refuse_in_workflow
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.seen import Seen
 from orbit_sdk.client.session import Session
 from orbit_sdk.client.transport.pool import CLOSED, read
 from orbit_sdk.client.transport.state import ClientState
-from orbit_sdk.credentials import load_credentials
+from orbit_sdk.credentials import Credentials, load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import ClientClosed, InvalidArgument, OrbitError
 from orbit_sdk.wire.common import MAX_PAGE, Page
@@ -32,6 +33,7 @@ class BaseClient:
         *,
         queue_id: str | None = None,
         credentials_file: str | os.PathLike[str] | None = None,
+        credentials: Credentials | None = None,
         timeout: Duration = 10,
         retries: int | None = None,
         retry_for: Duration = 30,
@@ -47,7 +49,7 @@ class BaseClient:
         timeout_ms = to_ms(timeout, "timeout")
         if not timeout_ms or max_connections < 1 or (retries is not None and retries < 0):
             raise ValueError("timeout and max_connections must be above zero, and retries must not be negative")
-        self.credentials = load_credentials(url, token, queue_id, credentials_file)
+        self.credentials = credentials or load_credentials(url, token, queue_id, credentials_file)
         self.queue_id = self.credentials.queue_id
         self._state = ClientState(
             self.credentials, timeout_ms / 1000, retries, to_ms(retry_for, "retry_for") / 1000, merge, max_connections
@@ -72,6 +74,7 @@ class BaseClient:
 
     def _session(self) -> Session:
         """Sockets, locks and futures cannot cross a fork or a loop, so each of those has a session of its own."""
+        check_not_in_workflow()
         if self._state.closed:
             raise ClientClosed(CLOSED)
         loop, make_runtime = self._current_loop()
@@ -158,6 +161,11 @@ class Items(AsyncIterator[T]):
             self._wanted = 0 if page.next_cursor is None else self._wanted - len(page.items)
         self._on_item(self._ready[0])
         return self._ready.popleft()
+
+
+def check_not_in_workflow() -> None:
+    if refuse := refuse_in_workflow.get():
+        refuse("A client would repeat its call at each replay: use run.step, run.child, run.start or run.send")
 
 
 def path(template: str, *segments: str) -> str:

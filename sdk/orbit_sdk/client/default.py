@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from orbit_sdk.client.base import check_not_in_workflow
 from orbit_sdk.client.clients import AsyncClient, Client
 
 
@@ -25,10 +26,12 @@ _stack = [_Clients()]  # The last one counts.
 
 
 def default_client() -> Client:
+    check_not_in_workflow()
     return _stack[-1].blocking
 
 
 def default_async_client() -> AsyncClient:
+    check_not_in_workflow()
     return _stack[-1].awaiting
 
 

@@ -126,6 +126,8 @@ class _WorkflowMethods:
     source = WorkflowRoutes.get_source.for_handle()
     explain = WorkflowRoutes.explain_workflow.for_handle()
     signal = WorkflowRoutes.signal.for_handle()
+    request = WorkflowRoutes.request_workflow.for_handle()
+    state = WorkflowRoutes.get_state.for_handle()
     pause = WorkflowRoutes.pause_workflow.for_handle()
     resume = WorkflowRoutes.resume_workflow.for_handle()
     cancel = WorkflowRoutes.cancel_workflow.for_handle()

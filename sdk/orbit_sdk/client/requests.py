@@ -73,11 +73,15 @@ class StartOptions(_WorkflowOptions, total=False):
 
 
 class OneSubmitOptions(_TaskOptions, total=False):
+    """`compensate` is for a step or child of an `async def` workflow."""
+
     idempotency_key: str | None
+    compensate: Handler[Any, Any] | str | None
 
 
 class OneStartOptions(_WorkflowOptions, total=False):
     idempotency_key: str | None
+    compensate: Handler[Any, Any] | str | None
 
 
 _WIRE_NAMES = {
@@ -115,7 +119,7 @@ def workflow_prefix(name: str, options: Mapping[str, Any]) -> bytes:
     return _encode(StartWorkflow(name, **fields))[:-1]
 
 
-def complete(prefix: bytes, call: Call, key: str) -> bytes:
+def complete(prefix: bytes, call: Call, key: str | None) -> bytes:
     input, arguments = call
     if arguments is None and input is not None:
         return b'%b,"idempotency_key":%b,"input":%b}' % (prefix, _encode(key), input)

@@ -40,17 +40,35 @@ _REFERENCE_ADVICE = (
 
 
 class WorkflowOptions(TypedDict, total=False):
-    """`timeout` bounds the whole instance, and `compensation_timeout` the undoing that may follow."""
+    """`timeout` bounds the whole instance, and `compensation_timeout` the undoing that may follow.
+
+    `version` and `queue` are for an `async def` workflow.
+    """
 
     name: str
     timeout: Duration
     compensation_timeout: Duration
+    version: int
+    queue: str
 
 
 class Workflow(ChildWorkflow[Input, Output]):
     """The function runs on first use, to build the definition."""
 
     def __init__(self, function: Callable[..., Output], /, **options: Unpack[WorkflowOptions]) -> None:
+        self._take_options(function, {**options})
+        if options.keys() & {"version", "queue"}:
+            raise TypeError("version and queue are for an `async def` workflow: a graph's steps have their own")
+        self._signature, self._annotations = signature_of(function), Annotations(function)
+        every = list(self._signature.parameters.values())
+        if not every or any(each.kind in VARIADIC for each in every):
+            raise BuildError(f"Write {self.name} as a plain `def` that takes (w: Flow), and then named parameters")
+        # One with no parameter takes any input, such as a tick, and ignores it.
+        ignored = inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY, default=None)
+        self._own_parameters = every[1:]
+        self.parameters = Parameters(self.name, every[1:] or [ignored], self._annotations, relayed=True)
+
+    def _take_options(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         if not callable(function):
             raise TypeError(f"@app.workflow takes its options by keyword, such as name={function!r}")
         known = WorkflowOptions.__annotations__
@@ -61,19 +79,10 @@ class Workflow(ChildWorkflow[Input, Output]):
         self.name: str = options.get("name", getattr(function, "__name__", ""))
         if not isinstance(self.name, str) or not 0 < len(self.name.encode()) <= MAX_KEY_BYTES:
             raise ValueError(f"A workflow's name is text of 1 to {MAX_KEY_BYTES} bytes: {self.name!r}")
-        self._signature, self._annotations = signature_of(function), Annotations(function)
-        every = list(self._signature.parameters.values())
-        if inspect.iscoroutinefunction(function) or not every or any(each.kind in VARIADIC for each in every):
-            raise BuildError(f"Write {self.name} as a plain `def` that takes (w: Flow), and then named parameters")
-        # One with no parameter takes any input, such as a tick, and ignores it.
-        ignored = inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY, default=None)
-        self._own_parameters = every[1:]
-        self.parameters = Parameters(self.name, every[1:] or [ignored], self._annotations, relayed=True)
-        given: dict[str, Any] = dict(options)
         self._timeouts: dict[str, Any] = {
-            f"{option}_ms": to_ms(given[option], option)
+            f"{option}_ms": to_ms(options[option], option)
             for option in ("timeout", "compensation_timeout")
-            if given.get(option) is not None
+            if options.get(option) is not None
         }
 
     def __repr__(self) -> str:

@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Raw
 
 from orbit_sdk.codec import Codec, DecodeError, EncodeError, codec_for
-from orbit_sdk.codec.reading import Json, obstacle
+from orbit_sdk.codec.reading import Json as Json
+from orbit_sdk.codec.reading import obstacle
 from orbit_sdk.handlers.callables import VARIADIC, Annotations
 
 
@@ -24,7 +25,7 @@ class Omitted(Enum):
 OMITTED = Omitted.OMITTED
 Values = dict[str, Any]
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
+members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -210,7 +211,7 @@ class Parameters:
         return self._decode(name, data, True, self._is_rest(name))
 
     def _by_name(self, input: Json | None, arguments: Json | None) -> dict[str, Json]:
-        given, name = dict[str, Json](_members(arguments) if arguments else ()), self.first_name
+        given, name = dict[str, Json](members(arguments) if arguments else ()), self.first_name
         if input is None or (name in given and bytes(input) == b"null" and not self._is_rest(name)):
             return given
         if self._is_rest(name):

@@ -148,6 +148,12 @@ class Parameter(Request, frozen=True):
     default: Raw = ABSENT
 
 
+class Code(Request, frozen=True):
+    """The workflow is a function, which the workers of this queue run. Its definition has a `version` and no steps."""
+
+    queue_id: Name = "default"
+
+
 class Definition(Request, frozen=True, kw_only=True):
     """The first of `parameters` is the input, and the rest are the arguments. With none, it takes only an input."""
 
@@ -159,6 +165,7 @@ class Definition(Request, frozen=True, kw_only=True):
     timeout_ms: PositiveMilliseconds | None = None
     compensation_timeout_ms: PositiveMilliseconds = 7 * 86_400_000
     failure_policy: Literal["FAIL_AFTER_SETTLED"] = "FAIL_AFTER_SETTLED"
+    code: Code | None = None
 
 
 class DefinitionSummary(View, frozen=True):

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Raw, Struct
 
 from orbit_sdk.wire.common import ABSENT, NULL, ErrorCode, Failure, Id, Milliseconds, Name, Request, Version, View
+from orbit_sdk.wire.definitions import Definition
 from orbit_sdk.wire.tasks import Policy
 
 WORKER_PATH = "/v1/workers/connect"
@@ -59,6 +60,7 @@ class Hello(Frame, frozen=True):
     `receipt` is the last one that a node gave this process. It lets a node notice a database that has lost commits.
 
     `features` are those of `FEATURES` that the worker has. `named_queues` are created, if the token may do that.
+    `workflows` are the worker's code workflows, which are published.
     """
 
     worker_id: Id
@@ -72,6 +74,7 @@ class Hello(Frame, frozen=True):
     receipt: str | None = None
     features: tuple[str, ...] = ()
     named_queues: Annotated[tuple[Name, ...], Meta(max_length=10_000)] = ()
+    workflows: Annotated[tuple[Definition, ...], Meta(max_length=10_000)] = ()
 
 
 class Accept(Frame, frozen=True):
@@ -109,6 +112,7 @@ class Report(Request, frozen=True):
     error: Failure | None = None
     retry_after_ms: Milliseconds | None = None
     progress: Raw = NULL
+    turn: Raw = ABSENT  # Of the code workflow that the task belongs to
 
 
 class Reports(Frame, frozen=True):
@@ -167,6 +171,7 @@ class Grant(View, frozen=True, omit_defaults=True):
     arguments: Raw = ABSENT
     has_input: bool = True
     last_attempt: bool = False
+    call: tuple[int, int] | None = None  # For a step of a code workflow, its number and the time of the grant
 
 
 class Grants(Frame, frozen=True):

@@ -63,6 +63,8 @@ class WorkflowView(View, frozen=True):
     completed_at: Time | None
     effect_uncertain: bool = False
     arguments: Raw = NO_ARGUMENTS
+    is_code: bool = False
+    blocked: Failure | None = None
 
 
 class WorkflowQuery(PageQuery, frozen=True):
@@ -104,6 +106,7 @@ class StepView(View, frozen=True):
     deadline: Time | None
     ended_at: Time | None
     workflow_revision: int = 0
+    line: str | None = None
 
 
 class ItemView(View, frozen=True):
@@ -125,13 +128,19 @@ class ItemQuery(PageQuery, frozen=True, kw_only=True):
 
 
 class SendSignal(Request, frozen=True):
-    """`expires_at` limits how long an early signal is kept."""
+    """`expires_at` limits how long an early signal is kept. With `wants_reply`, it is a request."""
 
     name: Name
     payload: Raw = NULL
     correlation_key: Name | None = None
     idempotency_key: Name | None = None
     expires_at: Time | None = None
+    wants_reply: bool = False
+
+
+class StartWithSignal(Request, frozen=True):
+    start: StartWorkflow
+    signal: SendSignal
 
 
 class AddressedSignal(SendSignal, frozen=True, kw_only=True):
@@ -142,6 +151,8 @@ class AddressedSignal(SendSignal, frozen=True, kw_only=True):
 
 
 class SignalView(View, frozen=True):
+    """A request is `answered` once it has its `reply`, or a `reason` why it was refused."""
+
     id: str
     workflow_id: str
     name: str
@@ -153,6 +164,8 @@ class SignalView(View, frozen=True):
     reason: str | None
     created_at: Time
     settled_at: Time | None
+    answered: bool = False
+    reply: Raw = NULL
 
 
 class CancelWorkflow(Control, frozen=True):

@@ -9,11 +9,14 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import trio
 
 from orbit_sdk.app import App
+from orbit_sdk.client import Client
+from orbit_sdk.code.drives import Drives
 from orbit_sdk.credentials import Credentials, load_credentials
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers.handler import Handler
@@ -97,6 +100,7 @@ class Worker:
             capacity = min(capacity, max_tasks)
         credentials = credentials or load_credentials(url, token, queue_id, credentials_file)
         named = [handler.queue_id for handler in app.handlers.values() if handler.queue_id]
+        self._drives = Drives(app.handlers, cache(partial(Client, credentials=credentials)))
         hello = Hello(
             worker_id=secrets.token_hex(16),
             connection=0,
@@ -105,11 +109,14 @@ class Worker:
             queues=tuple(
                 dict.fromkeys([queues] if isinstance(queues, str) else queues or [credentials.queue_id, *named])
             ),
-            handlers=offers_for(app.handlers),
+            handlers=offers_for(self._drives.with_builds(app.handlers)),
             features=FEATURES,
             named_queues=tuple(dict.fromkeys(named)),
+            workflows=tuple(each.definition() for each in self._drives.workflows),
         )
-        self._runner = HandlerRunner(app, hello, to_ms(grace, "grace") / 1000, len(credentials.urls), limits, isolation)
+        self._runner = HandlerRunner(
+            app, hello, to_ms(grace, "grace") / 1000, len(credentials.urls), limits, isolation, self._drives
+        )
         self._protocol = self._runner.protocol
         self._connection = NodeConnection(credentials, self._runner)
         self._failure: Exception | None = None
@@ -173,6 +180,7 @@ class Worker:
                 nursery.cancel_scope.cancel()
         finally:
             self._runner.close()
+            self._drives.close()
         if stuck := self._protocol.outstanding.cancelled_by(math.inf):
             raise self._failure or _stuck(stuck[0])
         with trio.move_on_after(CLOSE_TIMEOUT):

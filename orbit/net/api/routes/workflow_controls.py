@@ -4,15 +4,15 @@ from typing import Literal
 
 from orbit.actors.reads.messages import Find, Select, SelectUnder
 from orbit.actors.workflows.messages import Address, CheckChild, ControlInstance, DeliverSignal
-from orbit.domain.base import SECOND, Refused
+from orbit.domain.base import MILLISECOND, SECOND, Refused
 from orbit.domain.workflows.records import Instance, Order, Signal
 from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
-from orbit.net.api.finding import find
+from orbit.net.api.finding import find, read_while_wanted
 from orbit.net.api.paging import Pager
 from orbit.net.api.routes.workflows import instance_views
 from orbit.net.api.routing import route
-from orbit_sdk.wire.common import GENERATED_KEY_PREFIX, Control
+from orbit_sdk.wire.common import GENERATED_KEY_PREFIX, Control, WaitQuery
 from orbit_sdk.wire.workflows import AddressedSignal, CancelWorkflow, Recover, SendSignal, SignalView, WorkflowView
 
 REPEATS_WITHIN = 3600 * SECOND
@@ -25,6 +25,18 @@ async def send_signal(call: Call, workflow_id: str, body: SendSignal) -> SignalV
     signal, is_new = await call.ask("workflow", Address(workflow_id, DeliverSignal(body)))
     if not is_new:
         call.status = 200
+    return workflow_views.signal(signal)
+
+
+@route("GET", "/v1/workflows/{workflow_id}/signals/{signal_id}", "workflows:signal")
+async def get_signal(call: Call, workflow_id: str, signal_id: str, query: WaitQuery) -> SignalView:
+    """Gives a signal. With `wait_ms`, answers once a request has its answer, or when the wait is over."""
+    await find(call, Instance, workflow_id)
+    signal = await read_while_wanted(
+        call, Find(Signal, workflow_id + signal_id, None, query.wait_ms * MILLISECOND, call.id)
+    )
+    if signal is None:
+        raise Refused("NOT_FOUND", f"workflow {workflow_id} has no signal {signal_id}")
     return workflow_views.signal(signal)
 
 

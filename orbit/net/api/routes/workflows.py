@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from orbit.actors.reads.messages import Select, SelectUnder
+from orbit.actors.reads.messages import Find, Select, SelectUnder
 from orbit.actors.runtime.actor import ask
 from orbit.actors.tasks.messages import Explain
 from orbit.actors.workflows.messages import Address, ExplainInstance, StartInstances
@@ -18,6 +18,7 @@ from orbit.domain.workflows.explain import WAITING_FOR_TASK
 from orbit.domain.workflows.records import PAGE, Activation, Instance, Item, Published, Signal, item_id
 from orbit.net.api import batches, views, workflow_views
 from orbit.net.api.call import Call
+from orbit.net.api.code_steps import calls_of
 from orbit.net.api.finding import find, inputs_of, wait_for_any
 from orbit.net.api.paging import Pager, created_between
 from orbit.net.api.routing import route
@@ -94,12 +95,14 @@ async def get_source(call: Call, workflow_id: str) -> Source:
 
 @route("GET", "/v1/workflows/{workflow_id}/steps", "workflows:read")
 async def list_steps(call: Call, workflow_id: str, query: PageQuery) -> Page[StepView]:
-    """Lists every activation of a step or compensation, oldest first."""
+    """Lists every activation of a step or compensation, oldest first. Code lists its calls as they ended."""
     instance = await find(call, Instance, workflow_id)
+    if instance.code is not None:
+        return await calls_of(call, instance, query)
     plan = plan_of(call, instance)
     steps, cursor = await Pager.of(call, query).rows(Select(Activation, query.limit, {}, *under(workflow_id)))
     shown = [
-        workflow_views.step(step, plan.nodes[step.name], instance.revision)
+        workflow_views.step(step, workflow_views.runs_children(plan.nodes[step.name]), instance.revision)
         for step in steps
         if step.name not in plan.internal
     ]
@@ -145,8 +148,9 @@ async def explain_workflow(call: Call, workflow_id: str) -> Explanation:
         if waiting.task_ids[0] in call.context.quarantined:
             causes.append(msgspec.structs.replace(QUARANTINED, task_ids=waiting.task_ids[:1]))
             continue
-        task = await find(call, Task, waiting.task_ids[0])
-        causes += (await ask(call.queue(task.spec.queue), Explain(task))).causes
+        task = await call.read(Find(Task, waiting.task_ids[0], call.token))
+        if task is not None:  # A drive leaves no record.
+            causes += (await ask(call.queue(task.spec.queue), Explain(task))).causes
     return summed_up(list(dict.fromkeys(causes)))
 
 

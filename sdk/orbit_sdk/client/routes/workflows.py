@@ -1,17 +1,25 @@
 """Publishing definitions, and reading, signalling and controlling workflow instances."""
 
+import math
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
+from time import monotonic
 from typing import Any, TypedDict, Unpack
 
+from msgspec import Raw
 from msgspec.structs import replace
 
+from orbit_sdk import codec
+from orbit_sdk.client import requests
 from orbit_sdk.client.base import BaseClient, as_raw, path
 from orbit_sdk.client.keys import key_or_new
 from orbit_sdk.client.operations import listing, operation
 from orbit_sdk.client.requests import given
 from orbit_sdk.durations import Duration, to_ms
+from orbit_sdk.errors import RequestRefused, WaitTimeout
 from orbit_sdk.flow import Workflow
+from orbit_sdk.handlers.parameters import OMITTED
+from orbit_sdk.wire.code import PublishedState
 from orbit_sdk.wire.common import Control, Explanation, Source
 from orbit_sdk.wire.definitions import Definition, DefinitionSummary, DefinitionView, WorkStep
 from orbit_sdk.wire.workflows import (
@@ -31,6 +39,7 @@ from orbit_sdk.wire.workflows import (
 )
 
 DEFINITIONS = "/v1/workflow-definitions"
+_LONGEST_WAIT = 30
 
 
 class WorkflowFilters(TypedDict, total=False):
@@ -143,6 +152,62 @@ class WorkflowRoutes(BaseClient):
         return await self._request("POST", "/v1/workflows/signals", SignalView, body)
 
     @operation
+    async def signal_or_start(
+        self,
+        workflow: Workflow[Any, Any] | str,
+        input: object = OMITTED,
+        *,
+        business_key: str,
+        signal: str,
+        payload: object = None,
+        arguments: Mapping[str, object] | None = None,
+        **options: Unpack[SignalOptions],
+    ) -> SignalView:
+        """Signals the unfinished instance with this key, or starts one. If it ends without reading, a successor does."""
+        call = requests.encode_input(workflow, input, {"arguments": arguments})
+        message = SendSignal(signal, as_raw(payload), **_keyed(options))
+        name, version = (
+            (workflow, None) if isinstance(workflow, str) else (workflow.name, await self._version_of(workflow))
+        )
+        start = requests.complete(
+            requests.workflow_prefix(name, {"business_key": business_key, "version": version}), call, None
+        )
+        body = {"start": Raw(start), "signal": message}
+        return await self._request("POST", "/v1/workflows/signal-or-start", SignalView, body, repeatable=True)
+
+    @operation
+    async def request_workflow(
+        self,
+        workflow_id: str,
+        /,
+        name: str,
+        payload: object = None,
+        *,
+        timeout: Duration | None = None,
+        type: object = Any,
+        **options: Unpack[SignalOptions],
+    ) -> Any:
+        """Sends a request, and gives its reply as `type`. Raises `RequestRefused` or `WaitTimeout`.
+
+        After a time-out the workflow may still read it. Repeat it with the error's `idempotency_key` to wait on.
+        """
+        body = SendSignal(name, as_raw(payload), wants_reply=True, **_keyed(options))
+        sent = await self._request("POST", _instance(workflow_id, "/signals"), SignalView, body)
+        if (answer := await self._answer_to(sent, timeout)) is None:
+            error = WaitTimeout(f"Workflow {workflow_id} has not answered {name!r} yet, and may still read it")
+            error.idempotency_key = body.idempotency_key
+            raise error
+        if answer.reason is not None:
+            raise RequestRefused(answer.reason)
+        return codec.decode(answer.reply, type)
+
+    @operation
+    async def get_state(self, workflow_id: str, /, type: object = Any) -> Any:
+        """What the workflow last gave to `set_state`, as `type`, or None."""
+        value = (await self._request("GET", _instance(workflow_id, "/state"), PublishedState)).value
+        return None if bytes(value) == b"null" else codec.decode(value, type)
+
+    @operation
     async def pause_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
         return await self._control(workflow_id, "/pause", Control(reason))
 
@@ -204,6 +269,19 @@ class WorkflowRoutes(BaseClient):
         every = [each async for each in self._list(_instance(workflow_id, "/steps"), StepView) if each.name == step]
         return every[-1].activation if every and (has_looked or every[-1].state != "ACTIVE") else 1
 
+    async def _answer_to(self, request: SignalView, timeout: Duration | None) -> SignalView | None:
+        deadline = math.inf if timeout is None else monotonic() + to_ms(timeout, "timeout") / 1000
+        while not is_settled(request):
+            wait_ms = math.ceil(min(_LONGEST_WAIT, deadline - monotonic()) * 1000)
+            if wait_ms <= 0:
+                return None
+            request = await self._get_signal(request, wait_ms)
+        return request
+
+    async def _get_signal(self, signal: SignalView, wait_ms: int) -> SignalView:
+        route = _instance(signal.workflow_id, path("/signals/{}", signal.id))
+        return await self._request("GET", route, SignalView, query={"wait_ms": wait_ms})
+
     async def _control(self, workflow_id: str, action: str, body: Control) -> WorkflowView:
         return await self._request("POST", _instance(workflow_id, action), WorkflowView, body, repeatable=True)
 
@@ -231,6 +309,10 @@ def with_children(definition: Definition, versions: Mapping[str, int]) -> Defini
         if isinstance(step, WorkStep) and step.definition and step.definition in versions and step.version is None:
             steps[name] = replace(step, version=versions[step.definition])
     return replace(definition, steps=steps)
+
+
+def is_settled(request: SignalView) -> bool:
+    return request.answered or request.state in ("REJECTED", "EXPIRED")
 
 
 def _instance(workflow_id: str, rest: str = "") -> str:

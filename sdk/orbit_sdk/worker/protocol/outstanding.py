@@ -119,6 +119,6 @@ class OutstandingAttempts(Generic[A]):
         while unsent and size < _FRAME_BUDGET:
             report = unsent.popleft()
             body = len(report.result) if report.error is None else _LARGEST_FAILURE
-            size += _REPORT_OVERHEAD + len(report.progress) + body
+            size += _REPORT_OVERHEAD + len(report.progress) + len(report.turn) + body
             reports.append(report)
         return [*notes, Reports(reports)] if reports else [*notes]

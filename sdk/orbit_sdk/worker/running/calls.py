@@ -10,6 +10,8 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, NoReturn
 
 from orbit_sdk.app import App
+from orbit_sdk.code.drives import Drives
+from orbit_sdk.code.workflow import DriveHandler
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
@@ -27,10 +29,10 @@ class Calls:
     `values` holds the resources' instances. One that is there beforehand is not opened.
     """
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, drives: Drives | None = None) -> None:
         self.values: dict[Resource[Any], Any] = {}
         self.context = self._creator_context = copy_context()
-        self._app = app
+        self._app, self._drives = app, drives
         self._invoke: Invoke = invoke
         self._decimals = _decimal_contexts()
         self._scopes: set[Scope] = set()
@@ -54,6 +56,8 @@ class Calls:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
             self._invoke = with_sentry(traced(self._in_middleware))
+            if self._drives is not None and self._drives.workflows:
+                self._invoke = _with_drives(self._drives, self._invoke)
             self._decimals = _decimal_contexts()
             self.context = copy_context()
             yield
@@ -115,6 +119,19 @@ class Calls:
         Context().run(scope.end)
         self._scopes.remove(scope)
         return report
+
+
+def _with_drives(drives: Drives, call: Invoke) -> Invoke:
+    """Middleware and the like wrap steps, and not a workflow's own code."""
+
+    async def call_or_drive(handler: Handler[Any, Any], task: TaskContext) -> Report:
+        if isinstance(handler, DriveHandler):
+            return drives.drive(handler.workflow, task)
+        report = await call(handler, task)
+        may_run_ahead = task.grant.call and report.ending == "SUCCEEDED" and not task.grant.reconcile
+        return drives.run_ahead(task, report) if may_run_ahead else report
+
+    return call_or_drive
 
 
 def _decimal_contexts() -> list[tuple[ContextVar[Any], decimal.Context]]:

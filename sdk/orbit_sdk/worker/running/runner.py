@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future
 
 from orbit_sdk.app import App
+from orbit_sdk.code.drives import Drives
 from orbit_sdk.wire.worker import Grant, Hello, Noted, Warn
 from orbit_sdk.worker.isolation.messages import Setup
 from orbit_sdk.worker.isolation.pool import IsolatedPool
@@ -26,15 +27,15 @@ class HandlerRunner:
     """Used on the connection's thread. Handlers run elsewhere, so that none can hold up a renewal."""
 
     def __init__(
-        self, app: App, hello: Hello, grace: float, nodes: int, limits: Limits, isolation: Setup | None
+        self, app: App, hello: Hello, grace: float, nodes: int, limits: Limits, isolation: Setup | None, drives: Drives
     ) -> None:
         self.protocol = WorkerProtocol(hello, self._new_attempt, grace, nodes)
         self.outgoing = Outgoing()
         self.recycling = False
         self._limits = limits
         self._taken = 0  # Attempts that ran in this process, and not in an isolated one.
-        self._handlers = app.handlers
-        self._calls = Calls(app)
+        self._handlers = drives.with_builds(app.handlers)
+        self._calls = Calls(app, drives)
         self._note_answers: dict[tuple[str, int], Future[bool]] = {}  # By token and sequence
         self._threads = HandlerThreads(self._calls, self.protocol, self.outgoing)
         self.loop = handler_loop(app.backend, self._calls, self.protocol.may_start, self.outgoing)

@@ -1,0 +1,224 @@
+"""An asyncio event loop that runs only when it is told to, and does the same each time."""
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context
+from types import FrameType
+from typing import Any, NoReturn, Protocol
+
+_MOST_CLOSES = 50
+_release_waiter = asyncio.tasks._release_waiter  # type: ignore[attr-defined]
+_unclosed: list[object] = []  # Collecting these would run their code, at any moment and on any loop.
+
+
+class Owner(Protocol):
+    def seconds(self) -> float: ...
+    def start_timer(self, handle: asyncio.TimerHandle, timed: "Timed | None") -> None: ...
+    def stop_timer(self, handle: asyncio.TimerHandle) -> None: ...
+    def refuse(self, message: str) -> NoReturn: ...
+    def note_error(self, error: BaseException) -> None: ...
+
+
+class Future(asyncio.Future[Any]):
+    """asyncio goes through sets of futures and tasks, so their hashes decide what runs first."""
+
+    def __init__(self, loop: "WorkflowLoop") -> None:
+        self.order = loop.next_order()
+        super().__init__(loop=loop)
+
+    def __hash__(self) -> int:
+        return self.order
+
+
+class Task(asyncio.Task[Any]):
+    """`members` are the tasks of its task groups, each with the order of its group."""
+
+    def __init__(self, coroutine: Any, loop: "WorkflowLoop", name: str | None, context: Context | None) -> None:
+        self.order = loop.next_order()
+        self.members: dict[Task, int] = {}
+        self.parent: Task | None = None
+        super().__init__(coroutine, loop=loop, name=name or f"task-{self.order}", context=context)
+
+    def __hash__(self) -> int:
+        return self.order
+
+
+# The task that a time-out cancels, and the order at which its block began.
+Timed = tuple[Task, int]
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    def refuse(loop: "WorkflowLoop", *args: object, **kwargs: object) -> NoReturn:
+        loop.owner.refuse(f"A workflow cannot use the loop's {name}, since it is replayed: do that in a step")
+
+    return refuse
+
+
+# Whatever the loop does not do itself is I/O, or needs a thread.
+_Refusing: Any = type(
+    "_Refusing",
+    (asyncio.AbstractEventLoop,),
+    {name: _refusing(name) for name in vars(asyncio.AbstractEventLoop) if not name.startswith("_")},
+)
+
+
+class WorkflowLoop(_Refusing):  # type: ignore[misc]
+    """Once it `has_stopped`, nothing that is asked of it happens, so each wait is for ever."""
+
+    def __init__(self, owner: Owner) -> None:
+        self.owner, self.has_stopped = owner, False
+        self.failed: list[Task] = []  # Tasks that have ended with an exception since it was last cleared
+        self._ready: deque[asyncio.Handle] = deque()
+        self._tasks: dict[Task, None] = {}
+        self._order = 0
+
+    def next_order(self) -> int:
+        self._order += 1
+        return self._order
+
+    def as_running(self, act: Callable[[], object]) -> None:
+        """The thread may be inside a task of another loop, which asyncio must not see meanwhile."""
+        outer = asyncio._get_running_loop()
+        task = outer and asyncio.current_task(outer)
+        hooks = sys.get_asyncgen_hooks()
+        if outer and task:
+            asyncio._leave_task(outer, task)
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(None, self._close_generator)
+        try:
+            act()
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(outer)
+            if outer and task:
+                asyncio._enter_task(outer, task)
+
+    def run_ready(self) -> None:
+        ready = self._ready
+        while ready and not self.has_stopped:
+            if not (handle := ready.popleft()).cancelled():
+                handle._run()
+
+    def has_tasks(self) -> bool:
+        return any(not task.done() for task in self._tasks)
+
+    def close_tasks(self) -> None:
+        """Their `finally` blocks run now, where they can start nothing."""
+        self.has_stopped = True
+        for task in list(self._tasks):
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+            coroutine: Any = task.get_coro()
+            for _ in range(_MOST_CLOSES):
+                with suppress(BaseException):
+                    coroutine.close()
+                if getattr(coroutine, "cr_frame", None) is None:
+                    break
+            else:
+                _unclosed.append(coroutine)
+        self._tasks.clear()
+        self._ready.clear()
+
+    def time(self) -> float:
+        return self.owner.seconds()
+
+    def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        if not self.has_stopped:
+            self._ready.append(handle)
+        return handle
+
+    def call_later(
+        self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        return self.call_at(self.time() + delay, callback, *args, context=context)
+
+    def call_at(
+        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        if not self.has_stopped:
+            self.owner.start_timer(handle, self._timed_by(callback))
+        return handle
+
+    def create_future(self) -> Future:
+        return Future(self)
+
+    def create_task(
+        self, coro: Coroutine[Any, Any, Any], *, name: str | None = None, context: Context | None = None, **options: Any
+    ) -> Task:
+        caller, group = sys._getframe(1), None
+        if _is_asyncio(caller, "TaskGroup.create_task"):
+            group = caller.f_locals["self"]
+        elif _inside_asyncio(caller, "as_completed", "_AsCompletedIterator.__init__"):
+            coro.close()
+            self.owner.refuse(
+                "as_completed starts coroutines in a random order: give it tasks from asyncio.create_task"
+            )
+        task = Task(coro, self, name, context)
+        self._tasks[task] = None
+        task.add_done_callback(self._task_ended)
+        if group is not None:
+            task.parent = group._parent_task
+            group._parent_task.members[task] = vars(group).setdefault("_first_order", task.order)
+        return task
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Only a callback's error counts. The other reports come from the garbage collector, at no fixed time."""
+        if "handle" in context and not self.has_stopped:
+            self.owner.note_error(context["exception"])
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        if not self.has_stopped:
+            self.owner.stop_timer(handle)
+
+    def _task_ended(self, task: Task) -> None:
+        del self._tasks[task]
+        if task.parent is not None:
+            del task.parent.members[task]
+        if task._log_traceback:
+            self.failed.append(task)
+
+    def _timed_by(self, callback: Any) -> Timed | None:
+        """None for a timer that cancels nothing, such as that of `sleep` or `wait`."""
+        timeout: Any = getattr(callback, "__self__", None)
+        if isinstance(timeout, asyncio.Timeout):
+            return timeout._task, vars(timeout).setdefault("_first_order", self._order)  # type: ignore[attr-defined]
+        task = asyncio.current_task(self)
+        # Before Python 3.12, `wait_for` has a timer of its own.
+        is_wait_for = _is_asyncio(sys._getframe(3), "wait_for") if callback is _release_waiter else False
+        return (task, self._order) if is_wait_for and isinstance(task, Task) else None
+
+    def _close_generator(self, generator: Any) -> None:
+        if not self.has_stopped and asyncio._get_running_loop() is self:
+            self.create_task(generator.aclose())
+
+
+def is_in_asyncio(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("asyncio.")
+
+
+def _is_asyncio(frame: FrameType, name: str) -> bool:
+    return frame.f_code.co_qualname == name and is_in_asyncio(frame)
+
+
+def _inside_asyncio(frame: FrameType | None, *names: str) -> bool:
+    while frame is not None and is_in_asyncio(frame):
+        if frame.f_code.co_qualname in names:
+            return True
+        frame = frame.f_back
+    return False
