@@ -6,6 +6,9 @@ Choosing costs nothing for what is blocked, because nothing blocked is looked at
 - A pool with no free slot, or with nothing to run, is not a candidate. It becomes one when a slot or a ticket arrives.
 - A queue that is paused or at a limit leaves each pool's ranking, with all its lanes, until that may have changed.
 - A ticket whose mutex key is held is parked on that key.
+
+With ageing, time or a pick can improve the rank of any lane of the queue. Each pool then ranks its lanes of that queue
+afresh, but only once it has a free slot and the queue is open.
 """
 
 from collections import deque
@@ -15,13 +18,14 @@ from operator import attrgetter
 
 from orbit.domain.base import earliest
 from orbit.domain.permits.lanes import Lane, QueuePermits, Rank, StartRate
-from orbit.domain.permits.pools import Pool, Ranking, WorkerSlots
+from orbit.domain.permits.pools import UNRANKED, Order, Pool, Ranking, WorkerSlots
 from orbit.domain.permits.waiting import PER_TURN, Waiting
 from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks.records import RECONCILE, Holder, Ticket
 from orbit.timers import WakeTimes
 
 Picks = dict[tuple[str, WorkerSlots], list[Ticket]]
+LANES_PER_STEP = 10
 
 
 class Permits:
@@ -47,7 +51,7 @@ class Permits:
         per_second = settings.max_starts_per_second
         if per_second != (queue.rate and queue.rate.per_second):
             queue.rate = None if per_second is None else StartRate(per_second, taken_over_at)
-        self._offer_again(settings.id)
+        self._outdate(settings.id)
         self._to_reopen[settings.id] = None
 
     def add_worker(self, holder: Holder, capacity: int, queues: frozenset[str], handler_keys: frozenset[str]) -> None:
@@ -58,7 +62,8 @@ class Permits:
             pool = self._pools[queues, handler_keys] = Pool(queues, handler_keys)
             for name in sorted(queues):
                 self._pools_of_queue.setdefault(name, {})[pool] = None
-                self._offer_again(name)
+                if queue := self.waiting.queues.get(name):
+                    self.waiting.changed.update((queue.lanes[key], None) for key in queue.lanes.keys() & handler_keys)
         pool.size += 1
         worker.holder, worker.pool, worker.free = holder, pool, capacity - worker.taken
         if worker.free > 0:
@@ -123,40 +128,50 @@ class Permits:
 
     def _pick_all(self, picks: Picks) -> bool:
         """Says no if it has to stop for this turn, with more to do."""
-        pools, steps = enumerate(list(self._candidates)), 0
-        # The fourth item is `steps` when the pool was ranked. After any other step, its best ticket may be gone.
-        ranked = [
-            (rank[:3], pool.last_pick, place, 0, rank, pool) for place, pool in pools if (rank := self._best(pool))
-        ]
-        heapify(ranked)
+        ranked, steps = self._rank_pools(0), 0
         takers: dict[Pool, deque[WorkerSlots]] = {}
         while ranked and not self._is_at_quota():
-            if steps == PER_TURN:
+            if steps >= PER_TURN:
                 return False
             _, _, place, ranked_at, rank, pool = ranked[0]
             if ranked_at == steps:
+                queue = rank[4].queue
                 steps += 1
+                if len(queue.groups) > 1:  # A change of turn has the pool's lanes ranked again, which is work too.
+                    steps += len(pool.ready_lanes[queue.settings.id]) // LANES_PER_STEP
+                uncovers_older = queue.settings.ageing_ms is not None and queue.group_counts[rank[2].level] > 1
                 if pool not in takers:
                     takers[pool] = deque(sorted(pool.idle, key=attrgetter("free"), reverse=True))
                 self._pick(rank, takers[pool], pool, picks)
+                if uncovers_older:  # The next fairness key, in any lane, may have tickets that have aged further.
+                    self._outdate(queue.settings.id)
+                    ranked = self._rank_pools(steps)
+                    continue
             if best := self._best(pool):
                 heapreplace(ranked, (best[:3], pool.last_pick, place, steps, best, pool))
             else:
                 heappop(ranked)
         return True
 
+    def _rank_pools(self, steps: int) -> list[tuple[Order, int, int, int, Rank, Pool]]:
+        """A heap. The fourth item is `steps` when the pool was ranked: after another, its best ticket may be gone."""
+        pools = enumerate(list(self._candidates))
+        ranked = [
+            (rank[:3], pool.last_pick, place, steps, rank, pool) for place, pool in pools if (rank := self._best(pool))
+        ]
+        heapify(ranked)
+        return ranked
+
     def _pick(self, rank: Rank, workers: deque[WorkerSlots], pool: Pool, picks: Picks) -> None:
         waiting, (_, _, ticket, group, lane) = self.waiting, rank
         queue = lane.queue
         lane.pop(group)
-        if queue.settings.ageing_ms is not None:  # Older tickets may now be at the heads of its lanes.
-            self._ageing_times.set(ticket.queue, self._now)
         if ticket.mutex_key in waiting.mutexes.holders:
             waiting.mutexes.park(ticket.mutex_key, ticket)
             return
         worker = workers.popleft()
         pool.last_pick = group.served = next(waiting.turns)
-        if queue.group_counts[ticket.level] > 1 or queue.settings.ageing_ms is not None:
+        if queue.group_counts[ticket.level] > 1 or (queue.settings.ageing_ms is not None and len(queue.groups) > 1):
             group.turn = group.served
         waiting.remove(ticket, lane)
         self._take(ticket, queue, worker)
@@ -178,14 +193,16 @@ class Permits:
         if ticket.mutex_key is not None:
             self.waiting.mutexes.lock(ticket.mutex_key, ticket.id)
 
-    def _offer_again(self, name: str) -> None:
-        if queue := self.waiting.queues.get(name):
-            self.waiting.changed.update(dict.fromkeys(queue.lanes.values()))
+    def _outdate(self, name: str) -> None:
+        for pool in self._pools_of_queue.get(name, ()):
+            if name in pool.ready_lanes:
+                pool.ready_lanes[name].is_outdated = True
+                pool.ready_queues.offer(name, UNRANKED)
 
     def _offer_changes(self) -> None:
         """Tells the pools of every lane and queue whose rank may have improved."""
         for name in self._ageing_times.take_due(self._now):
-            self._offer_again(name)
+            self._outdate(name)
         changed, self.waiting.changed = self.waiting.changed, {}
         for lane in changed:
             if lane.size and (rank := lane.best(self._now)):
@@ -194,8 +211,8 @@ class Permits:
         for name in self._to_reopen:
             self._closed.discard(name)
             for pool in self._pools_of_queue.get(name, ()):
-                if rank := self._best_in(pool, name):
-                    pool.ready_queues.offer(name, rank)
+                if name in pool.ready_lanes:
+                    pool.ready_queues.offer(name, UNRANKED)
                     self._candidates[pool] = None
         self._to_reopen.clear()
 
@@ -208,7 +225,11 @@ class Permits:
                 pool.ready_lanes[name].offer(lane.handler_key, rank)
                 pool.ready_queues.offer(name, _among_queues(rank))
                 self._candidates[pool] = None
+        self._watch_ageing(lane)
+
+    def _watch_ageing(self, lane: Lane) -> None:
         if lane.queue.settings.ageing_ms is not None:
+            name = lane.queue.settings.id
             self._ageing_times.set(name, earliest(self._ageing_times.get(name), lane.next_ageing(self._now)))
 
     def _best(self, pool: Pool) -> Rank | None:
@@ -224,7 +245,15 @@ class Permits:
         if not self._is_open(queue):
             self._closed.add(name)
             return None
-        rank = pool.ready_lanes[name].first(lambda key: lane.best(now) if (lane := queue.lanes.get(key)) else None)
+        lanes = pool.ready_lanes[name]
+        if lanes.is_outdated:
+            outdated, lanes = lanes, Ranking()
+            pool.ready_lanes[name] = lanes
+            for key in outdated.names():
+                if (lane := queue.lanes.get(key)) and (rank := lane.best(now)):
+                    lanes.offer(key, rank)
+                    self._watch_ageing(lane)
+        rank = lanes.first(lambda key: lane.best(now) if (lane := queue.lanes.get(key)) else None)
         return rank and _among_queues(rank)
 
     def _is_at_quota(self) -> bool:

@@ -2,23 +2,32 @@
 
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
+from typing import Any
 
-from orbit.domain.permits.lanes import Rank
-from orbit.domain.tasks.records import Holder, Ticket
+from orbit.domain.permits.lanes import TOP_LEVEL, Rank
+from orbit.domain.tasks.records import Holder
 
-Order = tuple[int, int, Ticket]
+Order = tuple[Any, ...]  # The first three items of a rank
+UNRANKED: Order = (-TOP_LEVEL - 1,)  # Ahead of every rank, so that the true one is asked for before a choice is made
 
 
 class Ranking:
     """Names in order of rank. A rank that improves must be offered again. One that worsens is found out at the top."""
 
-    __slots__ = ("_heap", "_offered")
+    __slots__ = ("_heap", "_offered", "is_outdated")
 
     def __init__(self) -> None:
         self._heap: list[tuple[Order, str]] = []
         self._offered: dict[str, Order] = {}
+        self.is_outdated = False  # Any of its ranks may have improved.
 
-    def offer(self, name: str, rank: Rank) -> None:
+    def __len__(self) -> int:
+        return len(self._offered)
+
+    def names(self) -> list[str]:
+        return list(self._offered)
+
+    def offer(self, name: str, rank: Order) -> None:
         order, offered = rank[:3], self._offered
         if name not in offered or order < offered[name]:
             offered[name] = order
