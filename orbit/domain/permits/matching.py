@@ -63,7 +63,8 @@ class Permits:
             for name in sorted(queues):
                 self._pools_of_queue.setdefault(name, {})[pool] = None
                 if queue := self.waiting.queues.get(name):
-                    self.waiting.changed.update((queue.lanes[key], None) for key in queue.lanes.keys() & handler_keys)
+                    for key in sorted(queue.lanes.keys() & handler_keys):
+                        self.waiting.changed[queue.lanes[key]] = None
         pool.size += 1
         worker.holder, worker.pool, worker.free = holder, pool, capacity - worker.taken
         if worker.free > 0:
@@ -245,16 +246,18 @@ class Permits:
         if not self._is_open(queue):
             self._closed.add(name)
             return None
-        lanes = pool.ready_lanes[name]
-        if lanes.is_outdated:
-            outdated, lanes = lanes, Ranking()
-            pool.ready_lanes[name] = lanes
-            for key in outdated.names():
-                if (lane := queue.lanes.get(key)) and (rank := lane.best(now)):
-                    lanes.offer(key, rank)
-                    self._watch_ageing(lane)
-        rank = lanes.first(lambda key: lane.best(now) if (lane := queue.lanes.get(key)) else None)
+        if pool.ready_lanes[name].is_outdated:
+            pool.ready_lanes[name] = self._rank_lanes(queue, pool.ready_lanes[name].names())
+        rank = pool.ready_lanes[name].first(lambda key: lane.best(now) if (lane := queue.lanes.get(key)) else None)
         return rank and _among_queues(rank)
+
+    def _rank_lanes(self, queue: QueuePermits, handler_keys: list[str]) -> Ranking:
+        ranking = Ranking()
+        for key in handler_keys:
+            if (lane := queue.lanes.get(key)) and (rank := lane.best(self._now)):
+                ranking.offer(key, rank)
+                self._watch_ageing(lane)
+        return ranking
 
     def _is_at_quota(self) -> bool:
         return self.max_concurrency is not None and self.running >= self.max_concurrency
