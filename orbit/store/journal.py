@@ -1,6 +1,6 @@
 """Commits a batch behind its fence, and reads back the batches that are not in the tables yet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
@@ -67,6 +67,11 @@ async def commit(connection: Connection, script: Script, following: Script | Non
             raise
 
 
+async def commit_together(connection: Connection, batches: Sequence[Batch]) -> None:
+    """Commits all of them or none, each behind its own fence. After an error, only `commit` tells how each stands."""
+    await connection.stream(_statements(connection.dialect, *batches))
+
+
 async def read(connection: Connection, namespace: int) -> list[tuple[int, bytes]]:
     rows = await connection.query(
         f"SELECT batch, body FROM orbit_journal WHERE namespace={namespace} ORDER BY batch, part"
@@ -84,9 +89,15 @@ def _compressor(thread: int) -> zstandard.ZstdCompressor:
     return zstandard.ZstdCompressor(level=1, write_checksum=True)
 
 
-def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
-    namespace, number = batch.fence.namespace, batch.number
+def _statements(dialect: Dialect, *batches: Batch) -> Iterator[str]:
     yield dialect.begin
+    for batch in batches:
+        yield from _batch_statements(dialect, batch)
+    yield "COMMIT"
+
+
+def _batch_statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
+    namespace, number = batch.fence.namespace, batch.number
     # If the fence does not match, this is NULL and the first INSERT fails.
     owner = f"(SELECT id FROM orbit_namespaces WHERE {batch.fence.matches()} AND batch={number - 1}{dialect.lock_rows})"
     packed = _compressor(get_ident()).compress(batch.changes)
@@ -98,7 +109,6 @@ def _statements(dialect: Dialect, batch: Batch) -> Iterator[str]:
         yield build(dialect)
     if batch.checkpoint:
         yield from checkpoint_statements(dialect, namespace, batch.checkpoint)
-    yield "COMMIT"
 
 
 def checkpoint_statements(dialect: Dialect, namespace: int, checkpoint: Checkpoint) -> Iterator[str]:

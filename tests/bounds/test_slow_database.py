@@ -1,5 +1,9 @@
 """A slow database makes work slow, and one namespace's reads do not harm another. Time is virtual."""
 
+from functools import partial
+from itertools import chain
+from statistics import median
+
 import pytest
 
 from orbit.actors.runtime.scheduler import SECOND
@@ -52,6 +56,62 @@ def test_slow_commits_fail_no_submit_and_move_no_namespace(nodes, seconds, caplo
     assert without_lease < 20  # Seconds in which workers' leases of 30 s are not renewed
     assert f"committing one row took {seconds:.1f} s" in caplog.text
     assert "its disk and its replicas" in caplog.text
+
+
+def submit_in_turn(orbit, seconds):
+    """Gives the status and the seconds of each namespace's submits. One is sent every second."""
+    outcomes, scheduler, replies = [[] for _ in orbit.tokens], orbit.world.scheduler, []
+
+    def note(namespace, reply, began):
+        outcomes[namespace].append((reply.get()[0], (scheduler.now() - began) / SECOND))
+
+    for second in range(seconds):
+        namespace = second % len(outcomes)
+        replies.append(reply := orbit.send("POST", "/v1/tasks", {"handler": "job"}, namespace))
+        reply.when_done(partial(note, namespace, reply, scheduler.now()))
+        scheduler.advance(SECOND)
+    for reply in replies:
+        orbit.wait(reply)
+    return outcomes
+
+
+def with_slow_commits(namespaces):
+    orbit = Deployment(1, *(f"team-{number}" for number in range(namespaces)))
+    submit_in_turn(orbit, namespaces)
+    orbit.server.commit_time = 5 * SECOND
+    orbit.world.scheduler.advance(30 * SECOND)
+    return orbit
+
+
+@pytest.mark.parametrize("namespaces", [1, 4, 20])
+def test_slow_commits_take_no_longer_with_more_namespaces(namespaces):
+    orbit = with_slow_commits(namespaces)
+
+    statuses, seconds = zip(*chain(*submit_in_turn(orbit, 100)), strict=True)
+
+    assert (set(statuses), len(orbit.claims)) == ({201}, namespaces)
+    assert median(seconds) < 11  # The rest of the commit in flight, its own, and now and then a heartbeat
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "UPDATE orbit_namespaces SET epoch=epoch+1 WHERE id=2",
+        "UPDATE orbit_namespaces SET batch=0 WHERE id=2",
+        "CREATE TRIGGER bar BEFORE INSERT ON orbit_journal WHEN NEW.namespace=2 BEGIN SELECT RAISE(ABORT, 'no'); END",
+    ],
+    ids=["fenced", "lost commits", "refused"],
+)
+def test_a_batch_that_cannot_commit_does_not_harm_those_that_share_its_transaction(harm):
+    orbit = with_slow_commits(4)
+    others = {context for context in orbit.hosts[0].contexts() if context.name != "team-1"}
+    orbit.world.scheduler.call_later(20 * SECOND, lambda: orbit.server.query(harm))
+
+    statuses = [{status for status, _ in own} for own in submit_in_turn(orbit, 60)]
+
+    assert 503 in statuses.pop(1)
+    assert statuses == [{201}] * 3
+    assert others <= set(orbit.hosts[0].contexts())
 
 
 def test_takeovers_are_quick_again_soon_after_commits_are():

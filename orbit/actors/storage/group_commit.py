@@ -43,7 +43,9 @@ CHECKPOINT_ROWS = 150
 FLUSH_ROWS = 5000
 CHECKPOINT_BYTES = 4 << 20
 RETRY_FOR = 4 * SECOND
-# When commits take longer than this, their number matters more than their size, so checkpoints ride with batches.
+RETRY_FOR_COMMITS = 6  # And for as long as this many commits take, since the first try may have waited for several.
+# When commits take longer than this, their number matters more than their size, so checkpoints ride with batches,
+# and namespaces share transactions.
 SLOW_COMMIT = 200 * MILLISECOND
 
 
@@ -187,9 +189,9 @@ class GroupCommit(Gate):
             started, pause = self._scheduler.now(), 5 * MILLISECOND
             while not self._closed:
                 try:
-                    await self._storage.write(partial(journal.commit, script=script, following=following))
+                    await self._write(script, following)
                 except Transient:
-                    if self._scheduler.now() > started + RETRY_FOR:
+                    if self._scheduler.now() > started + RETRY_FOR + RETRY_FOR_COMMITS * self._commit_time():
                         raise
                     await sleep(self._scheduler, pause)
                     pause = min(2 * pause, 250 * MILLISECOND)
@@ -198,6 +200,11 @@ class GroupCommit(Gate):
                     break
         self._busy = False
         self.wake()
+
+    def _write(self, script: Script, following: Script | None) -> Promise[None]:
+        if self._storage.namespaces > 1 and self._is_slow():
+            return self._storage.shared_commits.commit(self._scheduler, script)
+        return self._storage.write(partial(journal.commit, script=script, following=following))
 
     def _on_committed(self, batch: Batch, duration: int) -> None:
         checkpoint = batch.checkpoint

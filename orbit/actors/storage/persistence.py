@@ -15,6 +15,7 @@ from orbit.actors.runtime.actor import Child, Link
 from orbit.actors.runtime.messages import ActorInfo, Message, Overloaded
 from orbit.actors.runtime.promise import Promise
 from orbit.actors.runtime.scheduler import Scheduler
+from orbit.actors.storage.shared_commits import SharedCommits
 from orbit.store.database import Session
 from orbit.store.sql import Job, StoreError, Transient
 
@@ -42,6 +43,7 @@ class Storage:
     def __init__(self) -> None:
         self.database_workers: dict[Role, DatabaseWorker] = {}
         self.namespaces = 1  # How many share it
+        self.shared_commits = SharedCommits(self.write)
         self._queries: dict[Hashable, deque[tuple[Job[Any], Promise[Any]]]] = {}  # By sender, served longest ago first
         self._running: dict[Role, Hashable] = {}
         self._starting = False
