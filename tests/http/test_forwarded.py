@@ -51,3 +51,20 @@ def test_waits_are_bounded_and_end_on_the_owner_when_their_clients_leave(other):
         with pytest.raises(WaitTimeout):
             client.submit("work").result(1.5)
     eventually(has_room, 20)
+
+
+def test_a_forward_that_the_owner_does_not_answer_is_not_said_to_have_failed(launch, mysql_url):
+    owner = launch.serve(mysql_url, lease="6s")
+    entry = launch.serve(mysql_url, lease="6s", beside=owner)
+    request = {"handler": "work", "idempotency_key": "once"}
+    entry.api.post("/v1/tasks", {"handler": "work"})
+    owner.freeze()
+
+    unanswered = entry.api.request("POST", "/v1/tasks", request)
+
+    assert (unanswered.status, unanswered.json["error"]["code"]) == (503, "UNAVAILABLE")
+    assert unanswered.json["error"]["message"] == (
+        "the namespace's owner did not answer, so the outcome may be unknown: repeat the request, with the same"
+        " idempotency key if it has one"
+    )
+    eventually(lambda: entry.api.request("POST", "/v1/tasks", request).status == 201)

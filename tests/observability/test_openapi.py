@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from pathlib import Path
+from urllib.parse import urljoin
 
 import msgspec
 import pytest
@@ -80,6 +81,12 @@ def test_users_values_are_described_as_any_json(fast_engine):
     operations = [operation for path in described["paths"].values() for operation in path.values()]
     assert len({operation["operationId"] for operation in operations}) == len(ROUTES)
     assert all(operation["summary"] for operation in operations)
+
+
+@pytest.mark.parametrize("base", ["https://example.com/", "https://example.com/orbit/"])
+def test_the_paths_are_relative_to_where_the_description_is_served(fast_engine, base):
+    [server] = fast_engine.get("/openapi.json")["servers"]
+    assert urljoin(base + "openapi.json", server["url"]) == base
 
 
 def test_msgspec_is_held_to_the_minor_version_whose_private_functions_are_tested():

@@ -53,6 +53,7 @@ def document() -> msgspec.Raw:
     description = {
         "openapi": "3.1.0",
         "info": {"title": "Orbit", "version": version("orbit"), "description": ABOUT},
+        "servers": [{"url": "."}],  # Beside this document, which a proxy may serve under a path prefix
         "paths": paths,
         "components": {
             "schemas": components,
