@@ -1,5 +1,7 @@
 """With all work finished, the owner must hold nothing, and the tables must say what the journal said."""
 
+from functools import partial
+
 from orbit.store import queries
 from orbit.store.queries import Selection
 
@@ -18,8 +20,8 @@ async def namespace(world, cluster, tenant, number):
     else:
         world.require(False, "all permits come back", leftovers)
     for table, records in tenant.witness.committed.items():
-        found = cluster.server.run(lambda sqlite, table=table: queries.select(sqlite, number, Selection(table, 10_000)))
-        stored = {record.id: record for record in found.records}
+        keys = cluster.server.run(partial(queries.ids, namespace=number, selection=Selection(table, 100_000)))
+        stored = cluster.server.run(partial(queries.fetch, namespace=number, table=table, keys=keys))
         wrong = [(stored.get(key), records.get(key)) for key in stored | records if stored.get(key) != records.get(key)]
         world.require(not wrong, "the tables match the journal", table.name, wrong)
 

@@ -8,7 +8,9 @@ from orbit.actors.storage.group_commit import GroupCommit
 from orbit.domain.permits.matching import Permits
 from orbit.domain.tasks import transitions
 from orbit.domain.workflows.run import Run
+from orbit.store import mysql, queries
 from orbit.store.cluster import Fence
+from orbit.store.sql import StoreError
 from orbit_sdk.worker.protocol.machine import WorkerProtocol
 from orbit_sdk.worker.protocol.outstanding import OutstandingAttempts
 
@@ -56,6 +58,24 @@ def reset_a_timer():
     return patch.object(Run, "restore", rewind)
 
 
+def give_up_at_an_unknown_error():
+    return patch.object(mysql, "Disconnected", StoreError)
+
+
+def read_without_a_budget():
+    async def fetch_all(connection, namespace, table, keys):
+        return await queries.fetch(connection, namespace, table, keys), set()
+
+    return patch.object(queries, "fetch_some", fetch_all)
+
+
+def stop_at_blocked_lanes():
+    pick_all = Permits._pick_all
+    return patch.object(
+        Permits, "_pick_all", lambda permits, picks: len(permits.waiting.lanes) > 2000 or pick_all(permits, picks)
+    )
+
+
 def leave_reports_out_of_held():
     return patch.object(OutstandingAttempts, "held", lambda outstanding: tuple(outstanding.running))
 
@@ -86,6 +106,9 @@ BUGS = {
     free_a_permit_twice: "no limit is exceeded",
     rerun_an_uncertain_task: "an uncertain task is not run again",
     reset_a_timer: "nothing resets a timer or a deadline",
+    give_up_at_an_unknown_error: "nothing crashes by itself",
+    read_without_a_budget: "a read keeps to its budget of bytes",
+    stop_at_blocked_lanes: "all work finishes",
     leave_reports_out_of_held: "an uncertain task is not run again",
     answer_a_note_before_the_node_does: "an answered note is stored",
     count_the_lease_from_the_reply: "a worker's lease ends before the node's",

@@ -1,22 +1,27 @@
 """One SQLite in memory, reached as a remote server is: slowly, out of order, and sometimes not at all."""
 
 import sqlite3
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
 
 import zstandard
+from pymysql import OperationalError
 
 from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise, sleep, spawn
 from orbit.actors.runtime.scheduler import SECOND
-from orbit.store import migrations
+from orbit.actors.workflows import workflows
+from orbit.store import migrations, mysql, queries
 from orbit.store.database import Database
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
 from orbit.testing.machine import run_inline
+from tests.simulation.handlers import LARGE_VALUE
 
 TIMEOUT = 5 * SECOND
+# What a switch of primary, a full disk, a changed password and a blocked host give, and codes that MySQL has yet to use
+UNKNOWN_CODES = [4094, 3100, 3101, 1030, 1041, 1045, 1129, 1040, 9999, 54321]
 WITNESS = (
     "CREATE TRIGGER witness AFTER INSERT ON orbit_journal BEGIN"
     " SELECT witness(NEW.namespace, NEW.batch, NEW.body, node) FROM orbit_namespaces WHERE id=NEW.namespace; END"
@@ -41,6 +46,7 @@ class Server:
         self.write_faults = self.read_faults = 0.0
         self.delayed_writes = 0
         self.commit_time = self.read_time = 0
+        self.refusing = {}  # An error code by what gets it: "reader", "writer" or "commit"
         self._journalled = []
         self.run(migrations.migrate)
         self.query(WITNESS)
@@ -55,11 +61,18 @@ class Server:
         """A batch is one call, so it has been committed exactly if this does not raise."""
         self._journalled = []
         run_inline(self.sqlite.execute(*statements))
+        if len(self._journalled) > 1:
+            self.world.note("shared commit", len(self._journalled))
         for namespace, number, body, owner in self._journalled:
             try:
                 self.on_commit(namespace, number, zstandard.decompress(body), writer, owner and owner.decode())
             except Exception as error:
                 self.world.crashed("the witness", error)
+
+    def error(self, code):
+        """What the production code makes of this error from the driver."""
+        self.world.note("unknown error", code)
+        return mysql._translate(OperationalError(code, f"error {code}"))
 
     def execute_later(self, writer, statements):
         def arrive():
@@ -83,10 +96,12 @@ class Route(Database):
         self.silent = False  # An outage swallows packets, rather than refusing them.
 
     async def connect(self, read_only, timeout, idle_seconds):
-        await self.check(Transient)
+        await self.check(Transient, read_only)
         return Connection(self, read_only)
 
-    async def check(self, refusal):
+    async def check(self, refusal, is_reader):
+        if code := self.server.refusing.get("reader" if is_reader else "writer"):
+            raise self.server.error(code)
         if self.server.world.now() < self.down_until:
             if self.silent:
                 await sleep(self.process, min(TIMEOUT, self.down_until - self.server.world.now()))
@@ -115,6 +130,8 @@ class Connection:
         if self._world.stormy and self._world.chance(self._server.read_faults):
             self._break("failed read")
         rows = self._server.query(statement)
+        if self._is_reader:
+            self._check_size(statement, rows)
         if self._is_reader and self._server.read_time:
             await sleep(self._route.process, self._server.read_time)
         await self._travel()
@@ -130,6 +147,8 @@ class Connection:
         fault = None
         if world.stormy and world.chance(server.write_faults):
             fault = world.random.choice(["failed write", "lost commit reply", "delayed write"])
+        if "commit" in server.refusing and statements != (self.dialect.begin,):
+            fault = "failed write"
         if self._in_transaction:
             self._in_transaction = False
             if fault == "failed write":
@@ -154,6 +173,18 @@ class Connection:
             self._break("lost commit reply")
         return await self._check()
 
+    def _check_size(self, statement, rows):
+        """A read may pass its budget by one task or instance, which is read whole. One for a few keys has no budget."""
+        by_owner = Counter()
+        for row in rows:
+            if len(row) == 2 and type(row[1]) is bytes and len(row[1]) >= LARGE_VALUE:
+                by_owner[row[0][:16]] += len(row[1])
+                self._world.counts["large row read"] += 1
+        large = list(by_owner.values())
+        budget = max(queries.PAGE_BYTES, workflows.LOAD_BYTES if " id>" in statement else 0)
+        holds = len(large) <= queries.FEW_KEYS or sum(large) - max(large) < budget
+        self._world.require(holds, "a read keeps to its budget of bytes", large, statement[:200])
+
     async def _send(self):
         await self._travel()
         await self._check()
@@ -164,14 +195,16 @@ class Connection:
 
     async def _check(self):
         try:
-            await self._route.check(Disconnected)
-        except Transient:
+            await self._route.check(Disconnected, self._is_reader)
+        except StoreError:
             self.closed = True
             raise
 
     def _break(self, fault):
         self.closed = True
         self._world.note(fault, self._route.process.name)
+        if self._world.chance(0.5):
+            raise self._server.error(self._server.refusing.get("commit") or self._world.random.choice(UNKNOWN_CODES))
         raise self._world.random.choice([Disconnected, Transient])(fault)
 
 

@@ -4,7 +4,9 @@ from functools import partial
 
 from orbit.actors.runtime.scheduler import MILLISECOND
 from orbit.actors.storage.persistence import ROLES
+from orbit.domain import memory
 from orbit.store.sql import literal
+from tests.simulation.database import UNKNOWN_CODES
 from tests.simulation.world import Injected
 
 # More would spend a restart budget, and rightly park the namespace.
@@ -25,8 +27,10 @@ class Faults:
             self._harm_connection,
             self._duplicate,
         ]
-        every = [partial(self._on_node, fault) for fault in [*on_nodes, self._freeze, self._lose_fence]]
-        every += [partial(self._slow, "commit_time"), partial(self._slow, "read_time")]
+        every = [
+            partial(self._on_node, fault) for fault in [*on_nodes, self._freeze, self._lose_fence, self._fill_memory]
+        ]
+        every += [partial(self._slow, "commit_time"), partial(self._slow, "read_time"), self._refuse]
         every += [partial(self._on_worker, fault) for fault in [*on_workers, self._harm_connection]]
         # Leaving kinds out lets the others go deeper than they do in a storm of everything.
         self._kinds = world.random.sample(every, world.random.randint(2, len(every)))
@@ -95,9 +99,22 @@ class Faults:
         await self._world.sleep(self._a_while())
         setattr(self._cluster.server, what, 0)
 
+    async def _refuse(self):
+        refusing, what = self._cluster.server.refusing, self._choice(["reader", "writer", "commit"])
+        self._world.note("refusing " + what)
+        refusing[what] = self._choice(UNKNOWN_CODES)
+        await self._world.sleep(self._a_while())
+        refusing.pop(what, None)
+
+    async def _fill_memory(self, host):
+        host.node_state.memory = memory.IN_MOTION + self._world.random.randrange(20 * memory.TASK_BYTES)
+        await self._world.sleep(self._world.leases(0.2, 2))
+        host.node_state.memory = memory.DEFAULT_BUDGET
+
     async def _lose_fence(self, host):
+        which = self._choice(["id", self._world.random.randint(1, len(self._tenants))])
         self._cluster.server.query(
-            f"UPDATE orbit_namespaces SET epoch=epoch+1 WHERE node={literal(host.node_state.member.id)}"
+            f"UPDATE orbit_namespaces SET epoch=epoch+1 WHERE id={which} AND node={literal(host.node_state.member.id)}"
         )
 
     async def _crash_actor(self, host):

@@ -15,6 +15,7 @@ OFFERS = (
     *map(HandlerOffer, ["work", "undo", "poll", "count", "source", "tick", "notify", "slow"]),
     HandlerOffer("charge", reconciles=True, policy=Policy()),
 )
+LARGE_VALUE = 9000  # More than a row that Orbit reads without asking for its size
 MISHAPS = ["PERMANENT", "RETRY", "RETRY", "RAISED", "RAISED", "UNCERTAIN", "UNSTORABLE"]
 
 
@@ -41,6 +42,11 @@ def plan(world, grant):
     return Plan(notes, duration, time_to_stop, report)
 
 
+def padding(world):
+    """Makes a value large, as often as this seed has large values."""
+    return "x" * world.random.choice([1500, LARGE_VALUE, 3 * LARGE_VALUE]) if world.chance(world.large_share) else ""
+
+
 def note_value(token, sequence):
     return encode([token, sequence])
 
@@ -55,4 +61,4 @@ def _result(world, grant):
         case "source":
             page = given["cursor"] or 0
             return {"items": [2 * page, 2 * page + 1], "next_cursor": None if page else 1}
-    return grant.token
+    return grant.token + padding(world)

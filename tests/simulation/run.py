@@ -8,7 +8,7 @@ from orbit.actors.runtime import dispatcher
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 from orbit.actors.storage import group_commit, persistence
 from orbit.actors.workflows import instance, workflows
-from orbit.domain import values
+from orbit.domain import memory, values
 from orbit.domain.permits import matching
 from orbit.domain.workflows import run as weave
 from orbit.store import queries
@@ -21,6 +21,7 @@ from tests.simulation.world import Alarms, World
 
 ACTIONS = 22
 CALM_LEASES = 40
+BLOCKED_EVERY = 50  # One seed in this many has thousands of blocked lanes, since it costs as much as several others.
 
 # Small limits make a short run take the paths that a large, busy node does.
 KNOBS = [
@@ -29,6 +30,11 @@ KNOBS = [
     (group_commit, "CHECKPOINT_ROWS", [1, 5]),
     (group_commit, "FLUSH_ROWS", [1, 5]),
     (group_commit, "BATCH_BYTES", [300]),
+    (group_commit, "TAIL_BYTES", [2000, 50_000]),
+    (group_commit, "CHECKPOINT_BYTES", [1, 10_000]),
+    (group_commit, "SLOW_COMMIT", [-1]),
+    (memory, "ALWAYS_ROOM_FOR", [1, 3]),
+    (queries, "PAGE_BYTES", [1, 20_000]),
     (workflows, "MOST_RESIDENT", [1, 3]),
     (workflows, "PER_TURN", [1, 2]),
     (workflows, "IDLE_FOR", [0, SECOND]),
@@ -48,10 +54,10 @@ KNOBS = [
 
 
 def simulate(seed, verbose=False):
-    world = World(seed, verbose)
+    world, blocks_lanes = World(seed, verbose), seed % BLOCKED_EVERY == 0
     with ExitStack() as stack:
         for module, name, choices in KNOBS:
-            if world.chance(0.5):
+            if world.chance(0.5) and not (blocks_lanes and module is queries):  # Reading them row by row is slow.
                 stack.enter_context(patch.object(module, name, world.random.choice(choices)))
                 world.show(f"{name} = {getattr(module, name)}")
         log = logging.getLogger("orbit")
@@ -60,7 +66,7 @@ def simulate(seed, verbose=False):
         log.setLevel(logging.INFO)  # Log lines are part of the digest, and other tests change the level.
         server = Server(world)
         stack.enter_context(closing(server.sqlite))
-        story = world.spawn(_story(world, server))
+        story = world.spawn(_story(world, server, blocks_lanes))
         try:
             ended = world.scheduler.run_until(lambda: story.done or world.violations, 4 * CALM_LEASES * world.lease)
             world.require(ended, "all work finishes", "the run itself is stuck")
@@ -69,17 +75,23 @@ def simulate(seed, verbose=False):
     return world
 
 
-async def _story(world, server):
+async def _story(world, server, blocks_lanes):
     cluster = Cluster(world, server)
-    tenants = [Tenant(world, cluster, name) for name in ["red", "blue"][: world.random.choice([1, 1, 2])]]
+    tenants = [
+        Tenant(world, cluster, name)
+        for name in ["red", "blue", "green"][: world.random.choice([1, 1, 1, 1, 1, 2, 2, 3])]
+    ]
     server.on_commit = lambda namespace, *batch: tenants[namespace - 1].witness.commit(*batch)
     for _ in range(world.random.randint(1, 3)):
         cluster.start()
     faults = Faults(world, cluster, tenants)
     for tenant in tenants:
         await tenant.set_up()
+    if blocks_lanes:
+        await tenants[0].block_lanes()
     await _storm(world, server, tenants, faults)
     await _calm(world, tenants, faults)
+    await tenants[0].cancel_blocked()
     if len(cluster.living()) > 1 and not server.delayed_writes and world.chance(0.15):
         await drill.fail_over(world, cluster, tenants[0])
     for number, tenant in enumerate(tenants, 1):
@@ -112,4 +124,4 @@ async def _calm(world, tenants, faults):
         for tenant in tenants:
             await tenant.tidy()
         await world.sleep(world.lease // 8)
-    world.require(False, "all work finishes", *(f"\n{each}" for t in tenants for each in t.witness.unfinished()))
+    world.require(False, "all work finishes", *(f"\n{each}" for t in tenants for each in t.unfinished()))

@@ -82,8 +82,9 @@ def _admitted(witness, task):
         asked_at = witness.asked["sent", spec.business_key]
         witness.require(spec.created_at >= asked_at - CLOCK_ERROR, "stored times are true", task, asked_at)
     witness.require(spec.created_at <= witness.world.now() + CLOCK_ERROR, "stored times are true", task)
-    backlog = sum(other.completed_at is None and other.spec.queue == spec.queue for other in witness.tasks.values())
-    witness.require(backlog <= witness.committed[tables.QUEUES][spec.queue].max_backlog, "no limit is exceeded", task)
+    if (most := witness.committed[tables.QUEUES][spec.queue].max_backlog) < len(witness.tasks):
+        backlog = sum(other.completed_at is None and other.spec.queue == spec.queue for other in witness.tasks.values())
+        witness.require(backlog <= most, "no limit is exceeded", task)
     if origin.kind == "workflow":
         job_started(witness, task.id, origin)
 

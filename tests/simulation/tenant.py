@@ -3,16 +3,19 @@
 from functools import partial
 
 from orbit.domain.base import to_text
+from orbit.domain.tasks.records import Task
 from orbit.store import provisioning, tables
 from orbit_sdk.wire.access import SCOPES
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX
 from tests.simulation import shapes
-from tests.simulation.handlers import QUEUES
+from tests.simulation.handlers import QUEUES, padding
 from tests.simulation.shapes import some
 from tests.simulation.witness import Witness
 from tests.simulation.worker import Worker
 
 UNANSWERED = (None, 429, 503)
+BLOCKED_LANES = 2100
+BLOCKED = "unserved-"
 
 
 class Tenant:
@@ -63,11 +66,30 @@ class Tenant:
             definition = self.witness.definitions[name] = shapes.definition(world, name, children)
             await insist("POST", "/v1/workflow-definitions", definition)
         if world.chance(0.3):
+            await insist("PUT", "/v1/queues/default", {"ageing_ms": shapes.milliseconds(world, 0, 0.1)})
+        if world.chance(0.3):
             await insist("PUT", "/v1/subscriptions/watch", shapes.subscription(world))
         if world.chance(0.4):
             await insist("PUT", "/v1/schedules/clock", shapes.schedule(world))
         for _ in range(world.random.randint(1, 2)):
             self.hire()
+
+    async def block_lanes(self):
+        """Urgent tasks that no worker can run, each in a lane of its own. They stay until all else has finished."""
+        self.world.note("blocked lanes", self.name)
+        for first in range(0, BLOCKED_LANES, 700):
+            tasks = [
+                {"handler": f"{BLOCKED}{number}", "priority": 3, "fairness_key": "xyz"[number % 3]}
+                for number in range(first, first + 700)
+            ]
+            await self.call("POST", "/v1/tasks/batch", {"tasks": tasks}, tries=100)
+
+    async def cancel_blocked(self):
+        while any(map(_is_blocked, self.witness.unfinished())):
+            await self.call("POST", "/v1/tasks/cancel", {"filter": {"state": "QUEUED"}}, tries=100)
+
+    def unfinished(self):
+        return [each for each in self.witness.unfinished() if not _is_blocked(each)]
 
     async def act(self):
         actions = {
@@ -76,6 +98,7 @@ class Tenant:
             self._repeat: 2,
             self._start: 3,
             self._read: 3,
+            self._collect: 1,
             self._control_task: 2,
             self._control_workflow: 3,
             self._resolve_any: 1,
@@ -92,7 +115,7 @@ class Tenant:
 
     def is_done(self):
         paused = any(queue.paused for queue in self.witness.committed[tables.QUEUES].values())
-        return not (self.in_flight or paused or self._is_ticking() or self.witness.unfinished())
+        return not (self.in_flight or paused or self._is_ticking() or self.unfinished())
 
     async def tidy(self):
         """Does all that unfinished work may be waiting for a person to do."""
@@ -101,7 +124,7 @@ class Tenant:
         for queue in list(self.witness.committed[tables.QUEUES].values()):
             if queue.paused:
                 await self.call("PUT", f"/v1/queues/{queue.id}", {"paused": False})
-        for record in self.witness.unfinished():
+        for record in self.unfinished():
             path = f"/v1/workflows/{record.id}"
             if record.state == "RECONCILING" and record.spec.handler != "charge":
                 await self._resolve(record.id)
@@ -118,7 +141,7 @@ class Tenant:
         world, number = self.world, len(self._sent)
         self.witness.asked["sent", f"request-{number}"] = world.now()
         key = world.random.choice([f"key-{number}", f"{GENERATED_KEY_PREFIX}{world.now():014x}{number:08x}"])
-        value = [number, "large" * 300 * world.chance(0.2)]
+        value = [number, padding(world)]
         request = {"input": value, "business_key": f"request-{number}", "idempotency_key": key, **fields}
         self._sent.append(request)
         return request
@@ -158,6 +181,10 @@ class Tenant:
         if instance := self._pick(self.witness.instances):
             paths += [f"/v1/workflows/{instance.id}{rest}" for rest in (wait, "/steps", "/events", "/explain")]
         await self.call("GET", self.world.random.choice(paths))
+
+    async def _collect(self):
+        if ids := [task.id for task in self.witness.tasks.values() if not _is_blocked(task)]:
+            await self.call("POST", "/v1/tasks/wait", {"ids": ids, "wait_ms": 1})
 
     async def _control_task(self):
         if task := self._pick(self.witness.tasks):
@@ -209,13 +236,18 @@ class Tenant:
         await self.call("POST", f"/v1/workflows/{instance_id}/recover", body, may=[409], tries=3)
 
     async def _signal(self, instance_id):
-        body = {"name": "go", "idempotency_key": self.world.entropy(4).hex()}
+        body = {"name": "go", "payload": padding(self.world), "idempotency_key": self.world.entropy(4).hex()}
         if view := await self.call("POST", f"/v1/workflows/{instance_id}/signals", body, tries=2):
             stored = instance_id + view["id"] in self.witness.committed[tables.SIGNALS]
             self.world.require(stored or instance_id in self.witness.purged, "acknowledged means committed", view)
 
     def _pick(self, records):
         """Prefers what is unfinished."""
-        live = [record for record in records.values() if record.completed_at is None]
-        chosen = live if live and self.world.chance(0.7) else list(records.values())
+        every = [record for record in records.values() if not _is_blocked(record)]
+        live = [record for record in every if record.completed_at is None]
+        chosen = live if live and self.world.chance(0.7) else every
         return self.world.random.choice(chosen) if chosen else None
+
+
+def _is_blocked(record):
+    return isinstance(record, Task) and record.spec.handler.startswith(BLOCKED)

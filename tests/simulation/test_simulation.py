@@ -15,6 +15,8 @@ REACHED = [
     *(f"node {fault}" for fault in ["kill", "freeze", "stop", "outage", "lose_fence", "crash_actor", "crash_service"]),
     *["compensation", "reconcile call", "tick", "delivery", "purge", "forwarded", "drill", "signal CONSUMED"],
     *["failed write", "failed read", "lost commit reply", "late write landed"],
+    *["unknown error", "refusing reader", "refusing writer", "refusing commit", "slow read_time", "slow commit_time"],
+    *["blocked lanes", "large row read", "node fill_memory", "shared commit"],
     *["kill_worker", "freeze_worker", "harm_connection", "duplicate"],
     *["note kept", "note failed", "worker exit", "worker exit, handlers running", "last reports"],
 ]

@@ -23,6 +23,7 @@ class World:
         self.entropy = Random(f"entropy {seed}").randbytes
         self.scheduler = VirtualScheduler()
         self.lease = self.random.choice([6, 10, 30]) * SECOND  # The workers'. Most other durations scale with it.
+        self.large_share = self.random.choice([0.1, 0.2, 0.9])  # Of inputs, results and signals
         self.stormy = False
         self.violations = []
         self.counts = Counter()
