@@ -24,10 +24,12 @@ REACHED = [
 
 def test_every_promise_holds_through_every_kind_of_fault():
     counts = Counter()
-    for seed in range(60):
+    for seed in range(500):
         world = simulate(seed)
         assert not world.violations, f"replay it with `make simulate SEED={seed}`"
         counts += world.counts
+        if seed >= 50 and all(counts[kind] for kind in REACHED):  # Any change moves the rarest to other seeds.
+            break
     assert [kind for kind in REACHED if not counts[kind]] == []
 
 
