@@ -39,7 +39,7 @@ class Worker:
         worker_id, self.capacity = world.entropy(16).hex(), world.random.choice([1, 2, 4, 16])
         self.process = Process(world, f"worker-{worker_id[:4]}")
         hello = wire.Hello(worker_id, 0, self.process.name, self.capacity, handlers.QUEUES, handlers.OFFERS)
-        grace = world.leases(0, 1) / SECOND
+        grace = world.leases(0, world.random.choice([0, 1, 1])) / SECOND
         self.protocol = WorkerProtocol(hello, Attempt, grace, nodes=max(1, len(cluster.living())))
         self.running, self.unacknowledged = self.protocol.outstanding.running, self.protocol.outstanding.unacknowledged
         self.connection = None
@@ -184,6 +184,8 @@ class Worker:
         attempt.progress_json, attempt.progress_is_unsent = encode(attempt.notes_made), True
         value = Raw(handlers.note_value(grant.token, attempt.notes_made))
         self.protocol.outstanding.add_note(wire.Note(grant.task_id, grant.token, attempt.notes_made, value))
+        if self.world.stormy and self.world.chance(0.02):  # Chance alone would seldom stop it while a note waits.
+            self._later(0, self.drain)
 
     def _noted(self, attempt, kept):
         self.world.note("note kept" if kept else "note failed", attempt.grant.task_id)
