@@ -17,7 +17,7 @@ from orbit.domain.base import under
 from orbit.domain.values import Blob
 from orbit.store import queries
 from orbit.store.queries import Selection, Slice
-from orbit.store.sql import Connection
+from orbit.store.sql import Cell, Connection
 from orbit.store.table import Corrupt, R, Table
 from orbit.store.tables import BLOBS
 from orbit.store.tail import FIRST_GENERATED, LAST_GENERATED
@@ -61,7 +61,7 @@ class Records:
         return await self.query(lambda connection, namespace: queries.select(connection, namespace, selection))
 
     async def everything(
-        self, table: Table[R], above: str | None = None, below: str | None = None, **where: str
+        self, table: Table[R], above: str | None = None, below: str | None = None, **where: Cell | tuple[Cell, ...]
     ) -> Slice[R]:
         whole = Slice(list[R](), [], None)
 

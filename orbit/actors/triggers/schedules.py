@@ -20,11 +20,9 @@ from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.records import Key
 from orbit.domain.triggers import schedules
 from orbit.domain.triggers.schedules import Due, Firing, Schedule, ScheduleTurn
-from orbit.store.queries import Selection
 from orbit.store.tables import FIRINGS, SCHEDULES, TRIGGER_KEYS
 from orbit.timers import WakeTimes
 from orbit_sdk.wire.queues import NeededHandler
-from orbit_sdk.wire.schedules import MAX_TICKS
 
 log = logging.getLogger(__name__)
 
@@ -170,9 +168,8 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
     async def _started_among(self, uid: str, ticks: list[int]) -> set[int]:
         records = self.context.records
         # No tick starts before its time, so older rows need no look.
-        chosen = Selection(FIRINGS, MAX_TICKS, {"schedule": uid, "started": tuple(ticks)}, first_id_at(ticks[0]))
         with records.reading():  # What starts during the read stays in the tail.
-            found = await records.select(chosen)
+            found = await records.everything(FIRINGS, first_id_at(ticks[0]), schedule=uid, started=tuple(ticks))
             recent = [firing for firing, _, _ in records.tail(FIRINGS).latest.values() if firing]
         if found.corrupt:
             raise found.corrupt[0]
