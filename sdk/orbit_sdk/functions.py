@@ -39,7 +39,7 @@ class _Sender:
     def _write_with_django(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> str:
         from orbit_sdk.django.outbox import write
 
-        return write(lambda cursor: writing.write(cursor, *self._request(args, kwargs)))
+        return write(*self._request(args, kwargs))
 
 
 class Submitter(_Sender, Generic[P, Output]):

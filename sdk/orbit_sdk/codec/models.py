@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from orbit_sdk.codec import django
 from orbit_sdk.codec.annotations import (
     Path,
     arguments_of,
@@ -69,7 +70,11 @@ def dump(value: Any) -> Any:
             return str.__str__(value)
         if isinstance(value, float | Integral):
             return float(value) if isinstance(value, float) else operator.index(value)
-        raise EncodeError(f"Not JSON: {kind.__qualname__} is not a struct, dataclass, pydantic model or plain JSON")
+        if (text := django.lazy_text(value)) is not None:
+            return text
+        reason = django.obstacle(value.__class__)  # It is `__class__` that shows what `request.user` stands for.
+        reason = reason or f"{kind.__qualname__} is not a struct, dataclass, pydantic model or plain JSON"
+        raise EncodeError(f"Not JSON: {reason}")
     write = value.model_dump if is_model(kind) else partial(adapter_for(kind).dump_python, value)
     write = partial(write, mode="json", by_alias=True, warnings=False)  # A warning would quote the value.
     try:

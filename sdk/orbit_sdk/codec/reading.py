@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import Raw
 
-from orbit_sdk.codec import models
+from orbit_sdk.codec import django, models
 from orbit_sdk.codec.annotations import (
     annotated,
     arguments_of,
@@ -89,6 +89,8 @@ def obstacle(annotation: Any, search: bool = True, seen: tuple[Any, ...] = ()) -
         return next(filter(None, map(inside, arguments_of(bare))), None)
     if is_enum_literal(bare) or _is_scalar(bare):
         return None
+    if reason := django.obstacle(kind):
+        return reason
     return f"{getattr(bare, '__name__', bare)} is not a struct, dataclass, pydantic model or plain JSON type"
 
 

@@ -38,24 +38,32 @@ REFUSALS = (InvalidArgument, NotFound, Conflict, TooLarge, PermissionDenied)
 
 
 class Relay:
-    def __init__(self, client: Client) -> None:
-        """Make the client with `retries=0`, so that a full queue holds no other row up."""
+    def __init__(self, client: Client, patient_with: tuple[type[OrbitError], ...] = ()) -> None:
+        """Make the client with `retries=0`, so that a full queue holds no other row up.
+
+        A row that gets one of the refusals in `patient_with` is put off, and not set aside.
+        """
         self._client = client
+        self._passing = (ResourceExhausted, Unavailable, *patient_with)
         self._version_of = lru_cache(maxsize=256)(lambda family: self._publish(codec.decode(family, Family)))
 
     def relay_batch(self, table: Table) -> int:
         """Gives how many rows were due. Raises an error that is no row's fault, and leaves such rows as they are."""
         rows = table.due(BATCH_ROWS, BATCH_BYTES)
+        self.relay_rows(table, rows)
+        return len(rows)
+
+    def relay_rows(self, table: Table, rows: list[Row]) -> None:
         accepted, fault = list[int](), None
         deferred: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
         for row, answer in self._hand_over(rows):
             if isinstance(answer, Receipt):
                 accepted.append(row.id)
+            elif isinstance(answer, self._passing) and not isinstance(answer, Unreachable):
+                deferred[f"{answer.code}: {answer.message}", PUT_OFF_SECONDS].append(row.id)
             elif isinstance(answer, REFUSALS):
                 log.error("Outbox row %d is set aside: %r. See `orbit outbox list`", row.id, answer.message)
                 deferred[f"{answer.code}: {answer.message}", None].append(row.id)
-            elif isinstance(answer, ResourceExhausted | Unavailable) and not isinstance(answer, Unreachable):
-                deferred[f"{answer.code}: {answer.message}", PUT_OFF_SECONDS].append(row.id)
             else:
                 fault = answer
         table.delete(accepted)
@@ -65,7 +73,6 @@ class Relay:
                 log.warning("%d outbox rows are put off: %r", len(ids), reason)
         if fault is not None:
             raise fault
-        return len(rows)
 
     def _hand_over(self, rows: list[Row]) -> Iterator[tuple[Row, Receipt | OrbitError]]:
         batches: dict[str, dict[Row, Any]] = {kind: {} for kind in REQUESTS}

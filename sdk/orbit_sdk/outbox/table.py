@@ -22,8 +22,6 @@ CREATE TABLE IF NOT EXISTS orbit_outbox (
   KEY orbit_outbox_due (due_at, id)
 ) ENGINE=InnoDB"""
 
-# A scan would wait for the lock on every row that an application has yet to commit.
-_BY_ID = "orbit_outbox FORCE INDEX (PRIMARY)"
 _CURSOR_HINT = (
     "The outbox needs a DB-API cursor that is not async, such as `connection.cursor()` of PyMySQL or Django. "
     "With SQLAlchemy, pass `session.connection().connection.cursor()`, inside `run_sync` if the session is async"
@@ -90,6 +88,12 @@ def insert(cursor: Cursor, kind: str, key: str, request: bytes, definition: byte
 class Table:
     """For the relay and its operator. The cursor's connection is in autocommit, at READ COMMITTED."""
 
+    # A scan would wait for the lock on every row that an application has yet to commit.
+    _BY_ID = "orbit_outbox FORCE INDEX (PRIMARY)"
+    _BY_DUE = "orbit_outbox FORCE INDEX (orbit_outbox_due)"
+    _DELETE = f"DELETE orbit_outbox FROM {_BY_ID}"
+    _IN_SECONDS = "UTC_TIMESTAMP(6) + INTERVAL {:d} SECOND"
+
     def __init__(self, cursor: ReadingCursor) -> None:
         self._cursor = cursor
 
@@ -100,24 +104,27 @@ class Table:
         """There is no watermark for a late commit to fall behind: a row stays until it is handed over."""
         ids = []
         for row_id, size in self._query(
-            "SELECT id, LENGTH(request) + COALESCE(LENGTH(definition), 0) FROM orbit_outbox "
-            f"FORCE INDEX (orbit_outbox_due) WHERE due_at <= UTC_TIMESTAMP(6) ORDER BY due_at, id LIMIT {most_rows}"
+            "SELECT id, LENGTH(request) + COALESCE(LENGTH(definition), 0) "
+            f"FROM {self._BY_DUE} WHERE due_at <= {self._IN_SECONDS.format(0)} ORDER BY due_at, id LIMIT {most_rows}"
         ):
             if most_bytes > 0:
                 ids.append(row_id)
                 most_bytes -= size
-        query = f"SELECT {', '.join(Row.__struct_fields__)} FROM {_BY_ID} WHERE {_among(ids)} ORDER BY id"
+        return self.rows(ids)
+
+    def rows(self, ids: Sequence[int]) -> list[Row]:
+        query = f"SELECT {', '.join(Row.__struct_fields__)} FROM {self._BY_ID} WHERE {_among(ids)} ORDER BY id"
         return [Row(row_id, _text(kind), *rest) for row_id, kind, *rest in self._query(query)] if ids else []
 
     def delete(self, ids: Sequence[int]) -> None:
         if ids:
-            self._cursor.execute(f"DELETE orbit_outbox FROM {_BY_ID} WHERE {_among(ids)}")
+            self._cursor.execute(f"{self._DELETE} WHERE {_among(ids)}")
 
     def defer(self, ids: Sequence[int], error: str, seconds: int | None) -> None:
         """Puts rows off, or with no `seconds` sets them aside."""
-        due_at = "NULL" if seconds is None else f"UTC_TIMESTAMP(6) + INTERVAL {seconds} SECOND"
+        due_at = "NULL" if seconds is None else self._IN_SECONDS.format(seconds)
         reason = _hex(error[:2000].encode(errors="replace"))
-        self._cursor.execute(f"UPDATE {_BY_ID} SET due_at = {due_at}, error = {reason} WHERE {_among(ids)}")
+        self._cursor.execute(f"UPDATE {self._BY_ID} SET due_at = {due_at}, error = {reason} WHERE {_among(ids)}")
 
     def status(self) -> Status:
         [(waiting, put_off, total, oldest)] = self._query(
@@ -139,6 +146,23 @@ class Table:
     def _query(self, statement: str) -> Sequence[Any]:
         self._cursor.execute(statement)
         return self._cursor.fetchall()
+
+
+class SqliteTable(Table):
+    """For an application that is developed or tested on SQLite. It has what the relay needs."""
+
+    _BY_ID = _BY_DUE = "orbit_outbox"
+    _DELETE = "DELETE FROM orbit_outbox"
+    _IN_SECONDS = "datetime('now', '{:d} seconds')"
+
+    def create(self) -> None:
+        # Without AUTOINCREMENT an id is used again, and a second relay could delete a new row for an old one.
+        self._cursor.execute(
+            "CREATE TABLE IF NOT EXISTS orbit_outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, "
+            "idempotency_key BLOB NOT NULL, request BLOB NOT NULL, definition BLOB, "
+            "created_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, due_at TEXT DEFAULT CURRENT_TIMESTAMP, error BLOB)"
+        )
+        self._cursor.execute("CREATE INDEX IF NOT EXISTS orbit_outbox_due ON orbit_outbox (due_at, id)")
 
 
 def _hex(data: bytes) -> str:

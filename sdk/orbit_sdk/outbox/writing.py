@@ -57,13 +57,19 @@ def start(
     return _start(cursor, workflow, requests.encode_input(workflow, input, options), idempotency_key, options)
 
 
-def write(cursor: Cursor, target: Any, call: Call, key: str | None, options: Mapping[str, Any]) -> str:
-    """`submit` or `start` for a call that is encoded already."""
-    return (_start if isinstance(target, Workflow) else _submit)(cursor, target, call, key, options)
+def write(
+    cursor: Cursor, target: Any, call: Call, key: str | None, options: Mapping[str, Any], queue_id: str = "default"
+) -> str:
+    """`submit` or `start` for a call that is encoded already. `queue_id` is for a task that names no queue."""
+    if isinstance(target, Workflow):
+        return _start(cursor, target, call, key, options)
+    return _submit(cursor, target, call, key, options, queue_id)
 
 
-def _submit(cursor: Cursor, handler: Any, call: Call, key: str | None, options: Mapping[str, Any]) -> str:
-    return _insert(cursor, "task", requests.task_prefix(handler, "default", options), call, key, None)
+def _submit(
+    cursor: Cursor, handler: Any, call: Call, key: str | None, options: Mapping[str, Any], queue_id: str = "default"
+) -> str:
+    return _insert(cursor, "task", requests.task_prefix(handler, queue_id, options), call, key, None)
 
 
 def _start(cursor: Cursor, workflow: Any, call: Call, key: str | None, options: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
 from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
 from orbit_sdk.worker.children.scope import SCOPE, Scope
+from orbit_sdk.worker.running.django import django_wrapper
 from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
 from orbit_sdk.worker.running.sentry import in_sentry_scope
 from orbit_sdk.worker.running.tracing import traced
@@ -32,6 +33,7 @@ class Calls:
         self.context = self._creator_context = copy_context()
         self._app = app
         self._invoke: Invoke = invoke
+        self._as_django_request = django_wrapper()
         self._decimals = _decimal_contexts()
         self._scopes: set[Scope] = set()
 
@@ -53,7 +55,7 @@ class Calls:
                 if resource not in self.values:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
-            self._invoke = in_sentry_scope(traced(self._in_middleware))
+            self._invoke = in_sentry_scope(traced(self._as_django_request(self._in_middleware)))
             self._decimals = _decimal_contexts()
             self.context = copy_context()
             yield

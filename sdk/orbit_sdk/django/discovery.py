@@ -1,0 +1,42 @@
+"""Gathers a Django project's tasks into one `App`."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from django.apps import apps
+from django.utils.module_loading import autodiscover_modules
+
+from orbit_sdk import App, Handler
+
+T = TypeVar("T")
+
+
+def discover() -> App:
+    """Imports each installed app's `tasks` module. Gives what `manage.py orbit_worker` serves, as for a `Harness`."""
+    autodiscover_modules("tasks")
+    prefixes = tuple(f"{config.name}.tasks." for config in apps.get_app_configs())
+    modules = [name for name in list(sys.modules) if f"{name}.".startswith(prefixes)]
+    named, handlers = _globals_of(App, modules), _globals_of(Handler, modules)
+    # A module may use an app without having a name for it, as in `@project.app.task`.
+    found = [
+        app
+        for app in _globals_of(App, sys.modules)
+        if app in named or any(app.handlers.get((each.name, each.version)) is each for each in handlers)
+    ]
+    outermost = [app for app in found if not any(includer in found for includer in app._included_by)]
+    project = App(outermost[0].backend if outermost else "asyncio")
+    for app in outermost:
+        project.include(app)
+    if "django.tasks" in sys.modules or "django_tasks" in sys.modules:
+        from orbit_sdk.django import backend, tasks_api
+
+        backend.register(project, _globals_of(tasks_api.Task, sys.modules))
+    return project
+
+
+def _globals_of(kind: type[T], modules: Iterable[str]) -> list[T]:
+    namespaces: list[dict[str, Any]] = [getattr(sys.modules.get(name), "__dict__", {}) for name in list(modules)]
+    # `isinstance` would evaluate lazy objects.
+    found = {id(value): value for names in namespaces for value in list(names.values()) if issubclass(type(value), kind)}
+    return list(found.values())
