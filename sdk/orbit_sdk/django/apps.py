@@ -9,7 +9,7 @@ from orbit_sdk.django.settings import client_options, outbox_databases
 
 class OrbitConfig(AppConfig):
     name = "orbit_sdk.django"
-    label = "orbit"
+    label = "orbit_sdk"
     verbose_name = "Orbit"
 
     def ready(self) -> None:

@@ -36,7 +36,9 @@ class Backend(BaseTaskBackend):
         except TypeError as error:
             raise TypeError(f"{task.name}() {error}") from None
         due = task.run_after
-        call = Enqueued(_plain(args), _plain(kwargs), self.alias, task.queue_name, int(task.priority), due, timezone.now())
+        call = Enqueued(
+            _plain(args), _plain(kwargs), self.alias, task.queue_name, int(task.priority), due, timezone.now()
+        )
         handle = default_client().submit(
             task.module_path,
             call,
@@ -64,8 +66,6 @@ class Backend(BaseTaskBackend):
 def register(app: App, tasks: Iterable[Any]) -> None:
     """It takes the tasks of other backends too, since `using` can send them here."""
     backends = {each.alias: each for each in task_backends.all() if isinstance(each, Backend)}
-    if not backends:
-        return
     others_policy = next(iter(backends.values())).policy if len(backends) == 1 else _policy({})
     named = set()
     for task in tasks:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.utils.module_loading import autodiscover_modules
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules, import_string
 
 from orbit_sdk import App, Handler
 
@@ -28,7 +29,8 @@ def discover() -> App:
     project = App(outermost[0].backend if outermost else "asyncio")
     for app in outermost:
         project.include(app)
-    if "django.tasks" in sys.modules or "django_tasks" in sys.modules:
+    backends = [import_string(each["BACKEND"]) for each in getattr(settings, "TASKS", {}).values()]
+    if any(base.__module__ == "orbit_sdk.django.backend" for each in backends for base in each.__mro__):
         from orbit_sdk.django import backend, tasks_api
 
         backend.register(project, _globals_of(tasks_api.Task, sys.modules))
@@ -38,5 +40,7 @@ def discover() -> App:
 def _globals_of(kind: type[T], modules: Iterable[str]) -> list[T]:
     namespaces: list[dict[str, Any]] = [getattr(sys.modules.get(name), "__dict__", {}) for name in list(modules)]
     # `isinstance` would evaluate lazy objects.
-    found = {id(value): value for names in namespaces for value in list(names.values()) if issubclass(type(value), kind)}
+    found = {
+        id(value): value for names in namespaces for value in list(names.values()) if issubclass(type(value), kind)
+    }
     return list(found.values())

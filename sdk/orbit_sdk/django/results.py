@@ -32,7 +32,7 @@ class Enqueued(Struct, frozen=True):
 
 
 def new_result(task: Any, id: str, call: Enqueued, status: str = "READY", **fields: Any) -> Any:
-    blank = {"started_at": None, "finished_at": None, "last_attempted_at": None, "errors": [], "worker_ids": []}
+    blank = dict[str, Any](started_at=None, finished_at=None, last_attempted_at=None, errors=[], worker_ids=[])
     return TaskResult(
         task=task.using(
             backend=call.backend, queue_name=call.queue_name, priority=call.priority, run_after=call.run_after

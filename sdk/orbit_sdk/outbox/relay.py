@@ -44,7 +44,7 @@ class Relay:
         A row that gets one of the refusals in `patient_with` is put off, and not set aside.
         """
         self._client = client
-        self._passing = (ResourceExhausted, Unavailable, *patient_with)
+        self._passing: tuple[type[OrbitError], ...] = (ResourceExhausted, Unavailable, *patient_with)
         self._version_of = lru_cache(maxsize=256)(lambda family: self._publish(codec.decode(family, Family)))
 
     def relay_batch(self, table: Table) -> int:

@@ -1,10 +1,10 @@
 from unittest import mock
 
 from django.core.management import call_command
+from project.testing import TestCase
 
 from catalog import supplier, tasks
 from catalog.models import Product, SearchEntry
-from project.testing import TestCase
 
 
 class CatalogTests(TestCase):

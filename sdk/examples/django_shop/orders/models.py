@@ -1,7 +1,6 @@
+from catalog.models import Product
 from django.db import models
 from django.utils import timezone
-
-from catalog.models import Product
 
 
 class Order(models.Model):

@@ -1,12 +1,12 @@
 from datetime import UTC, datetime
 
-from django.core import mail
-
 from catalog.models import Product
+from django.core import mail
+from project.testing import TestCase
+
 from orders import tasks
 from orders.models import Order
 from orders.payments import Provider
-from project.testing import TestCase
 
 
 class OrderTests(TestCase):

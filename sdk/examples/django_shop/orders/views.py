@@ -1,11 +1,11 @@
 from datetime import timedelta
 
+from catalog.models import Product
 from django.db import transaction
 from django.http import JsonResponse
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_POST
 
-from catalog.models import Product
 from orders import tasks
 from orders.models import Order
 
@@ -15,7 +15,10 @@ def checkout(request):
     with transaction.atomic():
         product = get_object_or_404(Product.objects.select_for_update(), sku=request.POST["sku"])
         order = Order.objects.create(
-            email=request.POST["email"], language=request.POST.get("language", "en"), product=product, cents=product.cents
+            email=request.POST["email"],
+            language=request.POST.get("language", "en"),
+            product=product,
+            cents=product.cents,
         )
         tasks.charge.options(mutex_key=f"order {order.pk}").submit_on_commit(order.pk)
         tasks.expire_unpaid.options(delay=timedelta(days=1)).submit_on_commit(order.pk)

@@ -26,11 +26,16 @@ class Command(BaseCommand):
         context = click.Context(worker)
         for name, option in OPTIONS.items():
             _, text = option.get_help_record(context) or ("", "")
-            how: dict[str, Any] = {"action": "append", "metavar": option.make_metavar(context).replace("[", "").replace("]", "")}
+            how: dict[str, Any] = {
+                "action": "append",
+                "metavar": option.make_metavar(context).replace("[", "").replace("]", ""),
+            }
             if option.is_flag:
                 how = {"action": "store_true"}
             parser.add_argument(*option.opts, dest=name, help=text.replace("%", "%%"), **how)
-        parser.add_argument("--no-relay", action="store_true", help="Leave the outbox to other workers or `orbit relay`.")
+        parser.add_argument(
+            "--no-relay", action="store_true", help="Leave the outbox to other workers or `orbit relay`."
+        )
 
     def handle(self, *args: str, no_relay: bool, **options: Any) -> None:
         if not os.environ.get("DJANGO_SETTINGS_MODULE"):

@@ -1,6 +1,6 @@
+from catalog.supplier import REQUESTS_PER_SECOND
 from django.core.management.base import BaseCommand
 
-from catalog.supplier import REQUESTS_PER_SECOND
 from orbit_sdk import default_client
 
 
