@@ -49,6 +49,7 @@ class Backlog:
         self.sizes: dict[str, int] = {}
         # Subscriptions' deliveries, which have limits of their own and so never crowd a producer out.
         self.exempt: Counter[str] = Counter()
+        self.other_bytes = 0  # Of the tasks' keys, and of schedules
         self.is_memory_full = False
 
     def set_limit(self, queue: str, limit: int) -> None:

@@ -279,3 +279,32 @@ def test_ticks_wait_while_memory_is_full(fast_engine, monkeypatch):
     engine.advance(seconds=20)
 
     assert [tick["state"] for tick in engine.items("/v1/schedules/job/ticks")] == ["STARTED"] * 5
+
+
+def test_keys_and_schedules_count_against_the_budget(fast_engine):
+    def status_of_a_new_schedule():
+        engine.advance(seconds=1)
+        return engine.request("PUT", "/v1/schedules/new", {"handler": "job", "cron": "@yearly"}).status
+
+    engine = fast_engine
+    engine.node.node_state.memory = memory.IN_MOTION + 120_000
+    engine.put("/v1/schedules/large", {"handler": "job", "cron": "@yearly", "input": LARGE})
+    submit_all(engine, [body(mutex_key=f"{number:255}".replace(" ", "0")) for number in range(100)])
+    assert status_of_a_new_schedule() == 429
+    engine.post("/v1/node/actors/namespace/restart", {"kill": True})
+    assert status_of_a_new_schedule() == 429
+
+    engine.worker("job", run=lambda attempt: attempt.succeed())
+    assert status_of_a_new_schedule() == 200
+
+
+def test_a_plan_with_many_constants_takes_little_memory(fast_engine):
+    tracemalloc.start()
+    try:
+        start(fast_engine, {"only": task([{"$ref": ["input"]}, *[0] * 20_000])})
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert held < 2_000_000

@@ -69,6 +69,10 @@ def test_the_pages_on_apps_and_policies(follow):
     assert follow(None, "-c", python_blocks("docs/how-to/policies.md")[0] + "print(charge(1, 2))") == "ch_1\n"
 
 
+def test_the_page_for_celery_users(follow):
+    assert follow(python_blocks("docs/learn/migrating.md")[0], "shop.py") == "Hello to ada@example.com\n"
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}

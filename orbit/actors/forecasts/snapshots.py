@@ -9,9 +9,9 @@ from orbit.domain.base import under
 from orbit.domain.forecasts.forecast import ItemsWanted
 from orbit.domain.forecasts.outlook import Snapshot
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance, item_id
+from orbit.domain.workflows.sizes import size_to_load
 from orbit.store import queries
 from orbit.store.queries import PAGE_BYTES, Selection
-from orbit.store.sizes import bytes_under_each
 from orbit.store.table import Corrupt
 from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS
 
@@ -29,11 +29,10 @@ class Snapshots:
     async def of(self, instances: Sequence[Instance]) -> dict[str, Snapshot | Corrupt | None]:
         """Of as many as fit a page, in order. One that has been purged meanwhile is None."""
         records, fitting, limit = self._records, list[Instance](), self.size + PAGE_BYTES
-        sizes = await records.query(partial(bytes_under_each, table=ACTIVATIONS, prefixes=[i.id for i in instances]))
         for instance in instances:
             if self.size < limit:
                 fitting.append(instance)
-                self.size += sizes[instance.id] + (instance.input if isinstance(instance.input, int) else 0)
+                self.size += size_to_load(instance)
         ids = [instance.id for instance in fitting]
         with records.reading() as reading:
             await reading.fetch(INSTANCES, ids)

@@ -80,7 +80,8 @@ class NamespaceContext(NamespaceHandle):
         return self.ids.id(self.dispatcher.now)
 
     def memory_use(self) -> int:
-        return memory.use_of(sum(self.backlog.sizes.values()), sum(self.unfinished.values()), self.library.size)
+        other_bytes = self.library.size + self.backlog.other_bytes
+        return memory.use_of(sum(self.backlog.sizes.values()), sum(self.unfinished.values()), other_bytes)
 
     def committed(self) -> Promise[None]:
         done: Promise[None] = Promise()

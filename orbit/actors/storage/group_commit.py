@@ -26,6 +26,7 @@ from orbit.actors.runtime.dispatcher import Gate
 from orbit.actors.runtime.promise import Promise, sleep, spawn
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler, Timer
 from orbit.actors.storage.persistence import Storage
+from orbit.domain import memory
 from orbit.store import journal
 from orbit.store.cluster import Claim
 from orbit.store.journal import Batch, Script
@@ -38,7 +39,7 @@ BATCH_BYTES = 2 << 20
 SHARED_BATCH_BYTES = 64 << 10  # On a node with other namespaces, whose turns and commits wait for this one's
 TAIL_AGE = SECOND // 4
 TAIL_ROWS = 100_000
-TAIL_BYTES = 32 << 20
+TAIL_BYTES = memory.TAILS
 CHECKPOINT_ROWS = 150
 FLUSH_ROWS = 5000
 CHECKPOINT_BYTES = 4 << 20
@@ -88,7 +89,7 @@ class GroupCommit(Gate):
         tail = self.tail
         is_shared = self._storage.namespaces > 1 and not self._is_slow()
         most = min(BATCH_BYTES, SHARED_BATCH_BYTES) if is_shared else BATCH_BYTES
-        full = tail.open_size > most or tail.rows > 2 * TAIL_ROWS or tail.size > 2 * TAIL_BYTES
+        full = tail.open_size > most or self._tail_is_over(times=2)
         return not full and not self.closing
 
     def hold(self, effect: Effect) -> None:
@@ -152,11 +153,15 @@ class GroupCommit(Gate):
         wait = (
             tail.entries[0].at + TAIL_AGE + (4 * self._commit_time() if self._is_slow() else 0) - self._scheduler.now()
         )
-        if wait <= 0 or self._barriers or tail.rows > TAIL_ROWS or tail.size > TAIL_BYTES:
+        if wait <= 0 or self._barriers or self._tail_is_over(times=1):
             return True
         if self._timer is None or self._timer.callback is None:
             self._timer = self._scheduler.call_later(wait, self.wake)
         return False
+
+    def _tail_is_over(self, times: int) -> bool:
+        tail, shares = self.tail, min(self._storage.namespaces, memory.MOST_SHARES)
+        return tail.rows * shares > times * TAIL_ROWS or tail.size * shares > times * TAIL_BYTES
 
     def _is_slow(self) -> bool:
         return self._commit_time() > SLOW_COMMIT

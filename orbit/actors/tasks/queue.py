@@ -106,6 +106,7 @@ class QueueActor(NamespaceMember):
         holds, stopping = list(message.holds), {hold.id for hold in message.holds}
         for task in message.tasks:
             tasks.enter(task, announce=False)
+            tasks.count_keys(task, 1)
             if task.state == "RUNNING" and (hold := transitions.hold_of(task)).id not in tasks.holds:
                 if message.from_quarantine:  # Its worker no longer holds it, which must not count as never started.
                     self._lose(task, transitions.SET_ASIDE)

@@ -14,7 +14,7 @@ from orbit.actors.runtime.actor import tell
 from orbit.actors.tasks.messages import Changed
 from orbit.actors.triggers.messages import TasksChanged
 from orbit.actors.workers.messages import Interrupt
-from orbit.domain import values
+from orbit.domain import memory, values
 from orbit.domain.base import Ended, Refused
 from orbit.domain.tasks import evidence, policies, transitions
 from orbit.domain.tasks.records import (
@@ -67,6 +67,7 @@ class QueueState:
         if task.spec.provisional:
             task = policies.adopt(task, self._context.declarations.of_task(task.spec))
         self.replace_input(task, value)
+        self.count_keys(task, 1)
         if self._context.listeners:
             self._changed.append(task)
 
@@ -76,6 +77,10 @@ class QueueState:
         if type(task.spec.input) is int:
             self._writer(BLOBS).put(Blob(task.id, value))
         self.waiting.append(ticket_of(task))
+
+    def count_keys(self, task: Task, sign: int) -> None:
+        if (spec := task.spec).mutex_key or spec.fairness_key:
+            self._context.backlog.other_bytes += sign * memory.use_of_keys(spec.mutex_key, spec.fairness_key)
 
     def apply(self, rule: Callable[Concatenate[Task, P], Task], task: Task, *args: P.args, **kwargs: P.kwargs) -> Task:
         """A rule that raises puts its task in quarantine, and harms no other."""
@@ -133,6 +138,7 @@ class QueueState:
             self.started.pop(task.id, None)
             self.finished[state] += 1
             self._context.backlog.sizes[self._queue] -= 1
+            self.count_keys(task, -1)
         if task.id in self._context.watched:
             self._at_rest.append(task.id)
         if announce and task.spec.origin.kind in self._context.refs:
@@ -201,6 +207,8 @@ class QueueState:
         self.progressed.pop(task_id, None)
         self._withdrawn.append(task_id)
         self._context.backlog.adjust(self._queue, -1)
+        if task is not None:
+            self.count_keys(task, -1)
         self._setting_aside.add(task_id)
         self._context.set_aside("task", task_id, error, mutex_key).when_done(
             partial(self._setting_aside.discard, task_id)

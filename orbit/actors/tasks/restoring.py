@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from orbit.actors.namespace.context import NamespaceContext
 from orbit.actors.tasks.messages import Adopt, Changed
+from orbit.domain import memory
 from orbit.domain.base import grouped
 from orbit.domain.tasks.records import Task, Ticket, level_of, ticket_of
 from orbit.store import queries
@@ -20,6 +21,8 @@ async def restore_waiting(context: NamespaceContext) -> None:
         tickets = tuple(_shared(header) for header in headers if header.id not in context.quarantined)
         for queue, size in Counter([ticket.queue for ticket in tickets]).items():
             context.backlog.adjust(queue, size)
+        keyed = (ticket for ticket in tickets if ticket.mutex_key or ticket.fairness_key)
+        context.backlog.other_bytes += sum(memory.use_of_keys(each.mutex_key, each.fairness_key) for each in keyed)
         context.refs["permits"].tell(Changed(waiting=tickets))
 
     def plausible(headers: list[Ticket]) -> bool:

@@ -31,6 +31,7 @@ class NamedRecordsActor(NamespaceMember, Generic[N]):
     async def on_restore(self, message: Restore) -> None:
         found = await self.context.records.everything(self._table)
         self.by_name.update((record.id, record) for record in found.records)
+        self.context.backlog.other_bytes += sum(map(self.bytes_of, found.records))
         for corrupt in found.corrupt:
             log.error("%s, so that %s does nothing: save it again with PUT", corrupt, self._noun)
             self._damaged.add(corrupt.key)
@@ -46,6 +47,7 @@ class NamedRecordsActor(NamespaceMember, Generic[N]):
     def on_delete_named(self, message: DeleteNamed[N]) -> N:
         record = self.find(message.name, message.token)
         del self.by_name[record.id]
+        self.context.backlog.other_bytes -= self.bytes_of(record)
         self.writer(self._table).delete(record.id)
         self.context.audit(message.by, f"{self._noun}.delete", record.id)
         return record
@@ -72,7 +74,12 @@ class NamedRecordsActor(NamespaceMember, Generic[N]):
             raise Refused("CONFLICT", f"{self._noun} {drafted.id!r} exists with other settings: replace it with PUT")
         return current
 
+    def bytes_of(self, record: N) -> int:
+        return len(record.text)
+
     def put(self, record: N) -> None:
+        old = self.by_name.get(record.id)
+        self.context.backlog.other_bytes += self.bytes_of(record) - (self.bytes_of(old) if old else 0)
         self.by_name[record.id] = record
         self._damaged.discard(record.id)
         self.writer(self._table).put(record)

@@ -94,6 +94,8 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
         current = self.replaced_by(drafted, token, message.overwrite)
         if current is not None and not message.overwrite:
             return current, False
+        if current is None or len(drafted.text) > len(current.text) + memory.SCHEDULE_BYTES:
+            context.backlog.check_memory()
         turn = self._turn(current or drafted)
         if current is not None and not (values.same(current.text, drafted.text) and current.reach == drafted.reach):
             turn.revise(drafted)
@@ -164,6 +166,9 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
                 handlers = ((settings.handler, settings.handler_version, settings.queue_id),)
             needs += (NeededHandler(*handler, f"schedule {name!r}", False) for handler in handlers)
         return needs
+
+    def bytes_of(self, record: Schedule) -> int:
+        return memory.SCHEDULE_BYTES + len(record.text) + memory.TICK_BYTES * len(record.waiting)
 
     async def _started_among(self, uid: str, ticks: list[int]) -> set[int]:
         records = self.context.records

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, Protocol
 
 import msgspec
@@ -62,12 +63,12 @@ class Compiler:
             raise Refused(refusal.code, f"{where}: {refusal.message}") from None
 
     def _compile(self, text: bytes) -> Expression:
-        members = children(text) if b"$" in text or b"\\u0024" in text else None
+        members = children(text) if _may_have_operator(text) else None
         if isinstance(members, list):
-            items = [self._compile(item) for item in members]
+            items = list(self._compile_elements(members))
             return lambda scope: join(b"[", (item(scope) for item in items), b"]")
         if members is None:
-            return lambda scope: text
+            return _constant(text)
         if not any(key.startswith("$") for key in members):
             fields = [(encode(key) + b":", self._compile(value)) for key, value in members.items()]
             return lambda scope: join(b"{", (key + value(scope) for key, value in fields), b"}")
@@ -75,6 +76,12 @@ class Compiler:
         if len(members) > 1 or name not in OPERATORS:
             raise _invalid(f"{name[:80]!r} is not an operator standing alone: wrap the object in `$literal` to keep it")
         return self._operator(name, operand)
+
+    def _compile_elements(self, elements: list[bytes]) -> Iterable[Expression]:
+        """Constants in a row become one, since a function takes a hundred times the memory of a short one."""
+        for varies, group in groupby(elements, _may_have_operator):
+            run = list(group)
+            yield from map(self._compile, run) if varies else (_constant(b",".join(run)),)
 
     def _operator(self, name: str, operand: bytes) -> Expression:
         if name == "$literal":
@@ -121,6 +128,14 @@ class Compiler:
             raise _invalid(f"`$ref` here begins with {roots}, or with steps or errors and a step's name")
         (self.outputs if root == "steps" else self.endings)[step] = None
         return lambda scope: _follow(scope.of_step(root, step), path, 2)
+
+
+def _may_have_operator(text: bytes) -> bool:
+    return b"{" in text and (b"$" in text or b"\\u0024" in text)
+
+
+def _constant(text: bytes) -> Expression:
+    return lambda scope: text
 
 
 def children(value: bytes) -> dict[str, bytes] | list[bytes] | None:

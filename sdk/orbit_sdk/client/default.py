@@ -37,6 +37,11 @@ def configure(**options: Any) -> None:
     _stack[0] = _Clients(**options)
 
 
+def harness_is_open() -> bool:
+    """Whether `orbit.testing` has replaced the clients."""
+    return len(_stack) > 1
+
+
 @contextmanager
 def replaced(client: Client, async_client: AsyncClient) -> Iterator[None]:
     """For every thread, since a test's code may run in any."""

@@ -10,8 +10,8 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.db import NotSupportedError, connections
 
-from orbit_sdk.client.default import default_client
-from orbit_sdk.django.settings import client_options, harness_is_open, outbox_databases
+from orbit_sdk.client.default import default_client, harness_is_open
+from orbit_sdk.django.settings import client_options, outbox_databases
 from orbit_sdk.errors import CredentialsError
 from orbit_sdk.functions import P, Starter, Submitter
 from orbit_sdk.handlers.parameters import Call

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from orbit_sdk.client import Client, default
+from orbit_sdk.client import Client
 
 _KEYS = [*map(str.upper, inspect.signature(Client).parameters), "OUTBOX_DATABASES"]
 
@@ -23,11 +23,6 @@ def outbox_databases() -> list[str]:
     if not (isinstance(aliases, list | tuple) and aliases and all(alias in settings.DATABASES for alias in aliases)):
         raise ImproperlyConfigured(f'ORBIT["OUTBOX_DATABASES"] must be a list of keys of DATABASES, not {aliases!r}')
     return list(aliases)
-
-
-def harness_is_open() -> bool:
-    """Whether `orbit.testing` has replaced the clients that the setting describes."""
-    return len(default._stack) > 1
 
 
 def _read() -> dict[str, Any]:

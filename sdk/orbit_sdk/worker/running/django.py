@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import Context
 from typing import Any
 
+from orbit_sdk.client.default import harness_is_open
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.worker import Report
@@ -31,8 +32,6 @@ class _Requests:
         from django.conf import settings
         from django.db import connections
         from django.utils import timezone, translation
-
-        from orbit_sdk.django.settings import harness_is_open
 
         self._call, self._own, self._pid = call, own, os.getpid()
         self._sync, self._settings, self._connections = sync, settings, connections
