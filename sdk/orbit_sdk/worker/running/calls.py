@@ -18,6 +18,7 @@ from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
 from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
 from orbit_sdk.worker.children.scope import SCOPE, Scope
+from orbit_sdk.worker.running.django import django_wrapper
 from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
 from orbit_sdk.worker.running.sentry import with_sentry
 from orbit_sdk.worker.running.tracing import traced
@@ -34,6 +35,7 @@ class Calls:
         self.context = self._creator_context = copy_context()
         self._app, self._drives = app, drives
         self._invoke: Invoke = invoke
+        self._as_django_request = django_wrapper()
         self._decimals = _decimal_contexts()
         self._scopes: set[Scope] = set()
 
@@ -55,7 +57,7 @@ class Calls:
                 if resource not in self.values:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
-            self._invoke = with_sentry(traced(self._in_middleware))
+            self._invoke = with_sentry(traced(self._as_django_request(self._in_middleware)))
             if self._drives is not None and self._drives.workflows:
                 self._invoke = _with_drives(self._drives, self._invoke)
             self._decimals = _decimal_contexts()
