@@ -34,7 +34,7 @@ class SelectUnder(Ask[list[R]], Generic[R], frozen=True):
 
 
 class Get(Ask[list[R]], Generic[R], frozen=True):
-    """From a route, for records that must exist. With `is_page`, it gives only as many of the first as one read holds."""
+    """From a route, for records that must exist. With `is_page`, only as many of the first as one read holds."""
 
     kind: type[R]
     ids: tuple[str, ...]

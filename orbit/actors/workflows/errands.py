@@ -1,4 +1,4 @@
-"""Sends a signal or starts an instance for a workflow's code, as a caller would, and with a key so that it happens once."""
+"""Sends a signal or starts an instance for a workflow's code, with a key so that it happens once."""
 
 from msgspec.structs import replace
 

@@ -98,7 +98,7 @@ class WithdrawTasks(Message, frozen=True):
 
 
 class RunErrand(Message, frozen=True):
-    """From an instance whose code starts another, or sends the `receiver` a signal. `reach` are the queues that it may use."""
+    """From an instance whose code starts another, or signals the `receiver`. It may use the queues in `reach`."""
 
     origin: Origin
     request: SubmitTask | StartWorkflow | SendSignal

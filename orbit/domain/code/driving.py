@@ -1,4 +1,4 @@
-"""Moves a code workflow on: takes what its drives and steps report, asks for the next drive, and ends or restarts it."""
+"""Moves a code workflow on: takes what its drives and steps report, asks for the next drive, and ends it."""
 
 import msgspec
 from msgspec import Raw
@@ -62,7 +62,7 @@ def _may_drive(run: CodeRun, ended: Ended) -> bool:
 
 
 def _note_no_progress(run: CodeRun, ended: Ended) -> None:
-    """Drives that were lost together are tried again at different times, so that only the one at fault is lost again."""
+    """Drives that were lost together are tried again at different times, so that only one at fault is lost again."""
     code = run.code
     losses, idle_drives = code.losses + (ended.state == "FAILED"), code.idle_drives + 1
     pause = 0 if idle_drives < 3 and ended.state != "FAILED" else min(LONGEST_PAUSE, 2**idle_drives * 250 * MILLISECOND)

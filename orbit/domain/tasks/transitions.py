@@ -263,7 +263,7 @@ def backoff_ms(policy: FrozenPolicy, attempts: int) -> float:
 
 
 def without_input(task: Task) -> Task:
-    """For a step of code that is safe and has succeeded. Replay makes its input again, which may be most of a history."""
+    """For a step of code that is safe and has succeeded. Replay makes its input again, however large."""
     spec = task.spec
     if task.state == "SUCCEEDED" and spec.origin.call and spec.policy.idempotent and type(spec.input) is int:
         return replace(task, spec=replace(spec, input=values.NULL, has_arguments=False))

@@ -240,7 +240,7 @@ def item_id(prefix: str, index: int) -> str:
 
 
 class Signal(Record, frozen=True):
-    """`start` is the JSON of the start of a successor, which gets the signal if this instance ends without reading it."""
+    """`start` is the JSON that starts a successor, which gets the signal if this instance ends without reading it."""
 
     name: str
     payload: bytes

@@ -62,7 +62,7 @@ class NotPublished(Exception):
 class Drives:
     """Safe from any thread, since an execution is taken out while it is used.
 
-    With `keeps_replaying`, as in tests, a short instance is replayed at every turn, and a long one whenever it has doubled.
+    With `keeps_replaying`, for tests, a short instance is replayed at every turn, and a long one when it has doubled.
     """
 
     def __init__(self, handlers: Handlers, client: Callable[[], Client], keeps_replaying: bool = False) -> None:
@@ -108,9 +108,10 @@ class Drives:
             finished = Turn(drive.mark, next(self._marks), self.build, problem=Problem(failure))
             text = _encode(finished)
         if finished.problem is not None:
-            error_text = (finished.problem.error.message, finished.problem.error.traceback or "")
+            found = finished.problem.error
+            error_text = found.message, f"\n{found.traceback}" if found.traceback else ""
             log.error(
-                "Workflow %s (%r) is blocked: %s\n%s",
+                "Workflow %s (%r) is blocked: %s%s",
                 drive.id,
                 workflow.name,
                 *error_text,

@@ -191,7 +191,7 @@ class Execution:
             self.drop(call)
 
     def refuse(self, message: str) -> NoReturn:
-        self.block("NOT_DETERMINISTIC", f"at {lines.current_line()}: {message}")
+        self.block("NOT_DETERMINISTIC", f"at {lines.current_line(self.workflow.filename)}: {message}")
         raise WorkflowError(message)
 
     def note_error(self, error: BaseException) -> None:

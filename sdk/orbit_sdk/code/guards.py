@@ -1,26 +1,25 @@
 """Stops a workflow's code that does what cannot be replayed, or that never waits."""
 
+import asyncio
 import ctypes
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from types import FrameType
 from typing import NoReturn
 
-from orbit_sdk.building import refuse_in_workflow
+from orbit_sdk.code.loop import WorkflowLoop
 
 SPIN_SECONDS = 5.0
 _TICK = 0.25
 
-_THREAD = "start a thread"
 _NETWORK = "use the network"
 _PROCESS = "start a process"
 _FORBIDDEN = {
-    "_thread.start_new_thread": _THREAD,
-    "_thread.start_joinable_thread": _THREAD,
+    "Thread.start": "start a thread",
     "socket.connect": _NETWORK,
     "socket.getaddrinfo": _NETWORK,
     "socket.gethostbyname": _NETWORK,
@@ -105,12 +104,23 @@ def _raise_in(thread: int, kind: type[BaseException] | None) -> None:
 
 @cache
 def _install_audit_hook() -> None:
+    """Not every Python has an audit event for a new thread."""
+    start = threading.Thread.start
+
+    @wraps(start)
+    def checked_start(thread: threading.Thread) -> None:
+        _audit("Thread.start", ())
+        start(thread)
+
     sys.addaudithook(_audit)
+    threading.Thread.start = checked_start  # type: ignore[method-assign, assignment]
 
 
 def _audit(event: str, arguments: object) -> None:
-    if event in _FORBIDDEN and (refuse := refuse_in_workflow.get()) and not _is_inside(sys._getframe(), _EXCUSED):
-        refuse(f"A workflow cannot {_FORBIDDEN[event]}, since it is replayed: do that in a step")
+    if event not in _FORBIDDEN or not isinstance(loop := asyncio._get_running_loop(), WorkflowLoop):
+        return
+    if not _is_inside(sys._getframe(), _EXCUSED):
+        loop.owner.refuse(f"A workflow cannot {_FORBIDDEN[event]}, since it is replayed: do that in a step")
 
 
 def _is_inside(frame: FrameType | None, modules: tuple[str, ...]) -> bool:

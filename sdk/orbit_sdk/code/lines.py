@@ -17,14 +17,17 @@ def is_users(frame: FrameType) -> bool:
     return not str(frame.f_globals.get("__name__")).startswith(_ENGINE)
 
 
-def current_line() -> str:
-    """That of the innermost frame that is neither Orbit's nor asyncio's, within the running workflow."""
+def current_line(filename: str | None = None) -> str:
+    """The running workflow's innermost line that is neither Orbit's nor asyncio's, in that file if any is."""
     frame: FrameType | None = sys._getframe(1)
+    found = None
     while frame is not None and frame.f_code.co_name != "run_ready":
         if is_users(frame):
-            return _shown(frame, frame.f_lineno)
+            if filename in (None, frame.f_code.co_filename):
+                return _shown(frame, frame.f_lineno)
+            found = found or _shown(frame, frame.f_lineno)
         frame = frame.f_back
-    return "an unknown line"
+    return found or "an unknown line"
 
 
 def line_of(error: BaseException, filename: str) -> str:

@@ -9,7 +9,7 @@ from contextvars import Context
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
-_MOST_CLOSES = 50
+_MOST_CLOSES = 200
 _release_waiter = asyncio.tasks._release_waiter  # type: ignore[attr-defined]
 _unclosed: list[object] = []  # Collecting these would run their code, at any moment and on any loop.
 
@@ -110,14 +110,7 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
         self.has_stopped = True
         for task in list(self._tasks):
             task._log_destroy_pending = False  # type: ignore[attr-defined]
-            coroutine: Any = task.get_coro()
-            for _ in range(_MOST_CLOSES):
-                with suppress(BaseException):
-                    coroutine.close()
-                if getattr(coroutine, "cr_frame", None) is None:
-                    break
-            else:
-                _unclosed.append(coroutine)
+            _close(task.get_coro())
         self._tasks.clear()
         self._ready.clear()
 
@@ -158,6 +151,9 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
                 "as_completed starts coroutines in a random order: give it tasks from asyncio.create_task"
             )
         task = Task(coro, self, name, context)
+        if self.has_stopped:
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+            coro.close()
         self._tasks[task] = None
         task.add_done_callback(self._task_ended)
         if group is not None:
@@ -206,6 +202,19 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
     def _close_generator(self, generator: Any) -> None:
         if not self.has_stopped and asyncio._get_running_loop() is self:
             self.create_task(generator.aclose())
+
+
+def _close(coroutine: Any) -> None:
+    """From the innermost, since one that waits again in a `finally` block would otherwise be left suspended."""
+    for _ in range(_MOST_CLOSES):
+        innermost = coroutine
+        while getattr(inner := getattr(innermost, "cr_await", None), "cr_frame", None) is not None:
+            innermost = inner
+        with suppress(BaseException):
+            innermost.close()
+        if getattr(coroutine, "cr_frame", None) is None:
+            return
+    _unclosed.append(coroutine)
 
 
 def is_in_asyncio(frame: FrameType) -> bool:

@@ -27,7 +27,7 @@ from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire import code as wire
 from orbit_sdk.wire.code import Answer, Began, CallKind, Delivered, Issued
-from orbit_sdk.wire.common import MAX_VALUE_BYTES, ApiError
+from orbit_sdk.wire.common import ABSENT, MAX_VALUE_BYTES, ApiError
 from orbit_sdk.wire.workflows import SendSignal
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Request(Generic[T]):
 
 
 class Run:
-    """Its values are the same on every replay. A call's arguments are read when it is made, and not when it is awaited."""
+    """Its values are the same on every replay. A call's arguments are read when it is made, before it is awaited."""
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
@@ -204,7 +204,7 @@ class Run:
     async def restart(self, *args: object, **kwargs: object) -> NoReturn:
         """Begins again on the newest version, with these arguments and an empty history."""
         input, arguments = requests.encode_call(self._execution.workflow, args, kwargs)
-        self._execution.end(Began(0, Raw(input or b""), Raw(arguments or b"")))
+        self._execution.end(Began(0, Raw(input) if input else ABSENT, Raw(arguments) if arguments else ABSENT))
         while True:
             await self._execution.loop.create_future()
 

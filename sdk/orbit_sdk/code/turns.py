@@ -1,8 +1,8 @@
 """Gives an execution its news, and collects what it then has for the node.
 
-Replay follows the order that is recorded, so the choices here need not be repeatable. They keep one promise: a time-out or a
-cancel never makes the code give up a step that has started and is not safe to repeat. That news waits until the step has
-its outcome, and meanwhile the step is recalled, in case it has not started after all.
+Replay follows the order that is recorded, so the choices here need not be repeatable. They keep one promise: a time-out
+or a cancel never makes the code give up a step that has started and is not safe to repeat. That news waits until the
+step has its outcome, and meanwhile the step is recalled, in case it has not started after all.
 """
 
 import asyncio

@@ -55,8 +55,8 @@ class Began(Tagged, frozen=True):
 class Issued(Tagged, frozen=True):
     """A call. Replay compares its `kind`, `name` and `fingerprint`, and the history keeps no `request`.
 
-    The request is a `SubmitTask` for TASK, a `StartWorkflow` for CALL and START, and a `SendSignal` for SEND, whose `key`
-    is the receiver. TIMER ends at `due_at`. So does SIGNAL, if no signal with its name and `key` has come by then.
+    The request is a `SubmitTask` for TASK, a `StartWorkflow` for CALL and START, and a `SendSignal` for SEND, whose
+    `key` is the receiver. TIMER ends at `due_at`. So does SIGNAL, unless a signal with its name and `key` has come.
     """
 
     number: Count
@@ -106,11 +106,11 @@ Entry = Began | Issued | Dropped | Delivered | Changed | Mark
 
 
 class Drive(View, frozen=True, omit_defaults=True):
-    """`mark` is that of the last accepted turn. `news` is in order of time, and `history` is all of that, if it is short.
+    """`mark` is that of the last accepted turn. `news` is in order of time. `history` is given if it is short.
 
-    With `is_new`, the code has not run since the instance began or restarted.
-    With `partial`, the last turn had room for only some of the code's calls. `accepted` are calls whose records a person
-    has allowed to differ from the code. With `has_signals`, some signal is pending.
+    With `is_new`, the code has not run since the instance began or restarted. With `partial`, the last turn had room
+    for only some of the code's calls. With `has_signals`, some signal is pending. `accepted` are calls whose records a
+    person has allowed to differ from the code.
     """
 
     id: str

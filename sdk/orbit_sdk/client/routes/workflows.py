@@ -163,7 +163,7 @@ class WorkflowRoutes(BaseClient):
         arguments: Mapping[str, object] | None = None,
         **options: Unpack[SignalOptions],
     ) -> SignalView:
-        """Signals the unfinished instance with this key, or starts one. If it ends without reading, a successor does."""
+        """Signals the unfinished instance with this key, or starts one. A successor gets what that does not read."""
         call = requests.encode_input(workflow, input, {"arguments": arguments})
         message = SendSignal(signal, as_raw(payload), **_keyed(options))
         name, version = (
