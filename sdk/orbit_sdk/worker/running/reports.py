@@ -175,7 +175,12 @@ def log_failure(task: TaskContext, report: Report, error: BaseException | None) 
         level = logging.INFO if isinstance(error, Retry) else logging.WARNING
     details = (type(error), error, _frames_of(error)) if error is not None and level > logging.INFO else None
     about = (grant.task_id, grant.handler, failure.type or failure.code, failure.message[:300])
-    log.log(level, "Task %s (%r) ended with %s: %r", *about, exc_info=details, extra=_about(grant))
+    if log.isEnabledFor(level):
+        text = "Task %s (%r) ended with %s: %r"
+        record = log.makeRecord(log.name, level, __file__, 0, text, about, details, extra=_about(grant))
+        # Formatters then use this text, which is bounded and can be encoded.
+        record.exc_text = failure.traceback.rstrip() if details and failure.traceback else None
+        log.handle(record)
 
 
 def log_second_error(grant: Grant, error: BaseException) -> None:
