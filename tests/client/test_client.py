@@ -225,4 +225,4 @@ def test_the_manuals_examples_run(launch, point_at):
     launch.worker(node, blocks[0])
     point_at(node)
     exec("\n".join(blocks), {"__name__": "manual"})
-    assert node.api.get("/v1/queues/default")["counts"]["succeeded"] == 6
+    assert node.api.get("/v1/queues/default")["counts"]["succeeded"] == 7

@@ -72,7 +72,7 @@ class Server:
     def error(self, code):
         """What the production code makes of this error from the driver."""
         self.world.note("unknown error", code)
-        return mysql._translate(OperationalError(code, f"error {code}"))
+        return mysql._translate(OperationalError(code, f"error {code}"), Host("database", 3306))
 
     def execute_later(self, writer, statements):
         def arrive():

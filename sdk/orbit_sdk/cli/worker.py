@@ -20,7 +20,7 @@ def _queue_name(text: str) -> str:
     return text
 
 
-@click.command()
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("target", metavar="MODULE:APP")
 @click.option(
     "--capacity",
