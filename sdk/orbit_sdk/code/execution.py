@@ -14,6 +14,8 @@ from orbit_sdk.building import current_checker, refuse_in_workflow
 from orbit_sdk.code import fingerprints, guards, lines
 from orbit_sdk.code.endings import Ending, ending_of, is_outcome
 from orbit_sdk.code.loop import Task, Timed, WorkflowLoop
+from orbit_sdk.code.open_call import OpenCall
+from orbit_sdk.code.run import Run
 from orbit_sdk.codec import DecodeError
 from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire.code import CANCEL, LATEST, Answer, Began, Changed, Delivered, Dropped, Entry, Issued, Problem
@@ -28,21 +30,6 @@ Command = Issued | Dropped | Changed
 
 class WorkflowError(RuntimeError):
     """The workflow's code did what cannot be replayed. Catching it does not help: the instance is blocked."""
-
-
-@dataclass(slots=True, eq=False)
-class OpenCall:
-    """`read` turns its news into the value or the exception that the code gets, and `settle` gives it that."""
-
-    issued: Issued
-    read: Callable[[Delivered], object]
-    settle: Callable[[object], object]
-    aliases: Sequence[str] = ()
-    is_unsafe: bool = False  # Once it has started, its outcome must be waited for
-    is_sent: bool = False
-    is_void: bool = False  # It was stopped before it had any effect
-    timed: Timed | None = None
-    child: "Workflow[Any, Any] | None" = None
 
 
 class Execution:
@@ -72,8 +59,6 @@ class Execution:
 
     def begin(self, recorded: Sequence[Command] | None = None, is_whole: bool = True) -> None:
         """With `recorded`, this and `deliver` replay: the code must ask for just that, or if it is not whole, more."""
-        from orbit_sdk.code.run import Run
-
         try:
             args, kwargs = self.workflow.callee.read(Call(self.began.input or None, self.began.arguments))
         except DecodeError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime, timedelta
@@ -17,7 +16,7 @@ from orbit_sdk import codec
 from orbit_sdk.client import requests
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.code import fingerprints, lines
-from orbit_sdk.code.execution import Execution, OpenCall
+from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import OutcomeError, from_api_error
 from orbit_sdk.flow import Workflow
@@ -32,6 +31,8 @@ from orbit_sdk.wire.workflows import SendSignal
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
+
+    from orbit_sdk.code.execution import Execution  # It brings asyncio, which a program that only submits need not load.
 
     T = TypeVar("T", default=Any)
 else:
@@ -274,7 +275,7 @@ class Run:
         execution.issue(call)
         try:
             outcome = await future
-        except asyncio.CancelledError:
+        except BaseException:
             execution.drop(call)
             raise
         finally:

@@ -15,7 +15,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit_sdk.code import lines
-from orbit_sdk.code.execution import Execution, OpenCall
+from orbit_sdk.code.execution import Execution
+from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.loop import Task
 from orbit_sdk.codec import DecodeError
 from orbit_sdk.flow import Workflow
