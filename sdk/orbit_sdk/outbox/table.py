@@ -1,7 +1,6 @@
 """The outbox table, and every statement on it. Values are hex literals, which suit any driver and character set."""
 
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -79,7 +78,7 @@ def insert(cursor: Cursor, kind: str, key: str, request: bytes, definition: byte
         return
     if isinstance(result, Coroutine):
         result.close()
-    elif isinstance(result, Future) or hasattr(result, "_asyncio_future_blocking"):  # As `asyncio.isfuture` tells
+    elif hasattr(result, "add_done_callback") and hasattr(result, "cancel"):  # A future, of asyncio or of threads
         result.cancel()
     raise TypeError(f"{type(cursor).__name__} did not confirm that it wrote the row, so roll back. {_CURSOR_HINT}")
 
