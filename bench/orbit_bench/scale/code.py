@@ -1,8 +1,9 @@
-"""`orbit-code-load`: what a long history costs a code workflow, and what many sleeping ones cost a node and a worker."""
+"""`orbit-code-load`: what a long history costs a code workflow, and the memory of many that sleep."""
 
 import asyncio
 import json
 import time
+from itertools import pairwise
 from statistics import median
 
 import click
@@ -29,7 +30,7 @@ async def clock(number: int) -> float:
 @app.workflow
 async def long(run: Run, steps: int) -> None:
     times = [await run.step(clock, number) for number in range(steps)]
-    gaps = [1000 * (later - earlier) for earlier, later in zip(times, times[1:], strict=False)]
+    gaps = [1000 * (later - earlier) for earlier, later in pairwise(times)]
     run.set_state({"first_steps_ms": median(gaps[10:WINDOW]), "last_steps_ms": median(gaps[-WINDOW:])})
     await run.signal("resume")
 

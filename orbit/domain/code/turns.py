@@ -181,7 +181,8 @@ def _apply(run: CodeRun, turn: Turn, nodes: dict[int, CallNode], reach: Guard) -
     )
     for number in turn.recalled:
         if (node := run.calls.get(number)) and (step := run.steps[node.name]).state == "ACTIVE" and not step.closing:
-            steps.stop(run, step, "CANCELLED", news.RECALLED)
+            if node.job is not None or step.wake_at is None:  # An errand that has been asked for cannot be recalled.
+                steps.stop(run, step, "CANCELLED", news.RECALLED)
     for rejected in turn.rejected:
         if (signal := run.signals.get(run.id + rejected.signal_id)) and signal.state == "PENDING":
             settle_signal(run, replace(signal, start=None), "REJECTED", rejected.refusal)

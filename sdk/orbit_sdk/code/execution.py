@@ -5,7 +5,6 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Raw

@@ -32,7 +32,9 @@ from orbit_sdk.wire.workflows import SendSignal
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
-    from orbit_sdk.code.execution import Execution  # It brings asyncio, which a program that only submits need not load.
+    from orbit_sdk.code.execution import (
+        Execution,  # It brings asyncio, which a program that only submits need not load.
+    )
 
     T = TypeVar("T", default=Any)
 else:
@@ -199,7 +201,12 @@ class Run:
         signal = SendSignal(name, _storable(payload), None if key is None else str(key))
         fingerprint = f"payload={fingerprints.of_value(signal.payload)} to={workflow_id}/{_digest(key)}"
         return self._call(
-            "SEND", name, fingerprint, {"request": Raw(codec.encode(signal)), "key": workflow_id}, _errand
+            "SEND",
+            name,
+            fingerprint,
+            {"request": Raw(codec.encode(signal)), "key": workflow_id},
+            _errand,
+            is_unsafe=True,
         )
 
     async def restart(self, *args: object, **kwargs: object) -> NoReturn:
@@ -224,7 +231,7 @@ class Run:
         fields = {"request": request, "undo": undo and extra_task(undo, {"queue": self._execution.workflow.queue_id})}
         read = partial(_outcome, WORKFLOWS, target.result_type) if kind == "CALL" else _errand
         fingerprint, child = _fingerprint(target, call, args, kwargs), None if options.get("version") else target
-        return self._call(kind, target.name, fingerprint, fields, read, is_unsafe=kind == "CALL", child=child)
+        return self._call(kind, target.name, fingerprint, fields, read, is_unsafe=True, child=child)
 
     def _wait_for(
         self,

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from orbit_sdk.code import lines
 from orbit_sdk.code.execution import Execution
-from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.loop import Task
+from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.codec import DecodeError
 from orbit_sdk.flow import Workflow
 from orbit_sdk.wire.code import CANCEL, Answer, Delivered, Dropped, Issued, Raised, Turn
