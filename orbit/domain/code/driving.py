@@ -12,6 +12,7 @@ from orbit.domain.definitions.expressions import encode
 from orbit.domain.tasks import admission
 from orbit.domain.tasks.records import DRIVE
 from orbit.domain.workflows import interpreter
+from orbit.domain.workflows.records import CodeState
 from orbit_sdk.wire.code import Began, Delivered, Mark, Problem, Returned, drive_handler
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import Policy, SubmitTask
@@ -49,6 +50,7 @@ def advance(run: CodeRun) -> None:
         _withdraw_drive(run)
     if run.signals or run.code.signals:
         signals.close(run)
+    run.store_page()
 
 
 def next_wake(run: CodeRun) -> int | None:
@@ -89,8 +91,13 @@ def _go_on(run: CodeRun) -> None:
             _end_or_restart(run, _decode_outcome(code.outcome))
     elif code.problem is not None:
         _try_other_code(run)
-    elif code.drive is None and code.not_before <= run.now:
+    elif code.drive is None and code.not_before <= run.now and (run.ended or run.signal_waits or _is_due(code)):
         _drive(run, "")
+
+
+def _is_due(code: CodeState) -> bool:
+    """Whether it needs a drive even if no call has news."""
+    return code.must_drive or not code.has_run or code.cancel == "asked"
 
 
 def _try_other_code(run: CodeRun) -> None:
@@ -108,7 +115,7 @@ def _withdraw_drive(run: CodeRun) -> None:
 
 def _drive(run: CodeRun, build: str) -> None:
     code = run.code
-    every = news.news_of(run) if run.ended or run.signal_waits or code.cancel == "asked" else []
+    every = news.news_of(run)
     if code.has_run and not code.must_drive and all(each.number in code.skipped for each in every):
         return
     has_signals = any(each.state == "PENDING" for each in run.signals.values())

@@ -10,6 +10,7 @@ class PastCall(Stored, frozen=True):
     """A call that has left the instance, for lists. Its output is in the page's entry `entry`, if the code saw it."""
 
     activation: Activation
+    line: str
     entry: int | None = None
 
 

@@ -15,7 +15,7 @@ from orbit.domain.definitions.plan import Plan
 from orbit.domain.workflows import kept, steps
 from orbit.domain.workflows.records import Activation, CodeState, Instance, Item, Signal
 from orbit.domain.workflows.run import Environment, Run
-from orbit_sdk.wire.code import CANCEL, Began, Drive, Issued
+from orbit_sdk.wire.code import CANCEL, Began, Drive
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.workflows import Aggregate, StepState
 
@@ -33,8 +33,9 @@ class CodeRun(Run):
         self.abandoned: set[str] = set()  # Dropped calls that may be having an effect
         self.held_back: dict[str, None] = {}  # Activations that wait for those, or for the code to see a cancel
         self._rows: dict[str, dict[str, None]] = {}  # Each call's activations
-        self._page: HistoryPage | None = None
-        self._page_bytes = 0
+        # The newest page of the history, if that was begun since the instance was loaded
+        self._page_id, self._entries, self._past = "", list[bytes](), list[PastCall]()
+        self._page_bytes, self._page_has_changed = 0, False
         super().__init__(environment, plan, replace(instance, code=instance.code or CodeState()), value, now)
         self.use_plan(plan)
 
@@ -57,8 +58,8 @@ class CodeRun(Run):
 
     def short_history(self) -> tuple[bytes, ...]:
         """All of it, if that is in memory, which saves a worker a request."""
-        code, entries = self.code, self._page.entries if self._page else ()
-        if code.pages - code.first_page != bool(self._page):
+        code, entries = self.code, tuple(self._entries)
+        if code.pages - code.first_page != bool(self._page_id):
             return ()
         return entries if code.run else (encode(first_call(self.instance, self.input)), *entries)
 
@@ -106,25 +107,26 @@ class CodeRun(Run):
         return is_held
 
     def record(self, entry: bytes | None, call: Activation | None = None) -> None:
-        """Adds to the history."""
-        page, size = self._page, len(entry or b"")
-        if page is None or len(page.entries) + len(page.calls) >= PAGE_ENTRIES or self._page_bytes >= PAGE_BYTES:
-            page, self._page_bytes = HistoryPage(page_id(self.id, self.code.pages)), 0
+        """Adds to the history. `store_page` must follow in this turn."""
+        if not self._page_id or len(self._entries) + len(self._past) >= PAGE_ENTRIES or self._page_bytes >= PAGE_BYTES:
+            self.store_page()
+            self._page_id, self._entries, self._past, self._page_bytes = page_id(self.id, self.code.pages), [], [], 0
             self.update(pages=self.code.pages + 1)
-        calls = page.calls
+        size = 0 if entry is None else len(entry)
         if call is not None:
-            made = self.nodes[call.name].call
-            shown = replace(
-                call,
-                call=encode(Issued(made.number, made.kind, made.name, line=made.line)),
-                output=None if entry else call.output,
-            )
-            calls += (PastCall(shown, len(page.entries) if entry else None),)
+            shown = replace(call, call=b"", output=None if entry else call.output)
+            self._past.append(PastCall(shown, self.nodes[call.name].call.line, len(self._entries) if entry else None))
             size += len(shown.output or b"")
+        if entry is not None:
+            self._entries.append(entry)
         self._page_bytes += size
         self.effects.size += size
-        entries = page.entries if entry is None else (*page.entries, entry)
-        self._page = self.effects.records[page.id] = HistoryPage(page.id, entries, calls)
+        self._page_has_changed = True
+
+    def store_page(self) -> None:
+        if self._page_has_changed:
+            self.effects.records[self._page_id] = HistoryPage(self._page_id, tuple(self._entries), tuple(self._past))
+            self._page_has_changed = False
 
     def retire(self, node: CallNode, entry: bytes | None) -> None:
         """Moves a call that has ended to the history. One that may have to be undone or looked into stays as well."""
@@ -153,7 +155,7 @@ class CodeRun(Run):
             self.effects.deleted.append((HistoryPage, page))
         for node in list(self.nodes.values()):
             self.forget(node)
-        self._page = None
+        self._page_id, self._entries, self._page_has_changed = "", [], False
         self.update(first_page=code.pages)
 
     def _close(self, node: CallNode) -> None:

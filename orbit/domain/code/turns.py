@@ -118,7 +118,7 @@ def _checked(run: CodeRun, turn: Turn, reach: Guard) -> dict[int, CallNode]:
     if nodes and (len(run.nodes) + len(nodes) - len(seen) > wire.MAX_OPEN_CALLS or size > kept.MAX_KEPT_BYTES):
         limit = f"{wire.MAX_OPEN_CALLS} calls that are open or have an undo, or 64 MiB of their values"
         raise Refused("TOO_LARGE", f"the workflow is at its limit of {limit}: use a semaphore, or child workflows")
-    for value in (*turn.chunks, *(each.value for each in turn.answers), turn.state or NULL):
+    for value in (*turn.chunks, *[each.value for each in turn.answers], *([turn.state] if turn.state else ())):
         values.checked(value, "value")
     if isinstance(turn.ending, Returned):
         values.checked(turn.ending.value, "output")
@@ -180,9 +180,8 @@ def _apply(run: CodeRun, turn: Turn, nodes: dict[int, CallNode], reach: Guard) -
         reach=reach,
     )
     for number in turn.recalled:
-        if (node := run.calls.get(number)) and (step := run.steps[node.name]).state == "ACTIVE" and not step.closing:
-            if node.job is not None or step.wake_at is None:  # An errand that has been asked for cannot be recalled.
-                steps.stop(run, step, "CANCELLED", news.RECALLED)
+        if number in run.calls:
+            _recall(run, run.calls[number])
     for rejected in turn.rejected:
         if (signal := run.signals.get(run.id + rejected.signal_id)) and signal.state == "PENDING":
             settle_signal(run, replace(signal, start=None), "REJECTED", rejected.refusal)
@@ -199,8 +198,8 @@ def _apply(run: CodeRun, turn: Turn, nodes: dict[int, CallNode], reach: Guard) -
 def _open(run: CodeRun, node: CallNode) -> None:
     call = node.call
     run.add(node)
-    new = Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now)
-    run.watch(run.save(replace(new, call=encode(call), wake_at=call.due_at, correlation_key=call.key), "STARTED"))
+    own = {"call": encode(call), "wake_at": call.due_at, "correlation_key": call.key}
+    run.watch(run.save(Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now), "STARTED", **own))
     run.effects.work += 1
 
 
@@ -210,6 +209,13 @@ def _drop(run: CodeRun, node: CallNode) -> None:
     step = run.save(step, dropped="unsafe" if is_unsafe else "safe")
     if step.state == "ACTIVE":
         steps.stop(run, step, "CANCELLED", DROPPED, "safe")
+
+
+def _recall(run: CodeRun, node: CallNode) -> None:
+    """An errand that has been asked for cannot be recalled."""
+    step = run.steps[node.name]
+    if step.state == "ACTIVE" and not step.closing and (node.job is not None or step.wake_at is None):
+        steps.stop(run, step, "CANCELLED", news.RECALLED)
 
 
 def _deliver(run: CodeRun, entry: Delivered) -> None:

@@ -4,6 +4,7 @@ import msgspec
 
 from orbit.actors.reads.messages import Get, Select
 from orbit.domain.base import under
+from orbit.domain.code.calls import decode_call
 from orbit.domain.code.records import HistoryPage, page_id
 from orbit.domain.workflows.records import Activation, Instance
 from orbit.net.api import workflow_views
@@ -33,11 +34,13 @@ async def calls_of(call: Call, instance: Instance, query: PageQuery) -> Page[Ste
                 if len(shown) == query.limit or sum(len(each.output) for each in shown) > 4 << 20:
                     return Page(shown, pager.cursor(f"{number}.{position}"))
                 output = None if past.entry is None else _decode(stored.entries[past.entry]).value
-                shown.append(workflow_views.call(past.activation, instance.revision, output))
+                shown.append(workflow_views.call(past.activation, instance.revision, past.line, output))
             number, skip = number + 1, 0
     if len(shown) == query.limit:
         return Page(shown, pager.cursor(f"{number}.0"))
     above, below = under(instance.id)
     steps, last = await call.read(Select(Activation, query.limit - len(shown), {}, above if dot else page, below))
-    shown += (workflow_views.call(step, instance.revision) for step in steps if not step.seen)
+    shown += (
+        workflow_views.call(step, instance.revision, decode_call(step.call).line) for step in steps if not step.seen
+    )
     return Page(shown, pager.cursor(last))

@@ -4,7 +4,7 @@ from msgspec import Raw, structs
 
 from orbit.domain import arguments
 from orbit.domain.base import time_of
-from orbit.domain.code.calls import decode_call, shown_name
+from orbit.domain.code.calls import shown_name
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
@@ -73,10 +73,9 @@ def step(activation: Activation, runs_children: bool, workflow_revision: int) ->
     )
 
 
-def call(activation: Activation, workflow_revision: int, output: Raw | None = None) -> StepView:
+def call(activation: Activation, workflow_revision: int, line: str, output: Raw | None = None) -> StepView:
     """A step of a code workflow."""
     view = step(activation, activation.kind == "CALL", workflow_revision)
-    line = decode_call(activation.call).line if activation.call else None
     return structs.replace(view, name=shown_name(view.name), line=line, output=output or view.output)
 
 

@@ -63,4 +63,9 @@ def _finally_lines(filename: str) -> set[int]:
 
 
 def _shown(frame: FrameType, line: int) -> str:
-    return f"{os.path.basename(frame.f_code.co_filename)[-200:]}:{line}"
+    return f"{_short_name(frame.f_code.co_filename)}:{line}"
+
+
+@lru_cache(maxsize=1024)
+def _short_name(filename: str) -> str:
+    return os.path.basename(filename)[-200:]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from random import Random
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, overload
 from uuid import UUID
@@ -110,7 +110,12 @@ class Run:
         target, call, key, options = _request_of(handler, Handler, args, kwargs)
         undo = options.get("compensate")
         queue = self._execution.workflow.queue_id
-        request = _joined(requests.task_prefix(target, queue, _without(options, "compensate")), call, key)
+        prefix = (
+            requests.task_prefix(target, queue, _without(options, "compensate"))
+            if options
+            else _prefix(target, queue, target.policy)
+        )
+        request = _joined(prefix, call, key)
         is_safe = target.policy.safety == "IDEMPOTENT" and options.get("safety") != "RECONCILE_ONLY"
         fields = {
             "request": request,
@@ -317,14 +322,20 @@ def _request_of(
             f"{sender!r} is not a {kind.__name__.lower()}: run.step takes an @app.task, and run.child an @app.workflow"
         )
     target, call, key, options = sender._request(args, kwargs)
-    for part in filter(None, call):
-        codec.storable(bytes(part), MAX_VALUE_BYTES)
+    if (size := len(call.input or b"") + len(call.arguments or b"")) > MAX_VALUE_BYTES:
+        raise codec.EncodeError(f"{target.name} is given {size:,} bytes of JSON, over 1 MiB: pass a reference instead")
     return target, call, key, options
 
 
 def _fingerprint(target: Any, call: Call, args: tuple[object, ...], kwargs: Mapping[str, object]) -> str:
     first = target.parameters.first_name
     return fingerprints.of_call(call, first if args or first in kwargs else None)
+
+
+@lru_cache(maxsize=1024)
+def _prefix(handler: Handler[Any, Any], queue: str, policy: object) -> bytes:
+    """Most steps have no options. The policy is an argument because a reconciler may change it."""
+    return requests.task_prefix(handler, queue, {})
 
 
 def _joined(prefix: bytes, call: Call, key: str | None) -> Raw:
