@@ -1,6 +1,8 @@
 """Handlers that end in each of the ways that bring someone to the console."""
 
-from orbit_sdk import App, Permanent, current_task
+import asyncio
+
+from orbit_sdk import App, Permanent, Run, current_task
 
 app = App()
 seen = set()
@@ -35,3 +37,26 @@ def refuse_once(key):
         seen.add(key)
         raise Permanent("the printer is out of paper")
     return "printed"
+
+
+@app.task
+def unprint(printed):
+    raise Permanent("the ink has dried")
+
+
+@app.workflow
+async def poster(run: Run, copies: int) -> float:
+    await asyncio.gather(run.step(echo.options(compensate=unprint), "proof"), asyncio.sleep(0.1))
+    run.set_state({"copies": copies})
+    shops = await run.signal("shops", int)
+    return copies / shops
+
+
+@app.workflow
+async def forgetful(run: Run) -> str:
+    """It asks for something else when it is replayed, as it is once it has been blocked."""
+    is_first = run.id not in seen
+    seen.add(run.id)
+    said = await run.step(echo, "first" if is_first else "again")
+    assert not is_first
+    return said

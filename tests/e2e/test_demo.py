@@ -12,4 +12,5 @@ def test_the_demo_shows_real_outcomes_and_leaves_nothing_behind(tmp_path):
     assert "The task is RECONCILING" in shown
     assert "resolved SUCCEEDED 'charge-A-17'" in shown
     assert "Receipt(charge='charge-B-52', parcel='parcel-B-52')" in shown
+    assert "It returned 2, and its published state is {'sent': ['parcel-ada-1', 'parcel-ada-2']}" in shown
     assert list(tmp_path.iterdir()) == []

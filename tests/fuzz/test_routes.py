@@ -30,7 +30,7 @@ class Caller:
             "handler": HANDLERS,
             "queue_id": ["default", "narrow"],
             "queues[]": ["default"],
-            "definition": ["leaf", "tree"],
+            "definition": ["leaf", "tree", "code"],
             "name": ["leaf", "leaf", "leaf", "go"],
             "limit": [1, 2],
             "retention_ms": [86_400_000],
@@ -47,12 +47,14 @@ class Caller:
         engine.put("/v1/queues/narrow", {})
         engine.post("/v1/workflow-definitions", shapes.definition(self.world, "leaf", []))
         engine.post("/v1/workflow-definitions", shapes.definition(self.world, "tree", ["leaf"]))
+        engine.post("/v1/workflow-definitions", {"name": "code", "version": 1, "steps": {}, "code": {}})
         engine.worker(*HANDLERS, queues=known["queue_id"], run=self._run)
 
     def restock(self):
         """Replaces what the last round has finished or deleted."""
         self.send("PUT", "/v1/schedules/leaf", json.dumps(SOUND[ScheduleSettings]).encode())
         self.send("PUT", "/v1/subscriptions/leaf", b'{"handler": "notify"}')
+        self.send("POST", "/v1/workflows", b'{"definition": "code", "business_key": "order"}')
         for _ in range(2):
             self.send("POST", "/v1/tasks", json.dumps(shapes.task_options(self.world)).encode())
             self.send("POST", "/v1/workflows", b'{"definition": "tree", "business_key": "order"}')

@@ -19,26 +19,35 @@ INSTANCES_PER_READ = 100
 
 # A definition's version, then a handler's name, version and queue.
 Need = tuple[int, str, int, str]
+# It is never seen, so the reading goes on. A code workflow's definition does not list its steps.
+ANY_OTHER: Need = 0, "", 0, ""
 
 
 class WorkflowNeeds:
     def __init__(self, context: NamespaceContext) -> None:
         self._context, self._plans, self._snapshots = context, Plans(context.library), Snapshots(context)
-        self._entries = 0
+        self._entries, self._seen = 0, set[Need]()
 
     async def among(self, is_wanted: Callable[[str, int, str], bool]) -> list[NeededHandler]:
         """A handler is left out only once every instance that has it is known to be past it."""
         context, candidates, counts = self._context, defaultdict[str, list[Need]](list), defaultdict[str, int](int)
+        code = set[str]()
         for (name, version), count in (+Counter(context.unfinished)).items():
             counts[name] += count
+            if self._plans.plan(name, version).definition.code:
+                code.add(name)
             candidates[name] += (
                 (version, *each) for each in context.library.find(name, version).handlers if is_wanted(*each)
             )
         needs = list[NeededHandler]()
-        for name in sorted(candidates, key=counts.__getitem__):  # A crowded one must not use up the others' share.
-            unseen = set(candidates[name])
+        # A crowded one must not use up the others' share, and nor must code, of which every instance is read.
+        for name in sorted(candidates, key=lambda name: (name in code, counts[name])):
+            unseen, self._seen = set(candidates[name]), set()
+            if name in code:
+                unseen.add(ANY_OTHER)
             read_all = await self._strike_off(name, unseen)
-            for need in candidates[name]:
+            others = sorted(need for need in self._seen.difference(candidates[name]) if is_wanted(*need[1:]))
+            for need in (*candidates[name], *others):
                 if need not in unseen or not read_all:
                     doubt = ", unless all are past it" if need in unseen else ""
                     needed_by = f"unfinished workflows of {name!r} version {need[0]}{doubt}"
@@ -74,7 +83,9 @@ class WorkflowNeeds:
             if not unseen or self._is_spent():
                 return False
             if isinstance(entry, FutureCall):
-                unseen.discard((snapshot.instance.version, entry.handler, entry.handler_version, entry.queue_id))
+                need = snapshot.instance.version, entry.handler, entry.handler_version, entry.queue_id
+                unseen.discard(need)
+                self._seen.add(need)
             elif isinstance(entry, ItemsWanted):
                 try:
                     await self._snapshots.fill(entry)

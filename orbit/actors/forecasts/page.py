@@ -1,6 +1,7 @@
 """Fills one page with what waiting work can still call, within a limit on its bytes and on the time that it takes."""
 
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from orbit.domain.definitions.expressions import encode
 from orbit.domain.forecasts import parts, triggered
 from orbit.domain.forecasts.forecast import Forecaster, ItemsWanted, Position
 from orbit.domain.forecasts.outlook import Outlook, Plans, Snapshot
+from orbit.domain.tasks.records import is_drive
 from orbit.domain.triggers.schedules import Schedule
 from orbit.domain.triggers.subscriptions import Subscription
 from orbit.domain.workflows.records import UNFINISHED, Instance, Published
@@ -52,7 +54,7 @@ class ForecastPage:
         self._add_damaged(corrupt.key for corrupt in found.corrupt if corrupt.key >= (last or ""))
         with context.records.reading() as reading:
             await reading.fetch(BLOBS, [task.id for task in tasks if isinstance(task.spec.input, int)])
-            for task in tasks:
+            for task in filterfalse(is_drive, tasks):  # A drive's instance speaks for it.
                 spec = task.spec
                 try:
                     given = parts.given(*arguments.unpack(reading.input_of(task.id, spec.input), spec.has_arguments))
@@ -68,7 +70,7 @@ class ForecastPage:
         above = None if after is None else after[0] if after[1] is None else _before(after[0])
         chosen = Selection(INSTANCES, min(self._limit, INSTANCES_PER_PAGE), {"state": UNFINISHED}, above)
         found = await self._context.records.select(chosen)
-        visible = [each for each in found.records if reaches(self._token.queues, self._published(each).guard)]
+        visible = [each for each in found.records if each.code is not None or self._reaches(each)]
         snapshots = await self._snapshots.of(visible) if visible else {}
         unread = {each.id for each in visible}.difference(snapshots)
         instances, mark = {each.id: each for each in found.records}, after
@@ -79,6 +81,12 @@ class ForecastPage:
                 self._add_forbidden(self._published(instances[key]))
             elif key not in instances or isinstance(snapshot := snapshots[key], Corrupt):
                 self._add_damaged([key])
+            elif snapshot and not self._reaches(snapshot.instance):
+                # Only the instance knows which queues its code has used.
+                entries = Forecaster(self._plans.outlook(snapshot)).entries()
+                calls = (entry for _, entry in entries if isinstance(entry, FutureCall))
+                handlers = {(call.handler, call.handler_version, call.queue_id) for call in calls}
+                self._add_forbidden(self._published(snapshot.instance), sorted(handlers))
             elif snapshot and (position := await self._add_instance(snapshot, _position_in(key, after))) is not None:
                 return key, position
             mark = key, None
@@ -100,6 +108,8 @@ class ForecastPage:
                     outlook = Outlook(self._plans, context.library.plan(published), tick)
                     if (position := await self._add(item, outlook, _position_in(schedule.id, after))) is not None:
                         return schedule.id, position
+                    if outlook.code_result() and settings.version is None:
+                        item.calls[:] = (replace(call, takes_newest=True) for call in item.calls)
             elif schedule.is_open_to(self._token):
                 self._note(item, tick.call(settings.handler, settings.handler_version, settings.queue_id))
                 self.items.append(item)
@@ -145,7 +155,7 @@ class ForecastPage:
     def _note(self, item: Forecast, entry: FutureCall | FutureRead | None) -> None:
         self._entries += 1
         self._size += len(encode(entry))
-        if isinstance(entry, FutureCall):
+        if isinstance(entry, FutureCall) and self._token.allows(entry.queue_id):
             item.calls.append(entry)
         elif isinstance(entry, FutureRead):
             item.reads.append(entry)
@@ -153,14 +163,17 @@ class ForecastPage:
     def _add_damaged(self, ids: Iterable[str]) -> None:
         self.items += (Forecast(each if self._token.queues is None else None, [], [], unread="DAMAGED") for each in ids)
 
-    def _add_forbidden(self, published: Published) -> None:
+    def _add_forbidden(self, published: Published, handlers: Iterable[tuple[str, int, str]] = ()) -> None:
         """The token may know which handlers its own queues need, and no more."""
         item = Forecast(None, [], [], published.name, unread="FORBIDDEN")
-        for handler, version, queue in published.handlers:
+        for handler, version, queue in handlers or published.handlers:
             if self._token.allows(queue):
                 self._note(item, FutureCall(handler, version, queue, parts.UNKNOWN))
         if item.calls:
             self.items.append(item)
+
+    def _reaches(self, instance: Instance) -> bool:
+        return reaches(self._token.queues, self._published(instance).guard)
 
     def _published(self, instance: Instance) -> Published:
         return self._context.library.find(instance.definition, instance.version)

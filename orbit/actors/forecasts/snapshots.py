@@ -46,6 +46,8 @@ class Snapshots:
                 for key, (recent, _, _) in records.tail(ACTIVATIONS).latest.items():
                     if recent is not None and key[:ID_LENGTH] in moving:
                         rows[key[:ID_LENGTH]][key] = recent
+                    elif key[:ID_LENGTH] in moving:  # The code has had its outcome.
+                        rows[key[:ID_LENGTH]].pop(key, None)
 
             def snapshot(instance_id: str) -> Snapshot | Corrupt | None:
                 try:
@@ -63,9 +65,9 @@ class Snapshots:
     async def add_work_in_flight(self, snapshot: Snapshot, limit: int | None = None) -> None:
         """Adds what its children and maps have done so far, as much as fits a page."""
         limit, instance = self.size + PAGE_BYTES if limit is None else limit, snapshot.instance
-        nodes = self._library.plan(self._library.find(instance.definition, instance.version)).nodes
-        for name, step in snapshot.steps.items():
-            node = nodes[name]
+        plan = self._library.plan(self._library.find(instance.definition, instance.version))
+        for name, step in () if plan.definition.code else snapshot.steps.items():
+            node = plan.nodes[name]
             if self.size >= limit or node.job is None or step.state in node.passes:
                 continue
             if step.map_progress and step.map_progress.succeeded and node.items:

@@ -24,13 +24,14 @@ from orbit.cli.common.options import (
     with_client,
 )
 from orbit.cli.common.output import Columns, Output, note, progress
+from orbit.domain.tasks.labels import listed
 from orbit_sdk import Client
 from orbit_sdk.wire.tasks import BulkItem, BulkResult, Resolution, TaskState
 
 TASK_COLUMNS: Columns = {
     "ID": "id",
     "QUEUE": "queue_id",
-    "HANDLER": "handler",
+    "HANDLER": lambda task: listed(task.handler),
     "STATE": "state",
     "ATTEMPTS": "attempt_count",
     "CREATED": "created_at",

@@ -4,6 +4,7 @@ import click
 
 from orbit.cli.common.options import paging, with_client
 from orbit.cli.common.output import Columns, Output
+from orbit.domain.tasks.labels import listed
 from orbit_sdk import Client
 
 WORKER_COLUMNS: Columns = {
@@ -13,7 +14,7 @@ WORKER_COLUMNS: Columns = {
     "CAPACITY": "capacity",
     "DRAINING": "draining",
     "QUEUES": "queues",
-    "HANDLERS": lambda worker: [f"{handler.name} v{handler.version}" for handler in worker.handlers],
+    "HANDLERS": lambda worker: list(dict.fromkeys(f"{listed(each.name)} v{each.version}" for each in worker.handlers)),
 }
 
 

@@ -1,5 +1,6 @@
 """The commands of `orbit workflows` that concern definitions."""
 
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ from orbit.cli.common.options import paging, with_client
 from orbit.cli.common.output import Columns, Output, escape, print_json
 from orbit.domain.definitions import decode_errors
 from orbit_sdk import BuildError, Client, Workflow
+from orbit_sdk.client.routes.workflows import DEFINITIONS
+from orbit_sdk.code.workflow import CodeWorkflow
 from orbit_sdk.loading import LoadError, load_app
-from orbit_sdk.wire.definitions import Definition
+from orbit_sdk.wire.definitions import Definition, DefinitionView
 
 DEFINITION_COLUMNS: Columns = {"NAME": "name", "VERSION": "version", "QUEUES": "queues", "CREATED": "created_at"}
 
@@ -22,13 +25,26 @@ DEFINITION_COLUMNS: Columns = {"NAME": "name", "VERSION": "version", "QUEUES": "
 def publish(client: Client, output: Output, source: str) -> None:
     """Publish a JSON file, or every workflow of MODULE:APP.
 
-    Content that has not changed keeps its version.
+    Content that has not changed keeps its version. Of an `async def` workflow, a start by name gets the app's highest.
     """
     try:
-        published = [client.publish(definition) for definition in _definitions_in(source)]
+        published = _publish_all(client, _definitions_in(source))
     except (LoadError, BuildError) as error:
         raise click.ClickException(escape(str(error))) from None
     output.table(published, DEFINITION_COLUMNS)
+
+
+def _publish_all(client: Client, definitions: list[Definition | Workflow[Any, Any]]) -> list[DefinitionView]:
+    """Code goes last, since a graph publishes its children, which may be older versions."""
+    code = sorted((each for each in definitions if isinstance(each, CodeWorkflow)), key=attrgetter("name", "version"))
+    published = [client.publish(each) for each in definitions if not isinstance(each, CodeWorkflow)]
+    newest = {each.name: each for each in code}
+    for each in code:
+        query = {"current": each is newest[each.name]}
+        published.append(
+            client.request("POST", DEFINITIONS, DefinitionView, each.definition(), query=query, repeatable=True)
+        )
+    return published
 
 
 def _definitions_in(source: str) -> list[Definition | Workflow[Any, Any]]:
@@ -61,3 +77,6 @@ def definition(client: Client, output: Output, name: str, version: int | None) -
     """Print a definition's JSON."""
     view = client.get_definition(name, version)
     print_json(view if output.as_json else view.definition)
+
+
+COMMANDS = publish, definitions, definition

@@ -6,7 +6,7 @@ from typing import Any
 import click
 from msgspec import Raw
 
-from orbit.cli.commands import workflow_definitions
+from orbit.cli.commands import workflow_code, workflow_definitions
 from orbit.cli.common.options import (
     JSON,
     TIME,
@@ -22,7 +22,7 @@ from orbit.cli.common.options import (
     wait_options,
     with_client,
 )
-from orbit.cli.common.output import Columns, Output, escape
+from orbit.cli.common.output import Columns, Output
 from orbit_sdk import Client
 from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.wire.workflows import RecoveryAction, StepState, WorkflowState, WorkflowView
@@ -65,7 +65,7 @@ EVENT_COLUMNS: Columns = {"ID": "id", "AT": "at", "AGGREGATE": "aggregate", "TYP
 id_argument = click.argument("workflow_id")
 
 
-@click.group(commands=[workflow_definitions.publish, workflow_definitions.definitions, workflow_definitions.definition])
+@click.group(commands=[*workflow_definitions.COMMANDS, *workflow_code.COMMANDS])
 def workflows() -> None:
     """Publish, start, inspect and control workflows.
 
@@ -110,8 +110,14 @@ def list_workflows(client: Client, output: Output, limit: int | None, **filters:
 @id_argument
 @with_client
 def show(client: Client, output: Output, workflow_id: str) -> None:
-    """Show an instance, and what started it."""
-    output.record(client.workflow(workflow_id).get())
+    """Show an instance, and what started it.
+
+    For an `async def` workflow, also its state, its latest steps on a time axis, and what it waits for.
+    """
+    instance = client.workflow(workflow_id).get()
+    output.record(instance)
+    if instance.is_code and not output.as_json:
+        workflow_code.print_progress(client, output, instance)
 
 
 @workflows.command()
@@ -132,7 +138,8 @@ def result(client: Client, output: Output, workflow_id: str, timeout: timedelta 
 @with_client
 def steps(client: Client, output: Output, workflow_id: str, limit: int | None) -> None:
     """List an instance's steps, oldest first."""
-    output.table(client.workflow(workflow_id).steps(limit=limit), STEP_COLUMNS, limit)
+    found = list(client.workflow(workflow_id).steps(limit=limit))
+    output.table(found, {**STEP_COLUMNS, "LINE": "line"} if any(step.line for step in found) else STEP_COLUMNS, limit)
 
 
 @workflows.command()
@@ -207,9 +214,7 @@ def signal(
         sent = client.workflow(instance).signal(name, payload, **options)
     else:
         sent = client.signal_by_key(definition, instance, name, payload, **options)
-    output.say(sent, f"Signal {sent.id} is {sent.state}.")
-    if sent.state in ("REJECTED", "EXPIRED"):
-        raise click.ClickException(escape(f"The signal was not taken: {sent.reason or sent.state}"))
+    workflow_code.report_signal(output, sent, f"Signal {sent.id} is {sent.state}.")
 
 
 @workflows.command()
@@ -247,7 +252,12 @@ def cancel(client: Client, output: Output, workflow_id: str, force: bool, reason
 @click.option(
     "--restart", is_flag=True, help="Start a new child workflow, instead of going on with the one that failed."
 )
-@click.option("--force", is_flag=True, help="Retry STEP though its task may still have its effect.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Retry STEP though its task may still have its effect. With no STEP, accept the difference that blocks an "
+    "`async def` workflow: its code gets the recorded call's outcome, and the call is not made again.",
+)
 @click.option("--activation", type=click.IntRange(1), help="The activation of STEP that you checked.")
 @click.option("--revision", type=click.IntRange(0), help="The revision of the workflow that you checked.")
 @reason_option
@@ -264,8 +274,8 @@ def recover(
 ) -> None:
     """Run a failed or stuck step again, or skip it.
 
-    With no STEP, every failed step runs again. A second recovery needs --activation or --revision, so that repeating
-    this command cannot repeat an effect.
+    With no STEP, every failed step runs again, or a blocked workflow's code is tried again. A second recovery needs
+    --activation or --revision, so that repeating this command cannot repeat an effect.
     """
     if restart and skip_with is not None:
         raise click.UsageError("Give --skip or --restart, not both.")

@@ -39,6 +39,8 @@ def as_text(value: object) -> str:
             return "yes" if value else "no"
         case datetime():
             return value.isoformat(timespec="seconds").replace("+00:00", "Z")
+        case Failure() if value.message.startswith(f"{value.type} at "):
+            return escape(value.message)
         case Failure():
             return escape(f"{value.type or value.code}: {value.message}")
         case msgspec.Raw():

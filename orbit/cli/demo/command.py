@@ -16,7 +16,7 @@ from rich.markup import escape
 from rich.padding import Padding
 from rich.table import Table
 
-from orbit.cli.demo.shop import Order, Review, charge_card, count_words, fetch_cover, fulfil
+from orbit.cli.demo.shop import Order, Review, book_club, charge_card, count_words, fetch_cover, fulfil
 from orbit_sdk import Client, OrbitError, TaskHandle, TaskReconciling
 
 TIMEOUT_SECONDS = 60
@@ -32,7 +32,7 @@ NEXT_STEPS = {
 
 @click.command()
 def demo() -> None:
-    """Start a node and a worker, run some tasks and a workflow, and clean up."""
+    """Start a node and a worker, run some tasks and workflows, and clean up."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     console = Console(highlight=False)
     with tempfile.TemporaryDirectory(prefix="orbit-demo-") as name, ExitStack() as stack:
@@ -43,7 +43,7 @@ def demo() -> None:
             stack.enter_context(_orbit(log, "worker", "orbit.cli.demo.shop:app", "--capacity", "100", "--grace", "1s"))
             client = stack.enter_context(Client(credentials_file=credentials))
             console.print(f"[bold]Orbit[/] has a node at {client.credentials.urls[0]}, on SQLite, and one worker.")
-            for show in (_show_tasks, _show_retry, _show_uncertainty, _show_workflow):
+            for show in (_show_tasks, _show_retry, _show_uncertainty, _show_workflow, _show_code):
                 show(client, console)
         except (OrbitError, ChildProcessError) as error:
             output = log.read_text(errors="replace")[-4000:]
@@ -116,7 +116,9 @@ def _show_uncertainty(client: Client, console: Console) -> None:
 
 
 def _show_workflow(client: Client, console: Console) -> None:
-    _heading(console, "4. A workflow", "fulfil takes a payment, waits up to two days for a review, and ships.")
+    _heading(
+        console, "4. A workflow as a graph", "fulfil takes a payment, waits up to two days for a review, and ships."
+    )
     order = Order("B-52", "Comets", 89_000)
     workflow = client.start(fulfil, order)
     workflow.signal("review", Review(approved=True), correlation_key=order.id)
@@ -128,6 +130,22 @@ def _show_workflow(client: Client, console: Console) -> None:
     ]
     _show_rows(console, rows)
     console.print(f"   {escape(repr(receipt))}")
+
+
+def _show_code(client: Client, console: Console) -> None:
+    _heading(
+        console, "5. A workflow as code", "book_club is an `async def` loop, in which every wait survives a crash."
+    )
+    workflow = client.start(book_club, "ada")
+    for title in ("Orbits", "Comets", None):
+        workflow.signal("next", title)
+    count = workflow.result(TIMEOUT_SECONDS)
+    rows = [
+        (step.name, _state(step.state), step.kind.lower(), step.line or "", escape(bytes(step.output).decode()))
+        for step in workflow.steps()
+    ]
+    _show_rows(console, rows)
+    console.print(f"   It returned {count}, and its published state is {escape(repr(workflow.state()))}.")
 
 
 def _heading(console: Console, title: str, explanation: str) -> None:

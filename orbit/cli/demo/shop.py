@@ -1,9 +1,10 @@
 """The small print shop that `orbit demo` runs."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
 
-from orbit_sdk import App, Flow, current_task
+from orbit_sdk import App, Flow, Run, current_task
 
 app = App()
 
@@ -57,3 +58,15 @@ def fulfil(w: Flow, order: Order) -> Receipt:
     with review.received() as verdict, w.when(w.not_(verdict.approved)):
         w.fail("rejected", "The reviewer said no")
     return Receipt(charge, w.task("ship", ship, order))
+
+
+@app.workflow
+async def book_club(run: Run, member: str) -> int:
+    sent = list[str]()
+    while title := await run.signal("next", str | None):
+        order = Order(f"{member}-{len(sent) + 1}", title, 1900)
+        await run.step(charge_card, order)
+        await asyncio.sleep(0.05)
+        sent.append(await run.step(ship, order))
+        run.set_state({"sent": sent})
+    return len(sent)

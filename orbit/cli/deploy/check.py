@@ -1,62 +1,39 @@
 """Checks the calls that waiting work can still make against an app's code."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
+from orbit.cli.deploy.findings import FAILING, MOST_MESSAGES, Code, Finding
 from orbit.cli.deploy.input_fit import InputType, refusal_of
-from orbit.cli.deploy.result_types import ResultTypes
+from orbit.cli.deploy.result_types import Function, ResultTypes
+from orbit.domain.tasks.labels import workflow_of
 from orbit_sdk import App
+from orbit_sdk.code.workflow import CodeWorkflow, DriveHandler
 from orbit_sdk.handlers.callees import Callee
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire.forecasts import Forecast, FutureCall, FutureRead, Known, WorkKind
 
 MOST_IDS = 5
-MOST_MESSAGES = 20  # For one handler, since a validator may word each refusal differently
-
-Code = Literal[
-    "MISSING_HANDLER", "INVALID_INPUT", "MISSING_FIELD", "FORBIDDEN", "DROPPED_SCHEDULE", "DAMAGED", "NO_SCHEMA"
-]
-FAILING: tuple[Code, ...] = ("MISSING_HANDLER", "INVALID_INPUT", "MISSING_FIELD", "FORBIDDEN")
-
-
-class Finding(Struct):
-    """`count` is how many tasks, instances, schedules or subscriptions it concerns, and `ids` has the first few."""
-
-    code: Code
-    fails: bool
-    message: str
-    kind: WorkKind
-    definition: str | None = None
-    handler: str | None = None
-    handler_version: int | None = None
-    queue_id: str | None = None
-    step: tuple[str, ...] = ()
-    count: int = 0
-    ids: list[str] = []
-
-    @property
-    def work(self) -> str:
-        text = counted(self.count, self.kind) if self.count else f"{self.kind}s"
-        if self.definition is not None:
-            text += f" of {self.definition!r}"
-        if self.step:
-            text += f", step {' > '.join(map(repr, self.step))}"
-        return f"{text}: {', '.join(self.ids)}{', ...' * (self.count > len(self.ids))}" if self.ids else text
 
 
 class DeployCheck:
-    """`checked` counts the work that was looked at, and `partial` the inputs that were not wholly known."""
+    """`checked` counts the work that was looked at, and `partial` the inputs that were not wholly known.
+
+    `live` counts the instances of each version of a code workflow. `to_replay` has the app's code for each instance.
+    """
 
     def __init__(self, app: App, label: str, queues: Sequence[str]) -> None:
         self.checked: dict[WorkKind, int] = {}
         self.partial = 0
+        self.live = Counter[tuple[str, int]]()
+        self.to_replay: dict[str, CodeWorkflow[Any, Any]] = {}
         self._app, self._label, self._queues = app, label, queues
-        self._results = ResultTypes(self._own_handler)
+        self._results = ResultTypes(self._own_function)
         self._types: dict[tuple[Callee, str | None], InputType] = {}
         self._messages: dict[Callee, set[str]] = {}
         self._findings: dict[tuple[object, ...], Finding] = {}
@@ -65,7 +42,7 @@ class DeployCheck:
 
     @property
     def findings(self) -> list[Finding]:
-        return sorted(self._findings.values(), key=lambda finding: not finding.fails)
+        return list(self._findings.values())
 
     def add(self, kind: WorkKind, work: Forecast) -> None:
         if work.id is None or (kind, work.id) != (self._work[0], self._work[1].id):
@@ -82,7 +59,10 @@ class DeployCheck:
             if calls and self._is_new("checked"):
                 self.checked[kind] = self.checked.get(kind, 0) + 1
             for call in calls:
-                self._check_call(call)
+                if kind == "workflow" and work.id and work.definition and not call.step:
+                    self._add_live(work.id, work.definition, call)
+                else:
+                    self._check_call(call)
             for read in work.reads:
                 self._check_read(read)
         if work.declared_by == self._label and work.id not in self._app.schedules:
@@ -92,9 +72,19 @@ class DeployCheck:
         """Records that no work of this kind could be read."""
         self._findings["FORBIDDEN", kind] = Finding("FORBIDDEN", True, f"not checked: {reason}", kind)
 
+    def _add_live(self, id: str, name: str, call: FutureCall) -> None:
+        """Takes the call of a code instance's own function, which is the only one that belongs to no step."""
+        self.live[name, call.handler_version] += 1
+        if isinstance(handler := self._handler_for(call), DriveHandler):
+            self.to_replay[id] = handler.workflow
+
     def _handler_for(self, call: FutureCall) -> Handler[Any, Any] | None:
-        handler = self._app.handlers.get((call.handler, call.handler_version))
-        if handler is None:
+        newer = (version for name, version in self._app.handlers if name == call.handler) if call.takes_newest else ()
+        handler = self._app.handlers.get((call.handler, max([call.handler_version, *newer])))
+        if handler is None and (workflow := workflow_of(call.handler)):
+            message = f"the code has no version {call.handler_version} of the `async def` workflow {workflow!r}"
+            self._report("MISSING_WORKFLOW", message, call)
+        elif handler is None:
             self._report("MISSING_HANDLER", "the code has no such handler", call)
         return handler
 
@@ -104,22 +94,23 @@ class DeployCheck:
         named = call.arguments or {}
         is_known = all(isinstance(part, Known) for part in (call.input, *named.values()))
         self.partial += not is_known
-        for callee in dict.fromkeys((handler.callee, handler.callee_for(call.reconciling))):
+        function = _function_of(handler)
+        for callee in dict.fromkeys((function.callee, *([handler.callee_for(True)] if call.reconciling else []))):
             messages = self._messages.setdefault(callee, set())
             if is_known:
                 problem = refusal_of(partial(callee.read, _known_call(call)))
             else:
-                problem = self._mismatch(handler, callee, call)
+                problem = self._mismatch(function, callee, call)
             if problem is not None:
                 if len(messages) < MOST_MESSAGES:
                     messages.add(problem)
                 problem = problem if problem in messages else "for further reasons"
                 self._report("INVALID_INPUT", f"the input does not fit {callee.label}: {problem}", call)
 
-    def _mismatch(self, handler: Handler[Any, Any], callee: Callee, call: FutureCall) -> str | None:
+    def _mismatch(self, function: Function, callee: Callee, call: FutureCall) -> str | None:
         given = dict(call.arguments or {})
         try:
-            handler.parameters.check_names(call.has_input, given)
+            function.parameters.check_names(call.has_input, given)
         except TypeError as error:
             return str(error)
         given = {name: part for name, part in given.items() if name in callee.parameters.named}
@@ -163,12 +154,13 @@ class DeployCheck:
     def _is_checked(self, queue: str) -> bool:
         return not self._queues or queue in self._queues
 
-    def _own_handler(self, name: str, version: int, queue: str) -> Handler[Any, Any] | None:
-        return self._app.handlers.get((name, version)) if self._is_checked(queue) else None
+    def _own_function(self, name: str, version: int, queue: str) -> Function | None:
+        handler = self._app.handlers.get((name, version)) if self._is_checked(queue) else None
+        return handler and _function_of(handler)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _function_of(handler: Handler[Any, Any]) -> Function:
+    return handler.workflow if isinstance(handler, DriveHandler) else handler
 
 
 def _known_call(call: Any) -> Call:

@@ -4,8 +4,11 @@ import click
 from msgspec.structs import asdict
 
 from orbit.cli.common.options import with_client
-from orbit.cli.common.output import Output, as_text, escape, note, print_json, print_rows
-from orbit.cli.deploy.check import Code, DeployCheck, Finding, counted
+from orbit.cli.common.output import Output, as_text, escape, note, print_json, print_rows, progress
+from orbit.cli.deploy.check import DeployCheck
+from orbit.cli.deploy.findings import Code, Finding, counted
+from orbit.cli.deploy.replay import Replays, counts
+from orbit.domain.tasks.labels import listed
 from orbit_sdk import Client, PermissionDenied
 from orbit_sdk.loading import LoadError, canonical, load_app
 from orbit_sdk.wire.forecasts import WorkKind
@@ -16,6 +19,11 @@ KINDS: tuple[WorkKind, ...] = ("subscription", "schedule", "workflow", "task")
 FIXES: dict[Code, str] = {
     "MISSING_HANDLER": "Keep the handlers that are missing, or add their names as aliases. If another app serves their "
     "queue, check only yours with --queue.",
+    "MISSING_WORKFLOW": "Keep each version of a workflow until no work needs it. If another app serves its queue, "
+    "check only yours with --queue.",
+    "DIVERGED": "Put each change behind `if run.changed(NAME):`, or keep the old function and give the new one another "
+    "version.",
+    "WOULD_BLOCK": "Mend the workflow's code, and let its types read the values that its instances have recorded.",
     "INVALID_INPUT": "Let each handler take the old inputs too, for example by giving a new field a default, or keep "
     "the old handler and give the new one another version.",
     "MISSING_FIELD": "Keep the fields that workflows still read, or keep the old handler and give the new one another "
@@ -38,7 +46,8 @@ def deploy() -> None:
 def check(client: Client, output: Output, target: str, queues: tuple[str, ...]) -> None:
     """Fail if this code lacks a handler that waiting work will call, or cannot read its input.
 
-    That covers unfinished tasks, the future steps of workflows, schedules and subscriptions.
+    That covers unfinished tasks, the future steps of workflows, schedules and subscriptions. Live instances of
+    `async def` workflows are replayed against this code, which runs no step.
     """
     try:
         app = load_app(target)
@@ -55,10 +64,14 @@ def check(client: Client, output: Output, target: str, queues: tuple[str, ...]) 
                     deploy_check.add(kind, work)
         except PermissionDenied as error:
             deploy_check.add_forbidden(kind, error.message)
-    findings = deploy_check.findings
-    _print(workers, output, findings)
-    counts = ", ".join(counted(count, kind) for kind, count in deploy_check.checked.items())
-    note(f"Checked {counts}." if counts else "No waiting work was checked.")
+    replays = Replays(client)
+    with progress("Replaying", len(deploy_check.to_replay)) as advance:
+        for _ in replays.check(deploy_check.to_replay):
+            advance(1)
+    findings = sorted([*deploy_check.findings, *replays.findings], key=lambda finding: not finding.fails)
+    _print(workers, output, findings, list(counts(deploy_check.live, replays.sides)))
+    checked = ", ".join(counted(count, kind) for kind, count in deploy_check.checked.items())
+    note(f"Checked {checked}." if checked else "No waiting work was checked.")
     if deploy_check.partial:
         note(f"Known only in part, and checked as far as that goes: {counted(deploy_check.partial, 'input')}.")
     for code in dict.fromkeys(finding.code for finding in findings if finding.code in FIXES):
@@ -70,7 +83,7 @@ def check(client: Client, output: Output, target: str, queues: tuple[str, ...]) 
     note(f"{target} passes the check.")
 
 
-def _print(workers: list[WorkerView], output: Output, findings: list[Finding]) -> None:
+def _print(workers: list[WorkerView], output: Output, findings: list[Finding], tallies: list[Finding]) -> None:
     missing = [finding for finding in findings if finding.code == "MISSING_HANDLER"]
     served = {
         (each.name, each.version, queue) for worker in workers for queue in worker.queues for each in worker.handlers
@@ -80,7 +93,7 @@ def _print(workers: list[WorkerView], output: Output, findings: list[Finding]) -
         return (finding.handler, finding.handler_version, finding.queue_id) in served
 
     if output.as_json:
-        print_json([asdict(each) | {"needed_by": each.work, "served": is_served(each)} for each in findings])
+        print_json([asdict(each) | {"needed_by": each.work, "served": is_served(each)} for each in findings + tallies])
         return
     if missing:
         rows = [[each.handler, each.handler_version, each.queue_id, is_served(each), each.work] for each in missing]
@@ -91,7 +104,9 @@ def _print(workers: list[WorkerView], output: Output, findings: list[Finding]) -
             ]
         )
     for each in (finding for finding in findings if finding.code != "MISSING_HANDLER"):
-        handler = (
-            f"{each.handler} version {each.handler_version} on queue {each.queue_id}, for " if each.handler else ""
-        )
+        name = each.handler and listed(each.handler)
+        handler = f"{name} version {each.handler_version} on queue {each.queue_id}, for " if name else ""
         click.echo(f"{each.code}: {escape(handler + each.work)}\n  {escape(each.message)}")
+    if tallies:
+        rows = [[each.definition, each.version, each.count, each.message if each.change else "all"] for each in tallies]
+        print_rows([["WORKFLOW", "VERSION", "LIVE INSTANCES", "WHICH"], *([*map(as_text, row)] for row in rows)])

@@ -7,10 +7,14 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from orbit.domain.tasks.labels import workflow_of
+from orbit_sdk.code.workflow import CodeWorkflow
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.shapes import ANY, Shape
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.forecasts import Array, FirstOf, Known, ListOf, Object, OneOf, Part, Result, Unknown
+
+Function = Handler[Any, Any] | CodeWorkflow[Any, Any]
 
 TEXT_TYPES = (
     types.StrType,
@@ -40,8 +44,8 @@ class Placeholder:
 
 
 class ResultTypes:
-    def __init__(self, find: Callable[[str, int, str], Handler[Any, Any] | None]) -> None:
-        """`find` gives the handler that will serve a name, version and queue, if it is the app's."""
+    def __init__(self, find: Callable[[str, int, str], Function | None]) -> None:
+        """`find` gives the handler or code workflow that will serve a name, version and queue, if it is the app's."""
         self._find = find
         self._placeholders: dict[Result | Unknown, Placeholder] = {}
 
@@ -86,7 +90,7 @@ class ResultTypes:
         found = shapes.variants(shapes.shape_of(handler.result_type))
         for key in part.path:
             found = [variant for shape in found if (inner := _at(shape, key)) for variant in shapes.variants(inner)]
-        return Placeholder(tuple(found), part.handler)
+        return Placeholder(tuple(found), workflow_of(part.handler) or part.handler)
 
 
 def members_of(shape: Shape) -> dict[str | int, Shape] | None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from orbit.domain.base import to_text
 from orbit.domain.code.run import CodeRun
 from orbit.domain.tasks.explain import SHOWN
-from orbit.domain.workflows import explain
+from orbit.domain.workflows import explain, interpreter
 from orbit_sdk.wire.common import Cause
 
 MEND_CODE = "deploy code that is mended, and it goes on by itself; or cancel it"
@@ -20,6 +20,11 @@ def causes(run: CodeRun) -> list[Cause]:
         fix = MEND_CODE if code.problem.number is None else ACCEPT
         found.append(Cause("BLOCKED", f"the workflow is blocked: {code.problem.error.message}", fix))
     found += explain.of_instance(run)
+    if stuck := interpreter.stuck_compensation(run):
+        name = repr(run.nodes[stuck.name].call.name)
+        found = [replace(cause, message=cause.message.replace(repr(stuck.name), name)) for cause in found]
+    if code.losses and code.drive is None and code.not_before > run.now and run.instance.ending is None:
+        found.append(Cause("BACKOFF", f"its code did not finish, and runs again at {to_text(code.not_before)}"))
     if code.drive is not None:
         found.append(Cause(explain.WAITING_FOR_TASK, "it waits for a worker to run its code", None, (code.drive,)))
     if code.cancel == "asked" and run.instance.ending is None:
@@ -29,11 +34,14 @@ def causes(run: CodeRun) -> list[Cause]:
     for step in islice(run.active.values(), SHOWN):
         call = run.nodes[step.name].call
         label = f"{'the undo of ' * step.undo}{call.name!r} at {call.line}"
+        if call.kind == "SIGNAL" and run.instance.is_blocked:
+            continue  # The signal may have come, and another would not help.
         if call.kind == "SIGNAL":
             key = f" with correlation key {call.key!r}" if call.key else ""
             until = "" if call.due_at is None else f" until {to_text(call.due_at)}"
-            message = f"it waits at {call.line} for signal {call.name!r}{key}{until}"
-            found.append(Cause("WAITING_FOR_SIGNAL", message, "run `orbit workflows signal`"))
+            what = "request" if call.answers else "signal"
+            message = f"it waits at {call.line} for {what} {call.name!r}{key}{until}"
+            found.append(Cause("WAITING_FOR_SIGNAL", message, f"run `orbit workflows {what}`"))
         else:
             found += explain.of_step(run, step if call.kind == "TIMER" else replace(step, wake_at=None), label)
     return found

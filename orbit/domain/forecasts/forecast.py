@@ -9,6 +9,7 @@ from msgspec import Raw, Struct, structs
 from orbit.domain.definitions.expressions import Fault
 from orbit.domain.definitions.plan import Job, Node
 from orbit.domain.forecasts import parts
+from orbit.domain.forecasts.code_calls import Owed, owed_by
 from orbit.domain.forecasts.evaluation import Evaluation
 from orbit.domain.forecasts.outlook import Outlook
 from orbit.domain.forecasts.parts import NOTHING, UNKNOWN, known
@@ -17,8 +18,8 @@ from orbit.domain.workflows.interpreter import left_effects
 from orbit.domain.workflows.maps import UNFINISHED
 from orbit.domain.workflows.records import ID_LENGTH, PAGE, Activation, Item, MapProgress
 from orbit_sdk.wire.definitions import LoopStep, MapStep, TaskCall, WorkStep
-from orbit_sdk.wire.forecasts import Array, FutureCall, FutureRead, Known, Part
-from orbit_sdk.wire.workflows import StepState
+from orbit_sdk.wire.forecasts import Array, FutureCall, FutureRead, Known, Part, Result
+from orbit_sdk.wire.workflows import StartWorkflow, StepState
 
 # Positions rise through a forecast, and keep their meaning while the instance moves on.
 Position = tuple[int, ...]
@@ -48,10 +49,30 @@ class Forecaster:
 
     def entries(self, start: Position = ()) -> Entries:
         """Those at `start` and after it."""
+        if function := self._outlook.code_result():
+            yield from self._code(function, start)
+            return
         nodes = self._outlook.nodes
         for number in range(start[0] if start else 0, len(nodes) + 1):
             section = partial(self._step, nodes[number]) if number < len(nodes) else self._output
             yield from _within(number, section, start)
+
+    def _code(self, function: Result, start: Position) -> Entries:
+        """An instance that has started is checked by a replay, so its own input is left unknown."""
+        outlook, first = self._outlook, start[0] if start else 0
+        given = outlook.given if outlook.given and not outlook.snapshot else parts.Given(UNKNOWN)
+        if not first and not outlook.is_ending:
+            yield (0,), given.call(function.handler, function.handler_version, function.queue_id, self._path)
+        for owed in owed_by(outlook.snapshot, first) if outlook.snapshot else ():
+            yield from _within(owed.number, partial(self._owed, owed), start)
+
+    def _owed(self, owed: Owed, start: Position) -> Entries:
+        target, plans, path = owed.target, self._outlook.plans, (*self._path, owed.name)
+        if isinstance(target, StartWorkflow):
+            child = Outlook(plans, plans.plan(target.definition, target.version), owed.given)
+            yield from Forecaster(child, path).entries(start)
+        else:
+            yield (), owed.given.call(target.handler, target.handler_version, target.queue_id, path)
 
     def _output(self, start: Position) -> Entries:
         outlook, scope = self._outlook, self._outlook.scope()

@@ -15,6 +15,7 @@ from orbit.domain.forecasts import parts
 from orbit.domain.forecasts.evaluation import Evaluation
 from orbit.domain.forecasts.parts import INTEGER, NOTHING, TEXT, UNKNOWN, known
 from orbit.domain.workflows.records import Activation, Instance
+from orbit_sdk.wire.code import drive_handler
 from orbit_sdk.wire.definitions import LoopStep
 from orbit_sdk.wire.forecasts import FirstOf, ListOf, Object, OneOf, Part, Result
 
@@ -72,14 +73,14 @@ class Outlook:
     """With no `snapshot`, it is of an instance that has not started. With no `given`, any call may start it."""
 
     def __init__(self, plans: Plans, plan: Plan, given: parts.Given | None, snapshot: Snapshot | None = None) -> None:
-        self.plans, self.plan, self.snapshot = plans, plan, snapshot
+        self.plans, self.plan, self.given, self.snapshot = plans, plan, given, snapshot
         self.steps: Mapping[str, Activation] = snapshot.steps if snapshot else {}
         self.undos: Mapping[str, Activation] = snapshot.undos if snapshot else {}
         self.is_ending = snapshot is not None and snapshot.instance.ending is not None
         self.nodes = _in_order(plan)
         self.prospects: dict[str, Prospect] = {}
         self._roots = dict[str, Part](input=UNKNOWN, arguments=UNKNOWN)
-        if given is not None:
+        if given is not None and plan.definition.code is None:
             first, others = arguments.with_defaults(
                 plan.definition.parameters, given.input, given.arguments or {}, known
             )
@@ -102,9 +103,18 @@ class Outlook:
     def output(self) -> Part:
         if self.snapshot is not None and self.snapshot.instance.state == "SUCCEEDED":
             return known(self.snapshot.instance.output)
+        if result := self.code_result():
+            return result
         with suppress(Fault):
             return self.scope().of(self.plan.definition.output)
         return UNKNOWN
+
+    def code_result(self) -> Result | None:
+        """If the workflow is code, what its function returns. The handler of its drives stands for the function."""
+        definition = self.plan.definition
+        if definition.code is None:
+            return None
+        return Result(drive_handler(definition.name), definition.version or 1, definition.code.queue_id)
 
     @cached_property
     def _id(self) -> Part:

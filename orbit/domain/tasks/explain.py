@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 from orbit.domain.base import to_text
 from orbit.domain.permits.lanes import QueuePermits
 from orbit.domain.permits.matching import Permits
+from orbit.domain.tasks import labels
 from orbit.domain.tasks.deadlocks import Deadlock
 from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_of, has_invalid_input, ticket_of
 from orbit_sdk.wire.common import Cause, Explanation
@@ -97,19 +98,21 @@ class Explainer:
         able = [pool for pool in pools if needed in pool.handler_keys]
         others = {number for pool in pools for name, number in map(handler_of, pool.handler_keys) if name == handler}
         start = f"`orbit worker MODULE:APP --queue {shlex.quote(self._queue)}`"
+        label = labels.quoted(handler)
         if able:
             if not any(pool.idle for pool in able):
-                message = f"every worker with handler {handler!r} is at capacity"
+                message = f"every worker with {label} is at capacity"
                 yield Cause("WORKERS_BUSY", message, "add workers, or raise --capacity", tuple(self._holding[:SHOWN]))
         elif version in others:
             message = f"the task has `arguments`, and no worker with handler {handler!r} can read those"
             yield Cause("NO_WORKER", message, "upgrade the workers' SDK")
         elif others:
-            message = f"no worker has version {version} of handler {handler!r}, only version(s) {sorted(others)}"
-            fix = f"start a worker with version {version}, or give the handler an alias for it: {start}"
+            message = f"no worker has version {version} of {label}, only version(s) {sorted(others)}"
+            alias = "" if labels.workflow_of(handler) else ", or give the handler an alias for it"
+            fix = f"start a worker with version {version}{alias}: {start}"
             yield Cause("WRONG_VERSION", message, fix)
         else:
-            message = f"no worker on queue {self._queue!r} has handler {handler!r}"
+            message = f"no worker on queue {self._queue!r} has {label}"
             yield Cause("NO_WORKER", message, f"start one with {start}")
 
     def _mutex(self, key: str) -> Cause:

@@ -65,7 +65,8 @@ Part = Known | Unknown | Result | Object | Array | ListOf | OneOf | FirstOf
 class FutureCall(View, frozen=True, omit_defaults=True):
     """`step` has the names of the steps that lead to the call, through child workflows.
 
-    Without `has_input`, only `arguments` are given.
+    Without `has_input`, only `arguments` are given. A code workflow's function is named as `wire.code.drive_handler`
+    does. With `takes_newest`, the call goes to a higher version of that workflow as soon as one is published.
     """
 
     handler: str
@@ -76,6 +77,7 @@ class FutureCall(View, frozen=True, omit_defaults=True):
     reconciling: bool = False
     arguments: dict[str, Part] | None = None
     has_input: bool = True
+    takes_newest: bool = False
 
 
 class FutureRead(View, frozen=True):

@@ -1,4 +1,4 @@
-"""What only a workflow that is written as code has: its state, its history, and a start by signal."""
+"""What only a workflow that is written as code has: its state, its calls, its history, and a start by signal."""
 
 from msgspec import Raw
 
@@ -11,11 +11,12 @@ from orbit.domain.definitions.expressions import encode
 from orbit.domain.workflows.records import Instance
 from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
+from orbit.net.api.code_steps import newest_calls_of
 from orbit.net.api.finding import find, inputs_of
 from orbit.net.api.routing import route
 from orbit_sdk.wire.code import History, HistoryQuery, PublishedState
-from orbit_sdk.wire.common import NULL
-from orbit_sdk.wire.workflows import SignalView, StartWithSignal
+from orbit_sdk.wire.common import NULL, Page, PageQuery
+from orbit_sdk.wire.workflows import SignalView, StartWithSignal, StepView
 
 HISTORY_BYTES = 4 << 20
 MOST_PAGES = 500
@@ -29,6 +30,15 @@ async def get_state(call: Call, workflow_id: str) -> PublishedState:
         return PublishedState(NULL)
     [state] = await call.read(Get(StoredState, (workflow_id,)))
     return PublishedState(Raw(state.value))
+
+
+@route("GET", "/v1/workflows/{workflow_id}/calls", "workflows:read")
+async def list_calls(call: Call, workflow_id: str, query: PageQuery) -> Page[StepView]:
+    """Lists a code workflow's steps and waits since its last restart: the open ones, then the rest, newest first."""
+    instance = await find(call, Instance, workflow_id)
+    if instance.code is None:
+        raise Refused("CONFLICT", "the workflow is a graph, which makes no calls: read its steps")
+    return await newest_calls_of(call, instance, query)
 
 
 @route("GET", "/v1/workflows/{workflow_id}/history", "workflows:read")

@@ -1,5 +1,6 @@
 import { newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { sentence } from "../core/format.js";
 import { action, ask } from "./dialog.js";
 import { choice, field, jsonField, optional, reasonField, typedJson } from "./fields.js";
 
@@ -53,7 +54,7 @@ export function recoverWorkflow(id, { step, revision }) {
   );
   const everything = h(
     "p",
-    "Every step that failed runs again, even one that may have taken effect, so mend the cause first. To skip a step, choose it in the graph.",
+    "Every step that failed runs again, even one that may have taken effect, so mend the cause first. To skip a step, choose it among the steps.",
   );
   ask({
     title: step ? `Recover step ${step.name}` : "Recover this workflow",
@@ -70,6 +71,23 @@ export function recoverWorkflow(id, { step, revision }) {
       const output = form.action === "SKIP" ? typedJson(form.output) : undefined;
       return steer(id, "recover", form, { step: step?.name, action: form.action, output, ...seen });
     },
+  });
+}
+
+export const retryCode = action(({ id, revision }) => steer(id, "recover", {}, { revision }));
+
+export function acceptDifference({ id, revision, blocked }) {
+  const seen = { revision, idempotency_key: newKey() };
+  ask({
+    title: "Accept the difference?",
+    content: [
+      h("p.notice.warn", sentence(blocked.message)),
+      h("p", "The code gets the outcome of the call in the record. The call that it now asks for is not made."),
+      reasonField(),
+    ],
+    confirm: "Accept",
+    style: "danger",
+    submit: (form) => steer(id, "recover", form, { force: true, ...seen }),
   });
 }
 

@@ -44,3 +44,6 @@ export const sentence = (text) => capitalised(text) + (/[.!?]$/.test(text) ? "" 
 
 /** "TIMED_OUT" as "Timed out". */
 export const words = (code) => capitalised(code.toLowerCase().replaceAll("_", " "));
+
+/** The handler that runs a code workflow is known to people only as that workflow. */
+export const handlerName = (handler) => handler.replace(/^workflow\/[0-9a-f]*\/(?=.)/s, "workflow ");

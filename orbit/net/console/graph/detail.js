@@ -22,7 +22,7 @@ export function stepDetail(workflowId, { name, spec, state, latest, activations 
       Handler: spec.handler,
       Calls: spec.definition,
       Signal: spec.signal,
-      ...(latest && progress(latest)),
+      ...(latest && activationFacts(latest)),
       Earlier: activations.length > 1 && activations.slice(-6, -1).map((earlier) => [badge(earlier.state), " "]),
     }),
     failure(latest?.error),
@@ -36,7 +36,7 @@ export function stepDetail(workflowId, { name, spec, state, latest, activations 
   );
 }
 
-function progress(activation) {
+export function activationFacts(activation) {
   const { items, ended_at } = activation;
   return {
     "Correlation key": activation.correlation_key,

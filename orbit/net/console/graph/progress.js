@@ -54,7 +54,7 @@ function step(name, spec, activations = []) {
   return { name, spec, state: stateOf(latest), latest, activations };
 }
 
-function stateOf(activation) {
+export function stateOf(activation) {
   if (!activation) return "NOT_REACHED";
   const { state, compensation, effect_uncertain } = activation;
   if (state === "ACTIVE" && effect_uncertain) return "UNCERTAIN";

@@ -53,7 +53,9 @@ function workflow(item) {
   const hasFailed = item.state === "FAILED";
   return row("workflows", item.id, item.definition, {
     about: [item.business_key, ago(item.completed_at ?? item.created_at)],
-    problem: item.error?.message ?? "A step's outcome is unknown.",
+    problem: item.blocked
+      ? `Its code is blocked: ${item.blocked.message}`
+      : (item.error?.message ?? "A step's outcome is unknown."),
     control: hasFailed
       ? button("Recover", () => recoverWorkflow(item.id, { revision: item.revision }))
       : link("workflows", item.id, "See why"),

@@ -2,7 +2,7 @@ import { evidence, taskButton } from "../actions/tasks.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
-import { between, count, duration, words } from "../core/format.js";
+import { between, count, duration, handlerName, words } from "../core/format.js";
 import { explanation } from "../parts/causes.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
 import { ago, badge, facts, failure, given, heading, json, link, muted, source, when } from "../parts/text.js";
@@ -36,7 +36,7 @@ export function taskPage({ signal, id }) {
 function summary({ task, why }) {
   const isWaiting = why.causes.length > 0;
   return [
-    heading(task.handler, {
+    heading(handlerName(task.handler), {
       beside: [badge(task.state), task.effect_uncertain && task.state !== "RECONCILING" && badge("UNCERTAIN")],
       below: ["Task ", h("code", task.id)],
       actions: task.state !== "RECONCILING" && taskButton(task),

@@ -1,5 +1,6 @@
 import { bulkButton } from "../actions/tasks.js";
 import { h } from "../core/dom.js";
+import { handlerName } from "../core/format.js";
 import { filters } from "../parts/filters.js";
 import { paged } from "../parts/panel.js";
 import { byId, table } from "../parts/table.js";
@@ -24,7 +25,7 @@ export function tasksPage({ signal, query }) {
 function taskTable(tasks) {
   return table(tasks, byId, {
     Task: (task) => idLink("tasks", task.id),
-    Handler: (task) => clipped(task.handler),
+    Handler: (task) => clipped(handlerName(task.handler)),
     State: (task) => badge(task.state),
     Queue: (task) => link("queues", task.queue_id, clipped(task.queue_id)),
     "Business key": (task) => clipped(task.business_key),

@@ -1,7 +1,7 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { Feed, OFTEN, SELDOM } from "../core/feed.js";
-import { count, plural } from "../core/format.js";
+import { count, handlerName, plural } from "../core/format.js";
 import { live, paged, panel } from "../parts/panel.js";
 import { byId, table } from "../parts/table.js";
 import { ago, badge, empty, heading, link, muted, prose } from "../parts/text.js";
@@ -22,7 +22,7 @@ export function workersPage({ signal }) {
   ];
 }
 
-const handler = (name, version) => [h("code", name), " ", muted(`v${version}`)];
+const handler = (name, version) => [h("code", handlerName(name)), " ", muted(`v${version}`)];
 
 function workerTable(workers) {
   return table(workers, byId, {
@@ -39,7 +39,9 @@ function workerTable(workers) {
         "div.tags",
         worker.queues.map((queue) => link("queues", queue)),
       ),
-    Handlers: ({ handlers }) => {
+    Handlers: (worker) => {
+      const byName = Map.groupBy(worker.handlers, ({ name, version }) => `${handlerName(name)} ${version}`);
+      const handlers = [...byName.values()].map(([first]) => first);
       const tags = h(
         "div.tags",
         handlers.map(({ name, version = 1 }) => h("span", handler(name, version))),

@@ -1,6 +1,7 @@
-// One instance: why it waits, its graph beside its timeline, its signals and its data.
+// One instance: why it waits, its graph or its code's steps beside its timeline, its signals and its data.
 
 import { cancelWorkflow, pauseWorkflow, resumeWorkflow, sendSignal } from "../actions/workflows.js";
+import { blockedPanel, codePanels } from "../code/panels.js";
 import { get, path } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
@@ -19,7 +20,7 @@ export function workflowPage({ signal, id }) {
   const target = path`/v1/workflows/${id}`;
   const feed = new Feed(signal, OFTEN, async () => {
     const [workflow, why] = await Promise.all([get(target), get(`${target}/explain`)]);
-    return { workflow, why };
+    return { workflow, why, mark: workflow.revision };
   });
   const body = h("div.stack");
   feed.watch(() => {
@@ -29,10 +30,9 @@ export function workflowPage({ signal, id }) {
 }
 
 function sections(signal, feed) {
-  const { id } = feed.value.workflow;
-  const progress = progressFeed(signal, feed);
+  const { id, is_code } = feed.value.workflow;
+  const progress = is_code ? feed : progressFeed(signal, feed);
   const detail = h("div.live");
-  const graph = graphView(progress, (step) => patch(detail, step && stepDetail(id, step)));
   const signals = paged(signal, path`/v1/workflows/${id}/signals`, {
     limit: 10,
     nothing: "None has been sent.",
@@ -42,11 +42,7 @@ function sections(signal, feed) {
     "div.columns.flow",
     h(
       "div.stack",
-      panel(
-        "Steps",
-        live(progress, () => null),
-        graph,
-      ),
+      is_code ? codePanels(signal, id) : graphPanel(id, progress, detail),
       panel("Signals", signals),
       quiet(feed, ({ workflow }) => panel("Data", data(workflow))),
     ),
@@ -59,10 +55,19 @@ function sections(signal, feed) {
   );
 }
 
+function graphPanel(id, progress, detail) {
+  return panel(
+    "Steps",
+    live(progress, () => null),
+    graphView(progress, (step) => patch(detail, step && stepDetail(id, step))),
+  );
+}
+
 function summary({ workflow, why }) {
   const { id, state } = workflow;
   // A cause with a fix is worth more than the twenty steps that merely wait.
-  const causes = why.causes.toSorted((one, other) => !one.fix - !other.fix).slice(0, MOST_CAUSES);
+  const waits = why.causes.filter(({ code }) => code !== "BLOCKED");
+  const causes = waits.toSorted((one, other) => !one.fix - !other.fix).slice(0, MOST_CAUSES);
   return [
     heading(workflow.definition, {
       beside: workflowBadges(workflow),
@@ -76,6 +81,7 @@ function summary({ workflow, why }) {
           button("Cancel workflow", () => cancelWorkflow(id)),
         ),
     }),
+    workflow.blocked && blockedPanel(workflow, why.causes),
     causes.length > 0 &&
       panel(
         state === "FAILED" ? "Why it stopped" : "What it is waiting for",

@@ -22,8 +22,8 @@ export function workflowsPage({ signal, query }) {
   ];
 }
 
-export function workflowBadges({ state, needs_attention }) {
-  return [badge(state), " ", needs_attention && badge("NEEDS_A_PERSON", "warn")];
+export function workflowBadges({ state, needs_attention, blocked }) {
+  return [badge(state), " ", blocked ? badge("BLOCKED") : needs_attention && badge("NEEDS_A_PERSON", "warn")];
 }
 
 function workflowTable(workflows) {
@@ -32,7 +32,7 @@ function workflowTable(workflows) {
     Definition: (workflow) => [workflow.definition, " ", muted(`v${workflow.version}`)],
     State: workflowBadges,
     "Business key": (workflow) => clipped(workflow.business_key),
-    Error: (workflow) => clipped(workflow.error?.message),
+    Error: (workflow) => clipped((workflow.blocked ?? workflow.error)?.message),
     "#Took": (workflow) => workflow.completed_at && between(workflow.created_at, workflow.completed_at),
     "#Started": (workflow) => ago(workflow.created_at),
   });

@@ -6,9 +6,9 @@ import { count, relative, words } from "../core/format.js";
 
 const TONES = {
   good: ["SUCCEEDED", "CONSUMED", "RESOLVED", "RECOVERED", "FLOWING", "CONNECTED"],
-  busy: ["RUNNING", "ACTIVE", "STARTED", "RESUMED"],
+  busy: ["RUNNING", "ACTIVE", "STARTED", "RESUMED", "UNBLOCKED"],
   warn: ["RECONCILING", "UNKNOWN", "UNCERTAIN", "PAUSED", "SETTLING", "TIMED_OUT", "DRAINING", "RESTARTING"],
-  bad: ["FAILED", "REJECTED", "COMPENSATION_FAILED"],
+  bad: ["FAILED", "REJECTED", "COMPENSATION_FAILED", "BLOCKED"],
 };
 const SHOWN_CHARACTERS = 5000;
 const clock = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
