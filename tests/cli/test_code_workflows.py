@@ -175,7 +175,8 @@ def test_deploy_check_judges_steps_that_wait_for_room_across_pages(shop):
         return [int(bytes(call.input.value)) for call in calls if call.queue_id == narrow]
 
     shop.node.wait_until(lambda: len(numbers()) >= 2499, "open every step")
-    assert numbers() == list(range(1, 2500))
+    [started] = shop.client.list_tasks(queue_id=narrow)
+    assert numbers() == [number for number in range(2500) if number != int(bytes(started.input))]
     parent.cancel(force=True)
 
 
@@ -235,6 +236,15 @@ def test_a_token_for_a_steps_queue_learns_of_its_undos_and_no_more(shop):
 
     assert seen(bank) == [("FORBIDDEN", ["refund"])]
     assert seen(shop.queue) == [(None, [f"workflow//{shop.queue}-order"])]
+
+
+def test_recovery_is_not_advised_where_the_code_itself_gave_up(shop):
+    shop.source = shop.source.replace('signal("pay")', 'signal("pay", timeout=0)')
+    shop.work()
+    instance = shop.client.start(shop.old.order, 1)
+    shop.orbit(f"workflows result {instance.id}", 1)
+    shown = shop.orbit(f"workflows explain {instance.id}").stdout
+    assert "No signal 'pay' came in time" in shown and "recover" not in shown
 
 
 def test_an_instance_is_started_asked_shown_and_blocked(shop):

@@ -44,11 +44,11 @@ class Replays:
         blocked = {each.id for each in waiting if each.blocked}
         for id, records in self._histories(instances):
             workflow = instances[id]
-            problem = records and self._replay(workflow, records)
-            if problem and self._is_still_on(id, workflow):
-                self._report(id, workflow, *problem)
-            elif records is None:
+            if records is None:
                 self._report(id, workflow, "NOT_REPLAYED", "not replayed, as it kept restarting or has been purged")
+            elif problem := self._replay(workflow, records):
+                if not records[1].drive.run or self._is_still_on(id, workflow):
+                    self._report(id, workflow, *problem)
             elif id in blocked:
                 message = "blocked now, though this code replays what it has done: a worker with this code will try it"
                 self._report(id, workflow, "BLOCKED_NOW", message)
@@ -92,10 +92,9 @@ class Replays:
         return "DIVERGED" if problem.error.code == "DIVERGED" else "WOULD_BLOCK", problem.error.message
 
     def _is_still_on(self, id: str, workflow: CodeWorkflow[Any, Any]) -> bool:
-        """It may have ended, or restarted on another version, since it was listed."""
+        """One that restarts may have moved to another version since it was listed."""
         with suppress(NotFound):
-            instance = self._client.get_workflow(id)
-            return instance.completed_at is None and instance.version == workflow.version
+            return self._client.get_workflow(id).version == workflow.version
         return False
 
     def _report(self, id: str, workflow: CodeWorkflow[Any, Any], code: Code, message: str) -> None:

@@ -20,6 +20,8 @@ def causes(run: CodeRun) -> list[Cause]:
         fix = MEND_CODE if code.problem.number is None else ACCEPT
         found.append(Cause("BLOCKED", f"the workflow is blocked: {code.problem.error.message}", fix))
     found += explain.of_instance(run)
+    if run.instance.state == "FAILED" and not interpreter.failed_steps(run):  # There is no step to recover.
+        return [replace(cause, fix=None) for cause in found]
     if stuck := interpreter.stuck_compensation(run):
         name = repr(run.nodes[stuck.name].call.name)
         found = [replace(cause, message=cause.message.replace(repr(stuck.name), name)) for cause in found]
