@@ -338,3 +338,17 @@ def test_limits_bind_steps(world):
         [attempt] = bank.running
         attempt.succeed("paid")
     assert handle.result() is None
+
+
+def test_gathered_steps_start_in_the_order_of_the_code(world):
+    work = world.effect("work")
+
+    @world.app.workflow
+    async def order(run: Run):
+        await asyncio.gather(*(run.step(work, number) for number in range(1, 6)), asyncio.sleep(1))
+
+    world.deploy()
+    handle = order.start()
+    handle.result()
+    assert world.effects == [("work", number) for number in range(1, 6)]
+    assert {step.line.partition(":")[0] for step in handle.steps()} == {"test_effects.py"}

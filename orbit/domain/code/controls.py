@@ -36,6 +36,8 @@ def recover(run: CodeRun, request: Recover, by: Signature) -> bool:
         request = replace(request, step=_full_name(run, request.step))
     if instance.recovery is not None and request.idempotency_key in instance.recovery.keys:
         return False
+    if instance.state == "FAILED" and not interpreter.failed_steps(run):
+        raise Refused("CONFLICT", "its code has gone on from its last step and given up: start a new workflow")
     if request.step is not None or not instance.is_blocked:
         recovery.recover(run, request, by)
         if instance.completed_at is not None or code.problem is not None:

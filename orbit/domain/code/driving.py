@@ -43,6 +43,8 @@ def advance(run: CodeRun) -> None:
     if run.held_back:
         run.runnable.update(run.held_back)
         run.held_back.clear()
+    if len(run.runnable) > 1:  # The interpreter takes the last first, and steps should start in the order of the code.
+        run.runnable = dict.fromkeys(sorted(run.runnable, reverse=True))
     interpreter.advance(run)
     if run.instance.ending is None and run.instance.completed_at is None:
         _go_on(run)

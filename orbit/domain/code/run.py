@@ -17,7 +17,7 @@ from orbit.domain.workflows.records import Activation, CodeState, Instance, Item
 from orbit.domain.workflows.run import Environment, Run
 from orbit_sdk.wire.code import CANCEL, Began, Drive
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.workflows import Aggregate, StepState
+from orbit_sdk.wire.workflows import StepState
 
 PAGE_ENTRIES = 24
 PAGE_BYTES = 8 << 10
@@ -82,10 +82,8 @@ class CodeRun(Run):
         self.nodes[node.name] = self.calls[node.call.number] = node
         self.kept_bytes += len(node.call.request)
 
-    def event(self, aggregate: Aggregate, of: str, revision: int, kind: str, name: str | None, detail: Any) -> None:
-        super().event(
-            aggregate, of, revision, kind, shown_name(name) if aggregate == "workflow_step" and name else name, detail
-        )
+    def shown(self, step: str) -> str:
+        return shown_name(step)
 
     def end(
         self, activation: Activation, state: StepState, error: Failure | None = None, output: bytes | None = None

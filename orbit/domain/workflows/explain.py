@@ -34,7 +34,8 @@ def of_instance(run: Run) -> list[Cause]:
         found.append(Cause(INPUT_DOES_NOT_FIT, message, MEND_HANDLER, tuple(sorted(run.unfit)[:SHOWN])))
     if stuck := interpreter.stuck_compensation(run):
         reason = stuck.error.message if stuck.error else stuck.state
-        found.append(Cause("COMPENSATION_FAILED", f"the compensation of step {stuck.name!r} failed: {reason}", RECOVER))
+        message = f"the compensation of step {run.shown(stuck.name)!r} failed: {reason}"
+        found.append(Cause("COMPENSATION_FAILED", message, RECOVER))
     if instance.state == "SETTLING" and instance.error:
         found.append(Cause("SETTLING", f"the workflow is settling, since {instance.error.message}"))
     return found

@@ -152,7 +152,9 @@ def _history(run: Run, name: str) -> str:
     instance, step = run.instance, run.undos.get(name) or run.steps.get(name)
     now = f"the workflow is {instance.state} at revision {instance.revision}"
     if step is not None:
-        now = f"{'the compensation of ' * step.undo}step {name!r} is {step.state} at activation {step.number}"
+        now = (
+            f"{'the compensation of ' * step.undo}step {run.shown(name)!r} is {step.state} at activation {step.number}"
+        )
     last = instance.recovery
     return now if last is None else f"{last.by!r} recovered the workflow at {to_text(last.at)}, and {now}"
 
@@ -190,7 +192,7 @@ def _recoverable(run: Run, request: Recover) -> list[Activation]:
         for step in (*chosen, *(_stopped(run) if instance.state == "FAILED" else ())):
             if step.child_left == "spent":
                 cause = "was compensated or is past its deadline, and some of its steps were not undone"
-                raise _conflict(f"a child of step {step.name!r} {cause}: {START_OVER}")
+                raise _conflict(f"a child of step {run.shown(step.name)!r} {cause}: {START_OVER}")
     return chosen
 
 

@@ -127,6 +127,10 @@ class Run:
     def bind(self, value: bytes) -> tuple[bytes, bytes]:
         return arguments.of_instance(self.plan.definition.parameters, value, self.instance.has_arguments)
 
+    def shown(self, step: str) -> str:
+        """A step's name as people know it."""
+        return step
+
     def restore(self, activations: Iterable[Activation], signals: Iterable[Signal], items: Iterable[Item]) -> None:
         for activation in activations:
             self._index(activation)
@@ -199,7 +203,9 @@ class Run:
             self.activations += not activation.revision
             activation = replace(activation, revision=activation.revision + 1, **changes)
             kind = "COMPENSATION_" + kind if activation.undo else kind
-            self.event("workflow_step", own_id(activation), activation.revision, kind, activation.name, detail)
+            self.event(
+                "workflow_step", own_id(activation), activation.revision, kind, self.shown(activation.name), detail
+            )
         elif changes:
             activation = replace(activation, **changes)
         self._index(activation)

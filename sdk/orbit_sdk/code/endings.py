@@ -1,8 +1,8 @@
 """Which exceptions end a workflow. Any other is a bug, and only blocks it."""
 
 import asyncio
-import traceback
 
+from orbit_sdk.code import lines
 from orbit_sdk.errors import OutcomeError
 from orbit_sdk.handlers.endings import Permanent
 from orbit_sdk.wire.code import Began, Raised, Returned
@@ -24,7 +24,7 @@ def ending_of(error: BaseException, was_cancelled: bool) -> Raised | None:
         return Raised() if was_cancelled else None
     if not is_outcome(error):
         return None
-    trace = _text("".join(traceback.format_exception(error, limit=-40)))
+    trace = _text("".join(lines.traceback_of(error)))
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, OutcomeError):

@@ -1,7 +1,6 @@
 """One run of a workflow's function: it is given news one piece at a time, and its calls are checked or collected."""
 
 import asyncio
-import traceback
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
@@ -122,7 +121,7 @@ class Execution:
 
     def block(self, code: str, message: str, number: int | None = None, error: BaseException | None = None) -> None:
         if not self.loop.has_stopped or (self.ending is not None and self.problem is None):
-            trace = error and "".join(traceback.format_exception(error, limit=-40))
+            trace = error and "".join(lines.traceback_of(error))
             self.problem = Problem(Failure(code, message, error and type(error).__name__, trace), number)  # type: ignore[arg-type]
         self.loop.has_stopped = True
 
@@ -166,7 +165,8 @@ class Execution:
         due_at = max(self.now, round(min(self.began.at + handle.when() * 1e6, LATEST)))
         length = f"seconds={(due_at - self.now) / 1e6:.3f}" if due_at < LATEST else ""
         name = "timeout" if timed else "sleep"
-        issued = Issued(self.count + 1, "TIMER", name, length, lines.current_line(), due_at=due_at)
+        line = getattr(asyncio.current_task(self.loop), "line", None) or lines.current_line()
+        issued = Issued(self.count + 1, "TIMER", name, length, line, due_at=due_at)
         call = self._timers[id(handle)] = OpenCall(issued, lambda news: None, lambda _: self._fire(handle), timed=timed)
         self.issue(call)
 

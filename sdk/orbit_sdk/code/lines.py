@@ -39,6 +39,14 @@ def line_of(error: BaseException, filename: str) -> str:
     return _shown(*places[-1]) if places else "an unknown line"
 
 
+def traceback_of(error: BaseException) -> list[str]:
+    """From the user's first frame."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_next is not None and not is_users(frames.tb_frame):
+        frames = frames.tb_next
+    return traceback.format_exception(type(error), error, frames, limit=-40)
+
+
 def frames_of(coroutine: Any) -> Iterator[FrameType]:
     """Of one that is suspended, from the outermost."""
     while frame := getattr(coroutine, "cr_frame", None):

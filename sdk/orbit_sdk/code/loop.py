@@ -9,6 +9,8 @@ from contextvars import Context
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
+from orbit_sdk.code import lines
+
 _MOST_CLOSES = 200
 _release_waiter = asyncio.tasks._release_waiter  # type: ignore[attr-defined]
 _unclosed: list[object] = []  # Collecting these would run their code, at any moment and on any loop.
@@ -40,6 +42,9 @@ class Task(asyncio.Task[Any]):
         self.order = loop.next_order()
         self.members: dict[Task, int] = {}
         self.parent: Task | None = None
+        # A task that runs asyncio's own coroutine, such as `sleep`, has no line of the user's.
+        frame = getattr(coroutine, "cr_frame", None)
+        self.line = lines.current_line() if frame is not None and is_in_asyncio(frame) else None
         super().__init__(coroutine, loop=loop, name=name or f"task-{self.order}", context=context)
 
     def __hash__(self) -> int:
