@@ -35,6 +35,34 @@ async def awaiting(name):
     raise KeyError
 """
 
+BROKEN_TRACING = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
+from orbit_sdk import App
+
+class Broken(TraceIdRatioBased):
+    def should_sample(self, *args, **kwargs):
+        raise LookupError("no tenant")
+
+trace.set_tracer_provider(TracerProvider(sampler=Broken(1)))
+app = App()
+app.task(lambda: 1, name="blocking")
+
+@app.task
+async def awaiting(): ...
+"""
+
+STUCK = """
+import time
+from orbit_sdk import App
+app = App()
+
+@app.task(isolated=True, attempt_timeout=3)
+def stuck():
+    time.sleep(60)
+"""
+
 SUBTASKS = """
 from orbit_sdk import App
 app = App()
@@ -71,6 +99,19 @@ def test_sentry_gets_each_failure_once_with_a_scope_of_its_own(desk):
     for tags, crumbs, kind in events:
         name = ids.pop(tags["task_id"])
         assert ([tag for tag in tags if tag.startswith("n")], crumbs, kind) == ([name], [name], "KeyError")
+
+
+def test_an_error_in_an_integration_ends_the_attempt(desk):
+    desk.worker(source=BROKEN_TRACING)
+    for handler in ("blocking", "awaiting"):
+        task = desk.rested(desk.submit(handler))
+        assert (task["state"], task["error"]["message"]) == ("RECONCILING", "no tenant")
+
+
+def test_a_handler_that_is_killed_at_its_time_limit_is_logged_as_an_error(desk):
+    worker = desk.worker(source=STUCK)
+    id = desk.submit("stuck")
+    eventually(lambda: f"ERROR Task {id} ('stuck') was interrupted" in worker.log)
 
 
 def test_a_deadlock_is_named_and_ends_with_another_worker(desk):

@@ -17,7 +17,7 @@ from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
 from orbit_sdk.worker.children.scope import SCOPE, Scope
 from orbit_sdk.worker.running.django import django_wrapper
-from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
+from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking, wrapped
 from orbit_sdk.worker.running.sentry import with_sentry
 from orbit_sdk.worker.running.tracing import traced
 
@@ -55,7 +55,7 @@ class Calls:
                 if resource not in self.values:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
-            self._invoke = with_sentry(traced(self._as_django_request(self._in_middleware)))
+            self._invoke = wrapped(self._in_middleware, self._as_django_request, traced, with_sentry)
             self._decimals = _decimal_contexts()
             self.context = copy_context()
             yield

@@ -57,6 +57,23 @@ async def invoke(handler: Handler[Any, Any], task: TaskContext, middleware: Sequ
     return report
 
 
+def wrapped(call: Invoke, *wrappers: Callable[[Invoke], Invoke]) -> Invoke:
+    """`call` inside the wrappers, innermost first. An error from another library there still ends the attempt."""
+    outer = call
+    for wrapper in wrappers:
+        outer = wrapper(outer)
+
+    async def call_and_report(handler: Handler[Any, Any], task: TaskContext) -> Report:
+        try:
+            return await outer(handler, task)
+        except Exception as error:
+            report = reports.integration_failed(task.grant, error)
+            reports.log_failure(task, report, error)
+            return report
+
+    return call if outer is call else call_and_report
+
+
 def invoke_blocking(handler: Handler[Any, Any], task: TaskContext, call: Invoke = invoke) -> Report:
     """`invoke` for a `def` handler, on the calling thread and with no event loop."""
     try:

@@ -30,7 +30,7 @@ _CUT_MARK = "… [cut]"
 
 
 def interrupted(grant: Grant, message: str) -> Report:
-    log.warning("Task %s (%r) was interrupted: %s", grant.task_id, grant.handler, message, extra=_about(grant))
+    log.error("Task %s (%r) was interrupted: %s", grant.task_id, grant.handler, message, extra=_about(grant))
     return _failed(grant, "INTERRUPTED", "INTERRUPTED", message)
 
 
@@ -44,6 +44,11 @@ def not_called(handler: Handler[Any, Any], task: TaskContext, error: BaseExcepti
 def failed_afterwards(grant: Grant, error: BaseException) -> Report:
     """For middleware that raises after the handler has returned. It may have undone the effect, as by a rollback."""
     return _failed(grant, "RAISED", "MIDDLEWARE_ERROR", _text(error), error)
+
+
+def integration_failed(grant: Grant, error: BaseException) -> Report:
+    """For an error in what wraps an attempt for tracing, Sentry or Django, before the handler's call or after it."""
+    return _failed(grant, "RAISED", "INTEGRATION_ERROR", _text(error), error)
 
 
 def unreadable(handler: Handler[Any, Any], task: TaskContext, error: BaseException) -> Report:

@@ -27,7 +27,8 @@ def with_sentry(call: Invoke) -> Invoke:
             scope.clear_breadcrumbs()
             scope.set_new_propagation_context()
             scope.set_transaction_name(handler.name, "task")
-            scope.set_tags({"handler": handler.name, "queue": task.queue_id, "task_id": task.id})
+            for tag, value in (("handler", handler.name), ("queue", task.queue_id), ("task_id", task.id)):
+                scope.set_tag(tag, value)  # The first releases of version 2 have no `set_tags`.
             return await call(handler, task)
 
     return call_in_scope
