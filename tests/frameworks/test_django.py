@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import django
 import pytest
 from pymysql import OperationalError
 
@@ -45,6 +46,20 @@ def test_the_manuals_project_on_sqlite(tmp_path):
             file.write(text)
 
     assert "Ran 1 test" in manage("test", "shop", "--settings", "settings", "--pythonpath", tmp_path, env={})
+
+
+def test_a_task_that_only_the_views_import_is_served(tmp_path):
+    (tmp_path / "settings.py").write_text(
+        'ROOT_URLCONF = "urls"\nTASKS = {"default": {"BACKEND": "orbit_sdk.django.Backend"}}\n'
+    )
+    (tmp_path / "urls.py").write_text("import jobs\nurlpatterns = []\n")
+    (tmp_path / "jobs.py").write_text(
+        f"from {'django.tasks' if django.VERSION >= (6,) else 'django_tasks'} import task\n@task\ndef tidy(): ...\n"
+    )
+    program = "from orbit_sdk.django.worker import app; print(list(app.handlers))"
+
+    output = manage("shell", "-c", program, "--settings", "settings", "--pythonpath", tmp_path, env={})
+    assert "jobs.tidy" in output
 
 
 def test_the_command_explains_what_is_wrong(tmp_path):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, TypeVar
 
 from django.apps import apps
@@ -14,8 +15,11 @@ T = TypeVar("T")
 
 
 def discover() -> App:
-    """Imports each installed app's `tasks` module. Gives what `manage.py orbit_worker` serves, as for a `Harness`."""
+    """Imports each installed app's `tasks` module and the URLs. Gives what `manage.py orbit_worker` serves."""
     autodiscover_modules("tasks")
+    # Tasks may be declared anywhere, and the views import those that they submit.
+    if isinstance(urls := getattr(settings, "ROOT_URLCONF", None), str):
+        import_module(urls)
     prefixes = tuple(f"{config.name}.tasks." for config in apps.get_app_configs())
     modules = [name for name in list(sys.modules) if f"{name}.".startswith(prefixes)]
     named, handlers = _globals_of(App, modules), _globals_of(Handler, modules)
