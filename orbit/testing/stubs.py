@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any
 
 from orbit_sdk import Handler
-from orbit_sdk.handlers.callables import runs_on_loop
+from orbit_sdk.handlers.callables import runs_on_loop, signature_of
 from orbit_sdk.handlers.callees import Callee
 from orbit_sdk.handlers.parameters import Call, Parameters, Values
 
@@ -22,18 +22,30 @@ def any_parameters(input: Any = None, /, **arguments: Any) -> Any:
 
 
 class StubCallee(Callee):
-    """Has the original's types. `run` always gets the input, which is the default if need be, or a tick."""
+    """Has the original's types. `run` is called as the original would be.
+
+    If the call has only an input and `run` can take one, it always gets it: the default if need be, or a tick.
+    """
 
     def __init__(self, original: Callee, run: Callable[..., Any], calls: list[Any]) -> None:
         vars(self).update(vars(original))
         self.function, self.is_async, self._calls = run, runs_on_loop(run), calls
+        self._original, self._takes_input = original, _takes_one(run)
         if not self.parameters.named:
             self.parameters = Callee(any_parameters).parameters
 
     def read(self, call: Call) -> tuple[tuple[Any, ...], Values]:
-        args, kwargs = super().read(call)
-        self._calls.append(seen := shown(self.parameters, call))
-        return (args, kwargs) if call.arguments else ((seen,), {})
+        args, kwargs = self._original.read(call)
+        self._calls.append(seen := shown((self._original if call.arguments else self).parameters, call))
+        return ((seen,), {}) if self._takes_input and not call.arguments else (args, kwargs)
+
+
+def _takes_one(function: Callable[..., Any]) -> bool:
+    try:
+        signature_of(function).bind(None)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # Some built-in functions have no signature.
+    return True
 
 
 def stand_in(

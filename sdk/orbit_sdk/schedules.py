@@ -66,6 +66,8 @@ def settings_of(
     else:
         fields = task_fields(target)
         given["handler_version"] = given.pop("version", fields["handler_version"])
+    if check_types and not isinstance(target, str) and "input" not in given and _keeps_its_default(target):
+        given.setdefault("arguments", {})
     if check_types and not isinstance(target, str) and "arguments" in given:
         given["arguments"] = Raw(encode_input(target, OMITTED, given).arguments or b"{}")
     elif check_types and not isinstance(target, str):
@@ -84,6 +86,12 @@ def task_fields(handler: object) -> dict[str, Any]:
         raise TypeError(f"{handler!r} is not a handler: decorate it with @app.task, below any @app.schedule")
     own = {name: value for name in ("queue_id", "priority") if (value := getattr(handler, name)) is not None}
     return {"handler": handler.name, "handler_version": handler.version, "policy": handler.policy, **own}
+
+
+def _keeps_its_default(target: Target) -> bool:
+    """`def cleanup(days=30)` is not asking for a tick, though it has no annotation that would refuse one."""
+    default = target.parameters.default
+    return default is not None and not isinstance(default, dict) and target.input_type is Any
 
 
 def _check_input(target: Target, input: object) -> None:

@@ -1,10 +1,12 @@
 """Handlers and workflows take any signature, and are submitted with it."""
 
 import asyncio
+import functools
 import logging
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from typing import NotRequired, TypedDict, Unpack
 
 import pytest
 
@@ -60,6 +62,32 @@ def nothing():
     return "()"
 
 
+def none_by_default(limit: int = None, since: date = None):  # noqa: RUF013
+    return repr((limit, since))
+
+
+class Filters(TypedDict):
+    since: date
+    least: NotRequired[Decimal]
+
+
+def unpacked(shop: int, **filters: Unpack[Filters]):
+    return repr((shop, filters))
+
+
+def in_language(function):
+    @functools.wraps(function)
+    def wrapper(*args, language="en", **kwargs):
+        return f"{language} {function(*args, **kwargs)}"
+
+    return wrapper
+
+
+@in_language
+def translated(amount: Decimal, **days: date):
+    return repr((amount, days))
+
+
 DAY = date(2030, 1, 2)
 CALLS = [
     (several, ("a", Decimal("1.10")), {}),
@@ -82,6 +110,13 @@ CALLS = [
     (clashing, (), {"self": 1, "cursor": "c", "input": 2, "arguments": 3, "queue": "q"}),
     (with_logger, (1,), {}),
     (nothing, (), {}),
+    (none_by_default, (None,), {}),
+    (none_by_default, (None, None), {}),
+    (none_by_default, (None, DAY), {}),
+    (none_by_default, (1,), {"since": None}),
+    (unpacked, (1,), {"since": DAY, "least": Decimal(2)}),
+    (translated, (Decimal(1),), {}),
+    (translated, (Decimal(1),), {"language": "fi", "due": DAY}),
 ]
 
 
@@ -177,6 +212,64 @@ def test_a_reconciler_takes_any_of_the_parameters(app, orbit):
     assert task.result() == repr((1, Decimal("2.50"), "EUR"))
 
 
+def pay(cents: int = 5, fee: Decimal = Decimal(1), *more: date, currency: str = "EUR"):
+    raise Uncertain
+
+
+def with_other_defaults(cents: int = 9, currency: str = "USD"):
+    return Applied(repr((cents, currency)))
+
+
+def with_no_default(cents: int):
+    return Applied(repr(cents))
+
+
+def with_keywords(**values):
+    return Applied(repr(sorted(values.items())))
+
+
+@pytest.mark.parametrize(
+    ("reconciler", "args", "seen"),
+    [
+        (with_other_defaults, (), (5, "EUR")),
+        (with_other_defaults, (1, Decimal(2)), (1, "EUR")),
+        (with_no_default, (), 5),
+        (lambda fee, cents: Applied(repr((fee, cents))), (1, Decimal("2.50")), (Decimal("2.50"), 1)),
+        (with_keywords, (), [("cents", 5), ("currency", "EUR"), ("fee", Decimal(1))]),
+        (
+            with_keywords,
+            (1, Decimal(2), DAY),
+            [("cents", 1), ("currency", "EUR"), ("fee", Decimal(2)), ("more", (DAY,))],
+        ),
+    ],
+)
+def test_a_reconciler_sees_the_values_that_its_handler_had(app, orbit, reconciler, args, seen):
+    charge = app.task(pay)
+    charge.reconciler(reconciler, after=1)
+    harness, task = orbit(), charge.submit(*args)
+    harness.advance(seconds=5)
+    assert task.result() == repr(seen)
+
+
+def test_a_reconciler_does_not_get_the_input_in_place_of_another_value(app, orbit):
+    with pytest.raises(TypeError, match="parameter fees, which pay lacks"):
+        app.task(pay).reconciler(lambda fees, cents: None)
+
+    @app.task
+    def charge(**fields):
+        raise Uncertain
+
+    charge.reconciler(lambda reference: Applied(reference), after=1)
+    harness, task = orbit(), charge.submit(reference="r1", cents=5)
+    harness.advance(seconds=5)
+    assert task.result() == "r1"
+
+
+def test_unpacked_keywords_are_checked(app):
+    with pytest.raises(TypeError, match="no parameter 'until'; it takes shop, since, least"):
+        app.task(unpacked).submit(1, until=DAY)
+
+
 def test_options_and_keys(app, orbit):
     send = app.task(optional_first, priority="HIGH")
     harness, later = orbit(), send.options(delay=60).options(idempotency_key="k")
@@ -208,6 +301,21 @@ def test_stubs_see_the_arguments(app, orbit):
     assert calls == orbit().submitted(send) == [1, {"limit": 1, "other": 2}]
 
 
+def test_a_stub_may_have_its_handlers_signature(app, orbit):
+    def only_extra(**days: date):
+        return repr(days)
+
+    def by_keyword(*, day: date):
+        return repr(day)
+
+    calls = [*CALLS, (only_extra, (), {"due": DAY}), (only_extra, (), {}), (by_keyword, (), {"day": DAY})]
+    handlers = {function: app.task(function) for function in {function for function, _, _ in calls}}
+    for function, args, kwargs in calls:
+        seen = orbit().stub(handlers[function], function)
+        assert handlers[function].submit(*args, **kwargs).result() == function(*args, **kwargs)
+        assert len(seen) == 1
+
+
 def test_a_schedule_gives_arguments(app, orbit):
     report = app.task(optional_first)
     orbit().client.put_schedule("nightly", report, every=60, arguments={"other": 3})
@@ -216,6 +324,20 @@ def test_a_schedule_gives_arguments(app, orbit):
     assert bytes(task.result) == b'"(5, 3)"'
     with pytest.raises(TypeError, match="needs cents"):
         orbit().client.put_schedule("bad", App().task(several), every=60)
+
+
+def test_a_tick_does_not_replace_a_default_that_is_no_tick(app, orbit):
+    cleanup = app.task(lambda days=30: days, name="cleanup")
+    sync = app.task(lambda *, dry_run=False: dry_run, name="sync")
+    report = app.task(lambda tick=None: tick["schedule"], name="report")
+    flow = app.workflow(lambda w, days=7: days, name="flow")
+    client = orbit().client
+    for target in (cleanup, sync, report, flow):
+        client.put_schedule(target.name, target, every=60)
+    orbit().advance(seconds=60)
+    results = {task.handler: bytes(task.result) for task in client.list_tasks()}
+    assert results == {"cleanup": b"30", "sync": b"false", "report": b'"report"'}
+    assert [client.workflow(each.id).result() for each in client.list_workflows()] == [7]
 
 
 def test_a_workflow_takes_and_passes_arguments(app, orbit):

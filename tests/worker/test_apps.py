@@ -184,3 +184,10 @@ def test_each_failed_attempt_is_logged_once_and_only_a_real_failure_as_an_error(
         ("ERROR", second),
     ]
     assert records[0].exc_info[0] is ValueError
+
+
+def test_a_handler_lifts_its_apps_total_timeout():
+    app = App(total_timeout=5)
+    limited, free = app.task(lambda: 1, name="limited"), app.task(lambda: 1, name="free", total_timeout=None)
+    with Harness(app):
+        assert [each.submit().get().policy.total_timeout_ms for each in (limited, free)] == [5000, None]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter, Signature
-from typing import Annotated, Any, get_args
+from operator import attrgetter
+from typing import Annotated, Any, NotRequired, Required, Unpack, get_args, get_origin, get_type_hints
 
 from orbit_sdk.codec.annotations import class_of
 from orbit_sdk.codec.names import Names, evaluate
@@ -46,6 +47,16 @@ class Annotations:
             return self.read(annotation)
         except Exception as error:
             return Annotated[Any, Unreadable(f"{error}: define or import it at module level")]
+
+    def unpacked(self, annotation: Any) -> dict[str, Any] | None:
+        """The type of each keyword, for `**extra: Unpack[SomeTypedDict]`."""
+        if get_origin(read := self.input_type(annotation)) is not Unpack:
+            return None
+        hints = get_type_hints(get_args(read)[0], include_extras=True)
+        return {
+            name: get_args(hint)[0] if get_origin(hint) in (Required, NotRequired) else hint
+            for name, hint in hints.items()
+        }
 
     def result_type(self, annotation: Any) -> Any:
         """Plain JSON, if no value can be read as the annotation: the function may still return one that has JSON."""
@@ -96,6 +107,10 @@ def free_parameters(function: Callable[..., Any]) -> list[Parameter]:
         own = signature_of(function, follow_wrapped=False).parameters
         if own.keys() < parameters.keys() and any(each.kind not in VARIADIC for each in own.values()):
             parameters = {name: own[name].replace(annotation=parameters[name].annotation) for name in own}
+        elif any(each.kind < each.KEYWORD_ONLY for each in parameters.values()):
+            # It may also take keywords for itself. Beside a positional parameter, none of them can become the input.
+            added = [each for each in own.values() if each.kind is each.KEYWORD_ONLY and each.name not in parameters]
+            parameters = {each.name: each for each in sorted([*parameters.values(), *added], key=attrgetter("kind"))}
     bound = {name for layer in _layers(function) if isinstance(layer, partial) for name in layer.keywords}
     return [each for each in parameters.values() if each.name not in bound]
 

@@ -23,8 +23,8 @@ class TaskDefaults(TypedDict, total=False):
     max_attempts: int
     attempt_timeout: Duration
     attempt_timeout_ms: int
-    total_timeout: Duration
-    total_timeout_ms: int
+    total_timeout: Duration | None
+    total_timeout_ms: int | None
     reconcile_after_ms: int
     backoff: Duration | Backoff | Mapping[str, float]
     fails_on: Errors
@@ -51,7 +51,10 @@ def handler_settings(user: str, options: Mapping[str, Any], known: type, default
     inherited = {**defaults}
     for option, opposite in (("fails_on", "retry_on"), ("retry_on", "fails_on")):
         inherited[option] = tuple(kind for kind in defaults.get(option, ()) if kind not in own.get(opposite, ()))
-    return inherited | own | {"policy": amend_policy(defaults.get("policy", Policy()), rest)}
+    policy = defaults.get("policy", Policy())
+    if not options.keys().isdisjoint(("total_timeout", "total_timeout_ms")):  # None lifts the app's limit.
+        policy = msgspec.structs.replace(policy, total_timeout_ms=msgspec.UNSET)
+    return inherited | own | {"policy": amend_policy(policy, rest)}
 
 
 def _name(option: str, text: object) -> object:

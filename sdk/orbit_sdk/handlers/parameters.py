@@ -57,9 +57,12 @@ class Parameters:
         self.first_name = self.first.name if self.first else ""
         self._takes_one_by_position = bool(by_position) and not self.others_required
         self._fills_gaps = any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in every)
+        # `limit: int = None` is common, and means `int | None`.
+        self._none_by_default = {name for name, each in self.named.items() if each.default is None and not relayed}
         self._codecs: dict[str, Codec] = {}
         # A reconciler reads calls that were made for its handler.
         self._sender, self._sources = self, {name: name for name in self.named}
+        self._typed_by_sender: set[str] = set()
 
     def check_types(self) -> None:
         """Another parameter that has a default may be one that no task ever gives, such as a logger."""
@@ -72,20 +75,39 @@ class Parameters:
                     raise TypeError(f"{part} of {self.label} cannot be read from JSON: {reason}")
 
     def follow(self, sender: "Parameters") -> None:
-        """Makes it read the calls of `sender`, and take those of their values that it names."""
+        """Makes it read the calls of `sender`, and take those of their values that it names.
+
+        Its first parameter may have a name of its own for the input. Where it takes anything but the input, its
+        parameters without annotations have the sender's types.
+        """
         self._sender = sender
-        if self.first and self.first_name not in sender.named:
+        input_is_free = sender.first_name not in self.named and (sender.first or not sender._extra)
+        if self.first and self.first_name not in sender.named and input_is_free:
             self._sources[self.first_name] = sender.first_name
-        for name in self.others_required:
-            if name not in sender.named and sender._extra is None:
+        for name, source in self._sources.items():
+            if is_required(self.named[name]) and source == name and name not in sender.named and not sender._extra:
                 raise TypeError(f"{self.label} has the parameter {name}, which {sender.label} lacks: rename it")
+        if self._extra or list(self._sources.values()) != [sender.first_name]:
+            every = self._signature.parameters.values()
+            self._typed_by_sender = {each.name for each in every if each.annotation is each.empty}
 
     def type_of(self, name: str) -> Any:
         """Of one value. Raises `TypeError` if there is no such parameter."""
         parameter = self.named.get(name, self._extra)
         if parameter is None:
             raise TypeError(f"{self.label} has no parameter {name!r}; it takes {', '.join(self.named) or 'none'}")
+        if name in self._typed_by_sender:
+            with suppress(TypeError):
+                return self._sender.type_of(self._sources.get(name, name))
+        if parameter is self._extra and (keywords := self._keywords) is not None:
+            if name not in keywords:
+                raise TypeError(f"{self.label} has no parameter {name!r}; it takes {', '.join(self.named | keywords)}")
+            return keywords[name]
         return self._annotations.input_type(parameter.annotation)
+
+    @cached_property
+    def _keywords(self) -> dict[str, Any] | None:
+        return self._annotations.unpacked(self._extra.annotation) if self._extra else None
 
     @cached_property
     def input_type(self) -> Any:
@@ -127,7 +149,7 @@ class Parameters:
         """`input` may be `OMITTED`. Raises as `encode_call` does."""
         if self.first is None and input is not OMITTED and input is not None:
             raise EncodeError("It takes no input: leave the input out")
-        if input is None and self._null_is_omitted:
+        if input is None and self._null_is_omitted and self.default is not None:
             return self.encode(OMITTED, {**(arguments or {}), self.first_name: None})
         if arguments or self.others_required:
             self.check_names(input is not OMITTED, arguments or ())
@@ -138,6 +160,8 @@ class Parameters:
         return Call(self.encode_value(self.first_name, self.default if input is OMITTED else input))
 
     def encode_value(self, name: str, value: object) -> bytes:
+        if value is None and name in self._none_by_default:
+            return b"null"
         return self._codec(name).encode(value, relayed=self._relayed)
 
     def check_names(self, has_input: bool, names: Iterable[str]) -> None:
@@ -190,24 +214,34 @@ class Parameters:
         given = sender._by_name(input, arguments)
         if sender.first_name not in given and not arguments and not sender.has_default:
             given[sender.first_name] = b"null"
+        if input is not None and given.get(sender.first_name) is input and sender._is_left_out(input):
+            del given[sender.first_name]
+        # A reconciler must see the values that its handler ran with, so the handler's defaults come before its own.
+        defaults = {} if sender is self else sender._defaults()
         for name, source in self._sources.items():
             data, parameter = given.pop(source, None), self.named[name]
+            default = defaults.pop(source, Parameter.empty)
             is_input = source == sender.first_name and data is input
             if data is not None and not (is_input and parameter is self.first and self._is_left_out(data)):
                 values[name] = self._decode(name, data, is_input, sender._is_rest(source))
+            elif default is not Parameter.empty:
+                values[name] = (default,) if self._is_rest(name) else default
             elif is_required(parameter):
-                if source not in sender.named or sender.named[source].default is Parameter.empty:
-                    raise DecodeError(f"It needs `{name}` in `arguments`")
-                values[name] = sender.named[source].default
+                raise DecodeError(f"It needs `{name}` in `arguments`")
         given.pop("", None)  # A function with no parameter ignores its input, such as a tick.
         if self._extra is not None:
-            values |= {name: self._decode(name, data, False, False) for name, data in given.items()}
+            reader = sender if self._extra.name in self._typed_by_sender else self
+            values |= defaults
+            values |= {name: reader._decode(name, data, False, reader._is_rest(name)) for name, data in given.items()}
         elif given and sender is self:
             raise DecodeError(f"It has no parameter {min(given)[:40]!r}")
         return values
 
     def read_value(self, name: str, data: Json) -> Any:
         return self._decode(name, data, True, self._is_rest(name))
+
+    def _defaults(self) -> Values:
+        return {name: each.default for name, each in self.named.items() if each.default is not Parameter.empty}
 
     def _by_name(self, input: Json | None, arguments: Json | None) -> dict[str, Json]:
         given, name = dict[str, Json](_members(arguments) if arguments else ()), self.first_name
@@ -220,6 +254,8 @@ class Parameters:
         return given
 
     def _decode(self, name: str, data: Json, is_input: bool, is_many: bool) -> Any:
+        if self._sources.get(name) in self._sender._none_by_default and len(data) == 4 and bytes(data) == b"null":
+            return None
         decode = self._codec(name).decode
         try:
             if not self._is_rest(name):
@@ -235,7 +271,7 @@ class Parameters:
             raise DecodeError(f"`{name}` takes a list") from None
 
     def _codec(self, name: str) -> Codec:
-        key = name if name in self.named or self._extra is None else self._extra.name
+        key = name if name in self.named or self._extra is None or self._keywords is not None else self._extra.name
         if key not in self._codecs:
             self._codecs[key] = codec_for(self.type_of(key))
         return self._codecs[key]
