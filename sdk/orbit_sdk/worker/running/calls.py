@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 
 from orbit_sdk.app import App
 from orbit_sdk.code.drives import Drives
-from orbit_sdk.code.workflow import DriveHandler
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.handlers.resources import OPEN_RESOURCES, Resource
@@ -19,7 +18,8 @@ from orbit_sdk.wire.worker import Report
 from orbit_sdk.worker.children.hooks import WORKER_PID, clear_daemon_flag, install_hooks
 from orbit_sdk.worker.children.scope import SCOPE, Scope
 from orbit_sdk.worker.running.django import django_wrapper
-from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking
+from orbit_sdk.worker.running.driving import with_drives
+from orbit_sdk.worker.running.invoke import Invoke, interrupted, invoke, invoke_blocking, wrapped
 from orbit_sdk.worker.running.sentry import with_sentry
 from orbit_sdk.worker.running.tracing import traced
 
@@ -57,9 +57,9 @@ class Calls:
                 if resource not in self.values:
                     closers.callback(self.values.pop, resource, None)
                     await resource.open(closers)
-            self._invoke = with_sentry(traced(self._as_django_request(self._in_middleware)))
+            self._invoke = wrapped(self._in_middleware, self._as_django_request, traced, with_sentry)
             if self._drives is not None and self._drives.workflows:
-                self._invoke = _with_drives(self._drives, self._invoke)
+                self._invoke = with_drives(self._drives, self._invoke)
             self._decimals = _decimal_contexts()
             self.context = copy_context()
             yield
@@ -121,19 +121,6 @@ class Calls:
         Context().run(scope.end)
         self._scopes.remove(scope)
         return report
-
-
-def _with_drives(drives: Drives, call: Invoke) -> Invoke:
-    """Middleware and the like wrap steps, and not a workflow's own code."""
-
-    async def call_or_drive(handler: Handler[Any, Any], task: TaskContext) -> Report:
-        if isinstance(handler, DriveHandler):
-            return drives.drive(handler.workflow, task)
-        report = await call(handler, task)
-        may_run_ahead = task.grant.call and report.ending == "SUCCEEDED" and not task.grant.reconcile
-        return drives.run_ahead(task, report) if may_run_ahead else report
-
-    return call_or_drive
 
 
 def _decimal_contexts() -> list[tuple[ContextVar[Any], decimal.Context]]:
