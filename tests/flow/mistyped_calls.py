@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from orbit_sdk import App, Client, Flow
+from orbit_sdk import App, Client, Flow, Run
 
 app = App()
 
@@ -35,3 +35,33 @@ async def calls(client: Client) -> None:
     order.start("a", "1")  # error: arg-type
     order.start("a", Decimal(1)).result().upper()  # error: attr-defined
     client.submit(fetch, 1)  # error: misc
+
+
+@app.workflow(version=2)
+async def billing(run: Run, to: str, cents: Decimal) -> int:
+    sent: int = await run.step(send.options(compensate=fetch), to, cents, urgent=True)
+    page: bytes = await run.step(fetch, "u")
+    sent += await run.child(order.options(business_key="b"), to, cents=cents)
+    started: str = await run.start(order, to, await run.signal("cents", Decimal, timeout=len(page)))
+    request = await run.request("to", str)
+    request.reply(request.payload.upper() + started)
+    await run.step(send, to)  # error: call-arg
+    await run.step(send, to, 1.5)  # error: arg-type
+    await run.step(send.options(delay=1), to, cents, urgnet=True)  # error: call-arg
+    await run.step(order, to, cents)  # error: arg-type
+    (await run.step(fetch, "u")).encode()  # error: attr-defined
+    run.step(fetch, "u")  # error: unused-coroutine
+    await run.child(order, to, "1")  # error: arg-type
+    await run.child(send, to, cents)  # error: arg-type
+    (await run.child(order, to, cents)).upper()  # error: attr-defined
+    (await run.signal("cents", Decimal)).upper()  # error: attr-defined
+    await run.signal("cents", Decimal, until=5)  # error: call-overload
+    (await run.request("cents", Decimal)).payload.upper()  # error: attr-defined
+    return sent
+
+
+def starts() -> int:
+    billing.start("a")  # error: call-arg
+    billing.options(business_key="b").start("a", "1")  # error: arg-type
+    billing.start("a", Decimal(1)).result().upper()  # error: attr-defined
+    return billing.start("a", cents=Decimal(1)).result()

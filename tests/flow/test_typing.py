@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = [f"sdk/examples/{name}.py" for name in ("order_approval", "slow_export", "manual_recovery")]
+EXAMPLES += [f"sdk/examples/apps/{name}/{name}.py" for name in ("order_fulfilment", "subscription_billing")]
 
 
 def test_mypy_accepts_right_workflows_and_refuses_each_mistake(tmp_path):
