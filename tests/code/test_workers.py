@@ -2,11 +2,14 @@
 
 import pytest
 
-from orbit_sdk import Client
-from tests.support import eventually
+from orbit_bench.rig.mysql import connect, scratch_database
+from orbit_sdk import Client, outbox
+from orbit_sdk.outbox.relay import Relay
+from orbit_sdk.outbox.table import Table
+from tests.support import eventually, query
 
 SOURCE = """
-import asyncio, os
+import asyncio, os, time
 
 from orbit_sdk import App, Flow, Run
 from orbit_sdk.code import drives
@@ -21,6 +24,7 @@ calls = []
 def pay(payment: str) -> int:
     with open(os.environ["LEDGER"], "a") as ledger:
         ledger.write(payment + "\\n")
+    time.sleep(60 if "HANGS" in os.environ else 0)
     return os.getpid()
 
 
@@ -87,7 +91,9 @@ class Site:
     def worker(self, *options, divisor=1, **env):
         names = {each.id for each in self.client.list_workers()}
         source = f"{SOURCE}\nDIVISOR = {divisor}\n"
-        worker = self.launch.worker(self.node, source, "--grace", "5s", *options, env={"LEDGER": str(self.ledger), **env})
+        worker = self.launch.worker(
+            self.node, source, "--grace", "5s", *options, env={"LEDGER": str(self.ledger), **env}
+        )
         eventually(lambda: {each.id for each in self.client.list_workers()} - names)
         return worker
 
@@ -107,18 +113,24 @@ class Site:
             eventually(lambda handle=handle, before=before: handle.state() != before)
 
 
+@pytest.fixture(scope="module")
+def node(module_launch, mysql_server):
+    return module_launch.dev(module_launch.enter_context(scratch_database(mysql_server)))
+
+
 @pytest.fixture
-def site(launch, module_node):
-    with Client(url=module_node.url, token=module_node.token) as client:
-        yield Site(launch, module_node, client)
+def site(launch, node):
+    with Client(url=node.url, token=node.token) as client:
+        yield Site(launch, node, client)
 
 
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_parents_that_wait_for_children_need_only_one_slot(site, backend):
+@pytest.mark.parametrize(
+    ("backend", "count"), [("asyncio", 30), ("trio", 5), pytest.param("asyncio", 1000, marks=pytest.mark.soak)]
+)
+def test_parents_that_wait_for_children_need_only_one_slot(site, backend, count):
     site.worker("--capacity", 1, BACKEND=backend)
-    count = 100 if backend == "asyncio" else 5
     handles = site.client.start_many("parent", range(count))
-    assert site.client.results(handles, timeout=50) == [2 * number + 2 for number in range(count)]
+    assert site.client.results(handles, timeout=600) == [2 * number + 2 for number in range(count)]
 
 
 def test_two_workers_share_instances_and_pay_nothing_twice(site):
@@ -182,3 +194,29 @@ def test_a_worker_publishes_a_graph_that_is_a_child_if_its_token_may(site):
     site.worker(ORBIT_TOKEN=site.token([*WORKER_SCOPES, "workflows:define"]))
     handle.recover()
     assert handle.result(timeout=50) == 8
+
+
+def test_the_outbox_starts_an_instance(site, mysql_url):
+    site.worker()
+    query(mysql_url, outbox.SCHEMA)
+    with connect(mysql_url) as connection:
+        outbox.start(connection.cursor(), "leaf", arguments={"number": 21}, business_key="from the outbox")
+        Relay(site.client).relay_batch(Table(connection.cursor()))
+
+    [instance] = site.client.list_workflows(business_key="from the outbox")
+    assert site.client.workflow(instance.id).result(timeout=50) == 42
+
+
+def test_a_worker_that_is_killed_in_a_payment_leaves_it_unknown(launch):
+    node = launch.dev(lease="2s")
+    with Client(url=node.url, token=node.token) as client:
+        site = Site(launch, node, client)
+        doomed = site.worker(HANGS="1")
+        handle = client.start("mendable")
+        eventually(lambda: site.ledger.exists() and site.payments())
+        doomed.kill()
+        site.worker()
+
+        [unknown] = eventually(lambda: list(client.list_tasks(state="RECONCILING")))
+        client.resolve_task(unknown.id, "SUCCEEDED", 7)
+        assert (handle.result(timeout=50), site.payments()) == (7, [handle.id])

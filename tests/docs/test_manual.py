@@ -47,7 +47,7 @@ def follow(launch, tmp_path):
 def test_the_readme(follow):
     [shop] = python_blocks("README.md")
 
-    assert follow(shop, "shop.py") == "charged 1200 USD\n"
+    assert follow(shop, "shop.py") == "charged 1200 USD\n['charged 450 EUR', 'charged 450 EUR']\n"
 
 
 def test_the_tutorial(follow):
@@ -56,7 +56,19 @@ def test_the_tutorial(follow):
     printed = follow(shop, "-c", "\n".join(session))
 
     assert "the bank did not answer" in printed
-    assert printed.endswith("['pay']\n")
+    assert printed.endswith("['charge']\n")
+
+
+def test_the_page_on_code_workflows(follow):
+    blocks = python_blocks("docs/reference/code-workflows.md")
+    shop = [block for block in blocks if "@app." in block]
+    session = [block for block in blocks if block not in shop]
+    others = "announce.start(['a', 'b']).result(50), welcome.start('a').result(50)"
+    others += ", checkout.start('a', Decimal(20_000)).result(50)"
+
+    printed = follow("\n".join(shop), "-c", "\n".join(["from shop import *", *session, f"print({others})"]))
+
+    assert printed == "None None declined\n"
 
 
 def test_the_page_on_tasks(follow):
