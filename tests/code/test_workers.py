@@ -12,10 +12,11 @@ SOURCE = """
 import asyncio, os, time
 
 from orbit_sdk import App, Flow, Run
-from orbit_sdk.code import drives
+from orbit_sdk.code import drives, guards
 
 drives.MOST_KEPT = int(os.environ.get("MOST_KEPT", drives.MOST_KEPT))
 drives.MOST_KEPT_BYTES = int(os.environ.get("MOST_KEPT_BYTES", drives.MOST_KEPT_BYTES))
+guards.SPIN_SECONDS = float(os.environ.get("SPIN_SECONDS", guards.SPIN_SECONDS))
 app = App(backend=os.environ.get("BACKEND", "asyncio"))
 calls = []
 
@@ -69,6 +70,13 @@ async def mendable(run: Run) -> int:
 async def refund(run: Run) -> int:
     await run.step(pay, run.id)
     return await run.step(double.options(queue="bank"), 4)
+
+
+@app.workflow
+async def spinner(run: Run) -> None:
+    while await run.step(double, 1):
+        while True:
+            pass
 
 
 @app.workflow
@@ -220,3 +228,12 @@ def test_a_worker_that_is_killed_in_a_payment_leaves_it_unknown(launch):
         [unknown] = eventually(lambda: list(client.list_tasks(state="RECONCILING")))
         client.resolve_task(unknown.id, "SUCCEEDED", 7)
         assert (handle.result(timeout=50), site.payments()) == (7, [handle.id])
+
+
+def test_an_instance_that_spins_after_a_step_leaves_its_worker_serving(site):
+    site.worker("--capacity", 1, SPIN_SECONDS="0.5")
+    handle = site.client.start("spinner")
+    eventually(lambda: [step.state for step in handle.steps()] == ["SUCCEEDED"])
+
+    assert site.client.start("leaf", 4).result(timeout=50) == 8
+    assert handle.cancel(force=True).state in ("SETTLING", "CANCELLED")
