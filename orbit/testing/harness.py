@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from msgspec import Raw, json
+from msgspec.structs import replace
 
 from orbit.testing import stubs
 from orbit.testing.context import Context
@@ -23,7 +24,7 @@ from orbit_sdk.errors import from_api_error
 from orbit_sdk.handlers.callees import Callee
 from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.handlers.resources import Resource
-from orbit_sdk.wire.common import Outcome, Outcomes
+from orbit_sdk.wire.common import NO_ARGUMENTS, Outcome, Outcomes
 from orbit_sdk.wire.tasks import TaskView
 from orbit_sdk.wire.workflows import WorkflowView
 from orbit_sdk.worker.worker import offers_for
@@ -48,6 +49,7 @@ class Harness:
         self._host = Host(self._app, self._drives)
         self._handlers = self._drives.with_builds(self._app.handlers)
         self._losses: list[tuple[set[tuple[str, int]], bool]] = []
+        self._step_inputs: dict[str, dict[str, Raw]] = {}  # By task. A node does not keep all of a code workflow's.
         self._worker: ScriptedWorker | None = None
         self.client: Client = DirectClient(self, self._engine.token)
         self.async_client: AsyncClient = DirectAsyncClient(self, self._engine.token)
@@ -118,7 +120,8 @@ class Harness:
 
     def submitted(self, handler: Handler[T, Any] | str) -> list[Any]:
         """The input of each task for this handler, oldest first, or a dict by name of one that has arguments."""
-        return _calls(handler, self.client.list_tasks(handler=handler if isinstance(handler, str) else handler.name))
+        tasks = self.client.list_tasks(handler=handler if isinstance(handler, str) else handler.name)
+        return _calls(handler, (replace(task, **self._step_inputs.get(task.id, {})) for task in tasks))
 
     def started(self, workflow: Workflow[T, Any] | str) -> list[Any]:
         """`submitted` for the instances of a workflow."""
@@ -190,6 +193,8 @@ class Harness:
     def _perform(self, attempt: Attempt) -> None:
         grant = attempt.grant
         key = grant.handler, grant.handler_version
+        if grant.call:
+            self._step_inputs[grant.task_id] = {"input": grant.input, "arguments": grant.arguments or NO_ARGUMENTS}
         loss = next((loss for loss in self._losses if key in loss[0] and not grant.reconcile), None)
         task = Context(attempt, self._lock)
         report = self._host.call(self._handlers[key], task) if loss is None or loss[1] else None

@@ -215,6 +215,7 @@ def test_a_wide_gather_and_large_values(world):
     assert handle.result() == [1200 * 1199 // 2, 6_000_000]
     assert len(list(handle.steps())) == 1206
     assert {len(task.input) for task in orbit.client.list_tasks(limit=6)} == {len(b"null")}
+    assert orbit.submitted(echo)[-1] == "x" * 1_000_000
 
 
 def test_pause_starts_nothing_and_reaches_children(world):

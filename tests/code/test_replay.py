@@ -200,6 +200,7 @@ MISTAKES = {
     "run_in_executor": lambda run, pay: swallow(lambda: asyncio.to_thread(int)),
     "create_connection": lambda run, pay: swallow(lambda: asyncio.open_connection("127.0.0.1", 1)),
     "give it tasks": lambda run, pay: swallow(lambda: list(asyncio.as_completed([asyncio.sleep(1)]))),
+    "put `await` before it": lambda run, pay: asyncio.sleep(1, bool(run.step(pay))),
     "ValueError at": lambda run, pay: asyncio.wait([asyncio.create_task(crash())]),
     "there is no queue 'typo'": lambda run, pay: run.step(pay.options(queue="typo")),
 }

@@ -22,9 +22,6 @@ def causes(run: CodeRun) -> list[Cause]:
     found += explain.of_instance(run)
     if run.instance.state == "FAILED" and not interpreter.failed_steps(run):  # There is no step to recover.
         return [replace(cause, fix=None) for cause in found]
-    if stuck := interpreter.stuck_compensation(run):
-        name = repr(run.nodes[stuck.name].call.name)
-        found = [replace(cause, message=cause.message.replace(repr(stuck.name), name)) for cause in found]
     if code.losses and code.drive is None and code.not_before > run.now and run.instance.ending is None:
         found.append(Cause("BACKOFF", f"its code did not finish, and runs again at {to_text(code.not_before)}"))
     if code.drive is not None:
@@ -46,4 +43,6 @@ def causes(run: CodeRun) -> list[Cause]:
             found.append(Cause("WAITING_FOR_SIGNAL", message, f"run `orbit workflows {what}`"))
         else:
             found += explain.of_step(run, step if call.kind == "TIMER" else replace(step, wake_at=None), label)
+    if not found and run.instance.completed_at is None:
+        return [Cause("WAITING_FOR_NOTHING", "its code waits, but for no step, timer or signal", "cancel it")]
     return found

@@ -1,6 +1,8 @@
 """One run of a workflow's function: it is given news one piece at a time, and its calls are checked or collected."""
 
 import asyncio
+import inspect
+import weakref
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
@@ -50,6 +52,7 @@ class Execution:
         self.outputs: list[Raw | Answer] = []
         self.state: Raw | None = None
         self.last_drain = 0, 0
+        self.made: list[tuple[Any, str, str]] = []  # The coroutine, name and line of each call made for the last news
         self._recorded: deque[Command] = deque()
         self._timers: dict[int, OpenCall] = {}  # By the id of the handle
 
@@ -211,11 +214,24 @@ class Execution:
             if task._log_traceback and not is_outcome(unseen := task._exception):  # type: ignore[arg-type]
                 self.note_error(unseen)  # type: ignore[arg-type]
         self.loop.failed.clear()
+        self._refuse_forgotten_await()
         if missing := self._next_recorded():
             self.block(
                 "DIVERGED", f"the record has {_shown(missing)}, which the code no longer asks for{self._where()}"
             )
         self.is_replaying = False
+
+    def _refuse_forgotten_await(self) -> None:
+        """A call that has not begun, and that the code no longer holds, never will."""
+        while self.made:
+            waiting, name, line = self.made.pop()
+            if inspect.getcoroutinestate(waiting) == inspect.CORO_CREATED:
+                alive = weakref.ref(waiting)
+                del waiting
+                if alive() is None:
+                    self.block(
+                        "WORKFLOW_ERROR", f"at {line} the call of {name!r} is never awaited: put `await` before it"
+                    )
 
     def _note_spin(self) -> None:
         self.has_spun = self.loop.has_stopped = True

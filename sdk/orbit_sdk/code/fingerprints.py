@@ -2,7 +2,7 @@
 
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -11,26 +11,55 @@ from typing import Any
 
 import msgspec
 
-from orbit_sdk.handlers.parameters import Call, Json, members
+from orbit_sdk.codec.annotations import fields_of
+from orbit_sdk.handlers.parameters import Call, Json, Parameters, members
 
 _MOST_NAMES = 30
 _sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 
 
-def of_call(call: Call, first_name: str | None) -> str:
-    """A digest for each parameter, by name. With no `first_name`, the input is a default that the code left out."""
+def of_call(call: Call, parameters: Parameters, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+    """A digest for each parameter, by name. A parameter or a record's field that has its default is left out."""
+    values, first = {**dict(zip(parameters.named, args, strict=False)), **kwargs}, parameters.first_name
     given: dict[str, Json] = dict(members(call.arguments)) if call.arguments else {}
-    if first_name is not None and call.input is not None:
-        given["*" + first_name if first_name in given else first_name] = call.input
-    if len(given) > _MOST_NAMES:
-        given = {"*": msgspec.json.encode({name: msgspec.Raw(value) for name, value in given.items()})}
-    return " ".join(f"{name}={of_value(given[name])}" for name in sorted(given))
+    if first in values and call.input is not None:
+        given["*" + first if first in given else first] = call.input
+    digests = [
+        f"{name}={of_value(given[name], values.get(name))}"
+        for name in sorted(given)
+        if not (name in parameters.named and _is_same(values.get(name), parameters.named[name].default))
+    ]
+    return " ".join(digests) if len(digests) <= _MOST_NAMES else f"*={of_value(_sorted(digests))}"
 
 
-def of_value(data: Json) -> str:
+def of_value(data: Json, value: object = None) -> str:
+    """`data` is the JSON of `value`, if that is given."""
     data = bytes(data)
-    return blake2b(_sorted(_decode(data)) if b"{" in data else data, digest_size=8).hexdigest()
+    return blake2b(
+        _sorted(_without_defaults(value, _decode(data))) if b"{" in data else data, digest_size=8
+    ).hexdigest()
+
+
+def _without_defaults(value: Any, plain: Any) -> Any:
+    """So that a record may gain a field with a default. It looks only into collections that begin with a record."""
+    if type(plain) is dict and type(value) is not dict and (fields := fields_of(type(value))):
+        for field in (field for field in fields if field.key in plain):
+            member = getattr(value, field.name, None)
+            is_empty = not field.required and plain[field.key] in ([], {}) and not isinstance(field.default, Sized)
+            if is_empty or _is_same(member, field.default):
+                del plain[field.key]
+            else:
+                plain[field.key] = _without_defaults(member, plain[field.key])
+    elif type(plain) is list and isinstance(value, list | tuple) and value and fields_of(type(value[0])):
+        return list(map(_without_defaults, value, plain))
+    elif type(plain) is dict and type(value) is dict and value and fields_of(type(next(iter(value.values())))):
+        return {key: _without_defaults(value.get(key), member) for key, member in plain.items()}
+    return plain
+
+
+def _is_same(value: object, default: object) -> bool:
+    return value is default or (type(value) is type(default) and value == default)
 
 
 def difference(recorded: str, asked: str) -> str:

@@ -122,7 +122,7 @@ class Run:
             "undo": undo and extra_task(undo, {"queue": options.get("queue") or target.queue_id or queue}),
         }
         read = partial(_outcome, TASKS, target.result_type)
-        fingerprint = _fingerprint(target, call, args, kwargs)
+        fingerprint = fingerprints.of_call(call, target.parameters, args, kwargs)
         return self._call("TASK", target.name, fingerprint, fields, read, aliases=target.aliases, is_unsafe=not is_safe)
 
     def child(self, workflow: Starter[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Waiting[T]:
@@ -204,7 +204,7 @@ class Run:
     def send(self, workflow_id: str, name: str, payload: object = None, *, key: Key | None = None) -> Waiting[None]:
         """Signals another instance, once. Raises `NotFound`, or `Conflict` if that can never read it."""
         signal = SendSignal(name, _storable(payload), None if key is None else str(key))
-        fingerprint = f"payload={fingerprints.of_value(signal.payload)} to={workflow_id}/{_digest(key)}"
+        fingerprint = f"payload={fingerprints.of_value(signal.payload, payload)} to={workflow_id}/{_digest(key)}"
         return self._call(
             "SEND",
             name,
@@ -235,7 +235,10 @@ class Run:
         request = _joined(requests.workflow_prefix(target.name, _without(options, "compensate")), call, key)
         fields = {"request": request, "undo": undo and extra_task(undo, {"queue": self._execution.workflow.queue_id})}
         read = partial(_outcome, WORKFLOWS, target.result_type) if kind == "CALL" else _errand
-        fingerprint, child = _fingerprint(target, call, args, kwargs), None if options.get("version") else target
+        fingerprint, child = (
+            fingerprints.of_call(call, target.parameters, args, kwargs),
+            None if options.get("version") else target,
+        )
         return self._call(kind, target.name, fingerprint, fields, read, is_unsafe=True, child=child)
 
     def _wait_for(
@@ -272,11 +275,12 @@ class Run:
         read: Callable[[Delivered], object],
         **more: Any,
     ) -> Waiting[Any]:
-        return self._wait(
-            partial(Issued, kind=kind, name=name, fingerprint=fingerprint, line=lines.current_line(), **fields),
-            read,
-            more,
+        line = lines.current_line()
+        waiting = self._wait(
+            partial(Issued, kind=kind, name=name, fingerprint=fingerprint, line=line, **fields), read, more
         )
+        self._execution.made.append((waiting, name, line))
+        return waiting
 
     async def _wait(
         self, issued: Callable[[int], Issued], read: Callable[[Delivered], object], more: dict[str, Any]
@@ -325,11 +329,6 @@ def _request_of(
     if (size := len(call.input or b"") + len(call.arguments or b"")) > MAX_VALUE_BYTES:
         raise codec.EncodeError(f"{target.name} is given {size:,} bytes of JSON, over 1 MiB: pass a reference instead")
     return target, call, key, options
-
-
-def _fingerprint(target: Any, call: Call, args: tuple[object, ...], kwargs: Mapping[str, object]) -> str:
-    first = target.parameters.first_name
-    return fingerprints.of_call(call, first if args or first in kwargs else None)
 
 
 @lru_cache(maxsize=1024)
