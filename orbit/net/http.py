@@ -13,6 +13,7 @@ from orbit_sdk.wire.common import FORWARDED_HEADER, HTTP_STATUS, REDIAL_HEADER, 
 FORWARDED = FORWARDED_HEADER.lower().encode()
 MOVED, MISDIRECTED = "Orbit-Moved", "misdirected"
 JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
 
 encode = msgspec.json.Encoder().encode
 
@@ -32,6 +33,10 @@ class Response(Struct, frozen=True):
     body: bytes
     content_type: str = JSON
     headers: tuple[tuple[str, str], ...] = ()
+
+
+class EventStream(Response, frozen=True):
+    """One part of a stream of server-sent events, as `orbit.net.events` explains."""
 
 
 class Forward(Struct, frozen=True):

@@ -92,6 +92,11 @@ async def ids(connection: Connection, namespace: int, selection: Selection[Any])
     return [selection.table.key_of(stored) for (stored,) in rows]
 
 
+async def existing(connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str]) -> set[str]:
+    rows = await connection.query(f"SELECT id FROM {table.name} WHERE {table.where_keys(namespace, keys)}")
+    return {table.key_of(stored) for (stored,) in rows}
+
+
 async def under_each(
     connection: Connection, namespace: int, table: Table[R], prefixes: Sequence[str]
 ) -> list[R | Corrupt]:

@@ -159,6 +159,9 @@ SECOND = [
     _records("orbit_debounce_keys", ID, "A digest of a debounce key, with its queue, handler and mutex key"),
     _records("orbit_debounced", ID, "When a submit replaced the input of a task"),
     _records("orbit_history", TWO_IDS, "The id of a code workflow, then the number of a page of its history"),
+    _records("orbit_streams", ID, "The task or instance that has emitted chunks"),
+    _records("orbit_chunks", "BINARY(20) NOT NULL", "The id of a stream, then how many chunks come before this page"),
+    _records("orbit_pending_chunks", ID, "When a code workflow emitted chunks that are not in its stream yet"),
     _records("orbit_states", ID, "The code workflow that published this state"),
     _records(
         "orbit_signal_keys", TWO_IDS, "The id of a code workflow, then a digest of the idempotency key of a signal"

@@ -8,6 +8,7 @@ from orbit.domain.access import AuditEntry, Quarantined
 from orbit.domain.code.records import HistoryPage, SignalKey, StoredState
 from orbit.domain.receipts import Takeover
 from orbit.domain.settings import NamespaceSettings, QueueSettings
+from orbit.domain.streams import ChunkPage, PendingChunks, Stream
 from orbit.domain.tasks.debouncing import DebouncedSubmit
 from orbit.domain.tasks.policies import Declaration
 from orbit.domain.tasks.records import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
@@ -71,6 +72,9 @@ EVENTS = Table("orbit_events", weave.EventPage)
 HISTORY = Table("orbit_history", HistoryPage, holds_values=True)
 STATES = Table("orbit_states", StoredState, holds_values=True)
 SIGNAL_KEYS = Table("orbit_signal_keys", SignalKey)
+STREAMS = Table("orbit_streams", Stream)
+CHUNKS = Table("orbit_chunks", ChunkPage, holds_values=True)
+PENDING_CHUNKS = Table("orbit_pending_chunks", PendingChunks, holds_values=True)
 INBOX = Table("orbit_inbox", weave.InboxEntry)
 PURGED_INSTANCES = Table("orbit_remains", weave.PurgedInstance)
 SCHEDULES = Table("orbit_schedules", Schedule, named=True)

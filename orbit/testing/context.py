@@ -18,3 +18,8 @@ class Context(TaskContext):
         with self._engine_lock:
             kept.set_result(self._attempt.deliver_note(self.add_note(value)))
         return kept
+
+    def send_chunk(self, value: bytes) -> None:
+        with self._engine_lock:
+            if emitted := self.add_chunk(value):
+                self._attempt.deliver_chunks(emitted)

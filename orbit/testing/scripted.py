@@ -39,7 +39,7 @@ class Attempt:
         self.waits: tuple[wire.Wait, ...] = ()
         self.cancelled = self.acknowledged = self.progress_is_unsent = False
         self.progress_json: bytes | None = None
-        self._notes = 0
+        self._notes = self._chunks = 0
 
     def __repr__(self) -> str:
         return f"<Attempt {self.grant.generation} of {self.handler} {self.task_id}>"
@@ -86,6 +86,14 @@ class Attempt:
         self.worker.protocol.outstanding.add_note(note)
         self.worker.settle()
         return wire.Noted(note.token, note.sequence, True) in self.worker.frames[before:]
+
+    def emit(self, *values: object) -> None:
+        after, self._chunks = self._chunks, self._chunks + len(values)
+        self.deliver_chunks(wire.Emitted(self.task_id, self.grant.token, after, [Raw(encode(each)) for each in values]))
+
+    def deliver_chunks(self, emitted: wire.Emitted) -> None:
+        self.worker.protocol.outstanding.chunks.add(emitted)
+        self.worker.settle()
 
     def progress(self, value: object) -> None:
         self.progress_json, self.progress_is_unsent = encode(value), True
@@ -273,7 +281,7 @@ class ScriptedWorker:
 
     def _record(self, frame: NodeFrame) -> None:
         """Keeps what tests look at."""
-        if not isinstance(frame, wire.Renewed):
+        if not isinstance(frame, wire.Renewed | wire.Appended):
             self.frames.append(frame)
         match frame:
             case wire.Welcome():

@@ -12,6 +12,7 @@ from orbit_sdk import AsyncClient, Client
 from orbit_sdk.client.base import check_not_in_workflow
 from orbit_sdk.client.kinds import Kind
 from orbit_sdk.client.merging.waits import WaitGroup, WaitMerger
+from orbit_sdk.client.routes.streams import StreamRoutes
 from orbit_sdk.client.routes.workflows import WorkflowRoutes, is_settled
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.runtimes.on_threads import ThreadRuntime, run_blocking
@@ -19,6 +20,7 @@ from orbit_sdk.client.session import Session
 from orbit_sdk.client.transport.http import Address, Reply
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.common import Outcome
+from orbit_sdk.wire.streams import Chunks
 from orbit_sdk.wire.workflows import SignalView
 
 T = TypeVar("T")
@@ -66,7 +68,7 @@ class VirtualTimeWaits(WaitMerger):
         return self.server.outcome(self.kind, id, timeout)
 
 
-class _Direct(WorkflowRoutes):
+class _Direct(WorkflowRoutes, StreamRoutes):
     def __init__(self, server: Server, token: str) -> None:
         super().__init__(URL, token, queue_id="default", retries=0, merge=False)
         self._server = server
@@ -87,6 +89,10 @@ class _Direct(WorkflowRoutes):
         return self._server.wait_for(
             look, None if timeout is None else timedelta(milliseconds=to_ms(timeout, "timeout"))
         )
+
+    async def _next_chunks(self, route: str, after: int, timeout_ms: int | None) -> Chunks | None:
+        timeout = None if timeout_ms is None else timedelta(milliseconds=timeout_ms)
+        return self._server.wait_for(lambda: run_blocking(self._get_chunks(route, after, 0)), timeout)
 
     def _current_loop(self) -> tuple[object, Callable[[], Runtime]]:
         return None, lambda: self._direct.pool.runtime

@@ -44,6 +44,7 @@ from orbit_sdk.handlers.endings import (
 )
 from orbit_sdk.handlers.handler import Handler
 from orbit_sdk.wire.schedules import Tick
+from orbit_sdk.wire.streams import Chunk
 from orbit_sdk.wire.subscriptions import StateEvent
 from orbit_sdk.wire.tasks import Backoff
 
@@ -68,6 +69,7 @@ __all__ = [
     "AsyncWorkflowHandle",
     "Backoff",
     "BuildError",
+    "Chunk",
     "Client",
     "ClientClosed",
     "Compensation",

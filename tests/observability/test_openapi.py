@@ -27,8 +27,12 @@ UNFITTING_CHECKS = "positive_data_acceptance,unsupported_method"
 SETTINGS = """
 headers = { Authorization = "Bearer ${TOKEN}" }
 [[operations]]
-include-operation-id = ["get_task", "get_workflow", "trace_actor"]
+include-operation-id = ["get_task", "get_workflow", "list_task_chunks", "list_workflow_chunks", "trace_actor"]
 parameters = { "query.wait_ms" = 0 }
+checks.negative_data_rejection.enabled = false
+[[operations]]
+include-operation-id = ["stream_task", "stream_workflow"]
+parameters = { "path.task_id" = "${ENDED_TASK}", "path.workflow_id" = "${ENDED_WORKFLOW}" }
 checks.negative_data_rejection.enabled = false
 [parameters]
 """
@@ -59,12 +63,16 @@ def test_a_node_does_as_its_description_says(launch, tmp_path, phases, examples)
     node = launch.dev()
     parameters = "".join(f'"{name}" = {json.dumps(value)}\n' for name, value in furnish(node.api).items())
     (tmp_path / "schemathesis.toml").write_text(SETTINGS + parameters)
+    env = {"TOKEN": node.token}
+    for kind, body in [("task", {"handler": "echo"}), ("workflow", {"definition": "sample"})]:  # So that streams end
+        ended = env[f"ENDED_{kind.upper()}"] = node.api.post(f"/v1/{kind}s", body)["id"]
+        node.api.post(f"/v1/{kind}s/{ended}/cancel", {})
     options = f"--seed 1 --phases {phases} -n {examples} --exclude-checks {UNFITTING_CHECKS} --no-shrink --no-color"
     options += " --suppress-health-check all --generation-database none --max-failures 10"
 
     def check(methods):
         arguments = ["run", f"{node.url}/openapi.json", *options.split(), methods, "GET"]
-        finished = run("schemathesis", *arguments, env={"TOKEN": node.token}, cwd=tmp_path, timeout=3000)
+        finished = run("schemathesis", *arguments, env=env, cwd=tmp_path, timeout=3000)
         assert finished.returncode == 0, finished.stdout + finished.stderr
         return int(re.search(r"Tested: (\d+)", finished.stdout)[1])
 

@@ -7,7 +7,7 @@ from zlib import crc32
 from orbit.store import tables
 from orbit.store.tail import Tail
 from orbit_sdk.wire import worker as wire
-from tests.simulation import producer_checks, task_checks, workflow_checks
+from tests.simulation import producer_checks, stream_checks, task_checks, workflow_checks
 
 CHECKS = [*task_checks.CHECKS, *workflow_checks.CHECKS, *producer_checks.CHECKS]
 
@@ -26,6 +26,7 @@ class Witness:
         self.granted = {}  # Attempts by token
         self.fencing_number = self.next_fencing_number = 0
         self.calls = Counter()
+        self.emitted = Counter()  # How many chunks, by token
         self.cleared = Counter()  # How often a handler or reconcile handler said that nothing happened
         self.returned = defaultdict(set)
         self.asked = Counter()  # What operators have asked for, whether or not they were answered
@@ -63,6 +64,7 @@ class Witness:
             for before, after in changes[table]:
                 check(self, before, after)
         producer_checks.after_batch(self)
+        stream_checks.after_batch(self, changes)
         self.fencing_number = self.next_fencing_number
         if tables.TASKS in self.changed:
             started = [task for task in self.tasks.values() if task.state in ("RUNNING", "RECONCILING")]

@@ -29,6 +29,7 @@ class Attempt:
     waits: tuple = ()
     plan: handlers.Plan | None = None
     notes_made: int = 0
+    emitted: int = 0
     survived_freeze: bool = False  # It was still running when its process woke with no lease.
 
 
@@ -173,7 +174,15 @@ class Worker:
     def _start(self, attempt):
         attempt.plan = handlers.plan(self.world, attempt.grant)
         self.tenant.witness.started(self, attempt.grant)
+        self._emit(attempt)
         self._go_on(attempt)
+
+    def _emit(self, attempt):
+        """A handler that makes notes also emits a rising number as it begins, and another as it ends."""
+        if attempt.plan.notes:
+            grant, value = attempt.grant, Raw(encode(attempt.emitted))
+            self.protocol.outstanding.chunks.add(wire.Emitted(grant.task_id, grant.token, attempt.emitted, [value]))
+            attempt.emitted = self.tenant.witness.emitted[grant.token] = attempt.emitted + 1
 
     def _go_on(self, attempt):
         """A handler makes its notes one after another, each when the last is answered, and then does its work."""
@@ -198,6 +207,7 @@ class Worker:
 
     def _end(self, report):
         if attempt := self.running.get(report.token):
+            self._emit(attempt)
             self.tenant.witness.ended(attempt.grant, report)
             self.protocol.outstanding.finish([report])
             self._reported.append(report)

@@ -25,6 +25,7 @@ from orbit.actors.runtime.promise import Promise
 from orbit.actors.storage.group_commit import GroupCommit
 from orbit.actors.storage.persistence import Urgent
 from orbit.actors.storage.records import Records
+from orbit.actors.streams.streams import StreamsActor
 from orbit.actors.tasks.admission import AdmissionActor
 from orbit.actors.tasks.permits import PermitsActor
 from orbit.actors.tasks.queues import QueuesActor
@@ -71,6 +72,7 @@ def start_members(context: NamespaceContext, state: OwnedState) -> dict[str, Nam
         "schedule": SchedulesActor(context),
         "permits": PermitsActor(context),
         "quarantine": QuarantineActor(context, state.quarantined),
+        "streams": StreamsActor(context),
         "workers": WorkersActor(context, state.sessions, state.declarations),
         "queues": QueuesActor(context, state.queues),
         "admission": AdmissionActor(context),

@@ -22,6 +22,7 @@ from orbit.store.tables import (
     GAPS,
     INSTANCES,
     PURGED_INSTANCES,
+    STREAMS,
     TASKS,
 )
 
@@ -37,6 +38,7 @@ PURGED: list[tuple[Table[Any], str]] = [
     (PURGED_INSTANCES, "workflow"),
     (DEBOUNCED, "admission"),
     (TASKS, "queues"),
+    (STREAMS, "streams"),
     (FIRINGS, "schedule"),
     (GAPS, "subscription"),
     (AUDIT, "audit"),

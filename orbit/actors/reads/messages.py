@@ -6,7 +6,10 @@ from typing import Generic, TypeVar
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused
+from orbit.domain.tasks.records import Task
+from orbit.domain.workflows.records import Instance
 from orbit.store.sql import Cell
+from orbit_sdk.wire.streams import Chunks
 
 R = TypeVar("R", bound=Record)
 
@@ -81,3 +84,14 @@ class CameToRest(Message, frozen=True):
 
 class MakeId(Ask[str], frozen=True):
     """From a route, for an id that is later than every change so far and earlier than the rest."""
+
+
+class ReadStream(Ask[Chunks | None], frozen=True):
+    """From a route, for the chunks after an offset. It may wait for one or for the end. None if the work is unknown."""
+
+    kind: type[Task] | type[Instance]
+    id: str
+    token: Token
+    after: int
+    wait: int
+    request_id: str

@@ -14,22 +14,28 @@ from orbit.actors.reads.messages import (
     Get,
     GetInputs,
     MakeId,
+    ReadStream,
     Select,
     SelectUnder,
     StopWaiting,
 )
+from orbit.actors.reads.streams import chunks_after
 from orbit.actors.reads.waiters import Waiters, Watched
+from orbit.actors.runtime.actor import ask
 from orbit.actors.storage.records import Reading
 from orbit.actors.storage.room import Room
+from orbit.actors.streams.messages import AppendPending
 from orbit.domain import memory
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
+from orbit.domain.streams import growth_key
 from orbit.domain.tasks.records import Task
 from orbit.domain.values import how_many_fit
 from orbit.domain.workflows.records import Activation, Instance, Signal
 from orbit.store import tables
 from orbit.store.queries import PAGE_BYTES, Selection, Slice
 from orbit.store.table import Corrupt, R, Table
+from orbit_sdk.wire.streams import Chunks
 
 T = TypeVar("T")
 
@@ -99,6 +105,35 @@ class ReadsActor(NamespaceMember):
                 return found
             ids, wait = await self._waiters.any_of(ids, wait, message.request_id), 0
 
+    async def on_read_stream(self, message: ReadStream) -> Chunks | None:
+        chunks = await self._counted(partial(self._read_stream, message), _bytes_of_chunks)
+        if chunks is not None and not chunks.items and not chunks.ended and message.wait:
+            woken_by = await self._waiters.any_of(
+                (message.id, growth_key(message.id)), message.wait, message.request_id
+            )
+            read = self._read_chunks if woken_by == [growth_key(message.id)] else self._read_stream
+            chunks = await self._counted(partial(read, message), _bytes_of_chunks)
+        return chunks
+
+    async def _read_chunks(self, message: ReadStream) -> Chunks | None:
+        with self._records.reading() as reading:
+            await reading.fetch(tables.STREAMS, [message.id])
+            return await chunks_after(reading, message.id, message.after)
+
+    async def _read_stream(self, message: ReadStream) -> Chunks | None:
+        table = TABLES[message.kind]
+        with self._records.reading() as reading:
+            await reading.fetch(table, [message.id])
+            await reading.fetch(tables.STREAMS, [message.id])
+            if (work := reading.get_or_raise(table, message.id)) is None:
+                return None
+            self._is_at_rest(work, message.token)
+            if work.completed_at is not None:
+                await ask(self.context.refs["streams"], AppendPending(message.id))
+            chunks = await chunks_after(reading, message.id, message.after)
+        is_last = work.completed_at is not None and message.after + len(chunks.items) >= chunks.count
+        return replace(chunks, ended=work.state) if is_last else chunks
+
     def on_stop_waiting(self, message: StopWaiting) -> None:
         self._waiters.stop(message.request_id)
 
@@ -162,6 +197,10 @@ class ReadsActor(NamespaceMember):
 
 def _bytes_of_outcome(work: object) -> int:
     return len(work.result) if type(work) is Task else len(work.output) if type(work) is Instance else 0
+
+
+def _bytes_of_chunks(chunks: Chunks | None) -> int:
+    return sum(len(chunk.value) for chunk in chunks.items) if chunks else 0
 
 
 def _bytes_in(records: Iterable[Record]) -> int:

@@ -15,6 +15,7 @@ from orbit.actors.namespace.messages import AlarmFired
 from orbit.actors.runtime.actor import Alarm, ask
 from orbit.actors.runtime.messages import Message
 from orbit.actors.runtime.promise import Promise
+from orbit.actors.streams.messages import AppendFromAttempts
 from orbit.actors.tasks.messages import (
     KeepNote,
     Lost,
@@ -133,6 +134,10 @@ class SessionActor(NamespaceMember):
             case wire.Note() as note:
                 kept = await self._keep(note)
                 self.context.after_commit(partial(message.socket.send, wire.Noted(note.token, note.sequence, kept)))
+            case wire.Emit(attempts):
+                await ask(self.context.refs["streams"], AppendFromAttempts(tuple(attempts)))
+                self.context.records.group_commit.prove_ownership()  # What was left out may be a later owner's.
+                self.context.after_commit(partial(message.socket.send, wire.Appended()))
             case wire.Accept(offer):
                 if offer in self._offers:
                     self._offers.pop(offer)[1].set(True)

@@ -2,6 +2,7 @@
 
 from orbit.actors.namespace.context import NamespaceContext
 from orbit.actors.reads.messages import CameToRest
+from orbit.actors.streams.messages import AppendFromCode
 from orbit.actors.workflows.instance import InstanceActor
 from orbit.actors.workflows.messages import DeliverSignal, RunErrand
 from orbit.domain.base import Ended
@@ -54,6 +55,8 @@ class CodeInstanceActor(InstanceActor):
         return driving.next_wake(self._code)
 
     def _send(self, effects: Effects) -> None:
+        if effects.chunks:
+            self.context.refs["streams"].tell(AppendFromCode(self._code.id, tuple(effects.chunks)))
         super()._send(effects)
         run, context = self._code, self.context
         for origin in effects.errands:

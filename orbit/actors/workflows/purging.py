@@ -1,15 +1,13 @@
 """Deletes finished instances. An instance goes first and its other rows later, so that nothing loads a part of one."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from orbit.actors.namespace.context import NamespaceMember
 from orbit.actors.namespace.messages import Purge
-from orbit.actors.storage.purging import without_a_workflow
+from orbit.actors.storage.purging import delete_under, without_a_workflow
 from orbit.domain.workflows.records import PurgedInstance, purgeable_from, without_output
-from orbit.store import queries
 from orbit.store.table import Table
 from orbit.store.tables import (
     ACTIVATIONS,
@@ -26,7 +24,6 @@ from orbit.store.tables import (
 )
 
 PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS, HISTORY, SIGNAL_KEYS)
-PARTS_PER_ROUND = 10_000
 
 
 async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Callable[[str], bool]) -> None:
@@ -51,14 +48,6 @@ async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Cal
 
 
 async def purge_parts(owner: NamespaceMember, ids: Sequence[str]) -> None:
-    records = owner.context.records
     for table in PARTS:
-        while True:
-            keys = await records.query(
-                partial(queries.ids_under_each, table=table, prefixes=ids, limit=PARTS_PER_ROUND)
-            )
-            owner.writer(table).delete(*keys)
-            if len(keys) < PARTS_PER_ROUND:
-                break
-            await records.group_commit.flushed()
+        await delete_under(owner, table, ids)
     owner.writer(PURGED_INSTANCES).delete(*ids)

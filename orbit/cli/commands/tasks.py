@@ -10,6 +10,7 @@ from typing import Any
 import click
 from msgspec import Raw
 
+from orbit.cli.commands.streams import stream_task
 from orbit.cli.commands.task_submit import submit
 from orbit.cli.common.options import (
     JSON,
@@ -77,6 +78,7 @@ def tasks() -> None:
 
 
 tasks.add_command(submit)
+tasks.add_command(stream_task)
 
 
 @tasks.command("list")

@@ -7,6 +7,7 @@ import click
 from msgspec import Raw
 
 from orbit.cli.commands import workflow_definitions
+from orbit.cli.commands.streams import stream_workflow
 from orbit.cli.common.options import (
     JSON,
     TIME,
@@ -75,6 +76,9 @@ def workflows() -> None:
     orbit workflows signal ID review '{"approved": true}'
     orbit workflows list --needs-attention
     """
+
+
+workflows.add_command(stream_workflow)
 
 
 @workflows.command()

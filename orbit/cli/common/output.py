@@ -56,8 +56,8 @@ def _grouped(value: object) -> str:
     return f"({as_text(value)})" if isinstance(value, msgspec.Struct | dict) else as_text(value)
 
 
-def print_json(value: object) -> None:
-    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+def print_json(value: object, indent: int = 2) -> None:
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
     click.echo(_NON_ASCII.sub(lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], text))
 
 

@@ -9,12 +9,13 @@ from msgspec import _json_schema
 from msgspec.inspect import Metadata, RawType, multi_type_info
 
 from orbit.net.api.routing import ROUTES, Route, is_id_parameter
-from orbit.net.http import JSON, Response
+from orbit.net.http import EVENT_STREAM, JSON, EventStream, Response
 from orbit_sdk.wire.common import HTTP_STATUS, ErrorCode, ErrorReply, Id, Name
 
 Schema = dict[str, Any]
 
 SCHEMAS = "#/components/schemas/"
+TEXTS = {Response: "text/plain", EventStream: EVENT_STREAM}
 ANY_JSON = Metadata(RawType(), {"description": "Any JSON"})
 ABOUT = (
     "Durable tasks and workflows. Ids are 32 hex digits, and times are RFC 3339. Unknown fields are refused. "
@@ -42,7 +43,7 @@ def api_routes() -> list[Route]:
 def document() -> msgspec.Raw:
     routes = api_routes()
     used = [kind for route in routes for kind in (route.body_type, route.query_type, route.reply_type)]
-    types = list(dict.fromkeys(kind for kind in [ErrorReply, Id, Name, *used] if kind not in (None, Response)))
+    types = list(dict.fromkeys(kind for kind in [ErrorReply, Id, Name, *used] if kind not in (None, *TEXTS)))
     shape_of, components = _schemas(types)
     paths: dict[str, Schema] = {}
     for route in routes:
@@ -89,7 +90,8 @@ def _operation(route: Route, shape_of: dict[Any, Schema], components: dict[str, 
             {"name": name, "in": "query", "required": name in query["required"], "schema": _not_null(field)}
             for name, field in query["properties"].items()
         ]
-    content = ("text/plain", {"type": "string"}) if route.reply_type is Response else (JSON, shape_of[route.reply_type])
+    text = TEXTS.get(route.reply_type)
+    content = (text, {"type": "string"}) if text else (JSON, shape_of[route.reply_type])
     responses = {"200": _response("A repeat: this is the original." if route.creates else "Done.", *content)}
     if route.creates:
         responses["201"] = _response("Created.", *content)

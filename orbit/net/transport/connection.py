@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import suppress
 
 import trio
 from msgspec.structs import replace
@@ -12,8 +13,9 @@ from orbit.actors.runtime.promise import Promise, spawn
 from orbit.domain import memory
 from orbit.domain.base import Refused
 from orbit.net.api.dispatch import Api
+from orbit.net.events import CONTINUES
 from orbit.net.http import Request, Response, error_response
-from orbit.net.transport import request_log, worker_socket
+from orbit.net.transport import event_stream, request_log, worker_socket
 from orbit.net.transport.bridge import BROKEN, settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.transport.group import answer_for_group
@@ -112,15 +114,49 @@ class Connection:
         if request_log.log.isEnabledFor(logging.DEBUG):
             request_log.log_request(request, request_id, reply, time.monotonic() - began)
         keep_alive = keep_alive and upgraded is None and not self.closing
-        if self._intake.unsent > memory.REPLIES and _is_large_read(request, reply):
-            crowded = Refused("RESOURCE_EXHAUSTED", "too many large replies are waiting to be read: retry shortly")
-            reply = error_response(crowded, request_id)
+        reply = self._if_room(request, request_id, reply)
+        if event_stream.is_wanted(request) and not (first := event_stream.part_of(reply)).is_error:
+            del reply
+            await self._send_events(request, request_id, first)
+            return False
         if isinstance(reply, Response):
             reply = render_response(reply, request_id, keep_alive)
         await self._send(without_body(reply) if request.method == "HEAD" else reply)
         self.busy = False
         self._discharge()
         return keep_alive and not self.closing and not self._redialing.closes
+
+    def _if_room(self, request: Request, request_id: str, reply: Response | bytes) -> Response | bytes:
+        if self._intake.unsent > memory.REPLIES and _is_large_read(request, reply):
+            crowded = Refused("RESOURCE_EXHAUSTED", "too many large replies are waiting to be read: retry shortly")
+            return error_response(crowded, request_id)
+        return reply
+
+    async def _send_events(self, request: Request, request_id: str, part: event_stream.Part) -> None:
+        """Asks for a part only when the last has been sent, so a slow reader holds no more than one."""
+        self.busy = False  # A node that stops need not wait for it, since the reader resumes elsewhere.
+        self._discharge()
+        abandoned = Promise[None]()
+
+        async def hang_up_with_client() -> None:
+            with suppress(*BROKEN):
+                while await self._stream.receive_some(SMALL_BYTES):
+                    pass
+            abandoned.set()
+            self.scope.cancel()
+
+        await self._send(event_stream.head(request_id) + part.events)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(hang_up_with_client)
+            while part.next_after is not None and not self.closing:
+                self.scope.deadline, abandoned = math.inf, Promise()
+                asked = event_stream.request_for_next(request, part.next_after, abandoned)
+                part = event_stream.part_of(self._if_room(asked, request_id, await self._respond(asked, request_id)))
+                try:
+                    await self._send(part.events)
+                except BROKEN:
+                    break
+            nursery.cancel_scope.cancel()
 
     async def _send(self, reply: bytes) -> None:
         self.scope.deadline = trio.current_time() + SEND_SECONDS
@@ -193,7 +229,7 @@ class Connection:
 
 
 def _is_wait(request: Request) -> bool:
-    return request.target.endswith(b"/wait") or b"wait_ms=" in request.target
+    return request.target.endswith(b"/wait") or b"wait_ms=" in request.target or CONTINUES in request.headers
 
 
 def _is_large_read(request: Request, reply: Response | bytes) -> bool:

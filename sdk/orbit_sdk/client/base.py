@@ -44,7 +44,7 @@ class BaseClient:
 
         `timeout` bounds one HTTP exchange. A call is retried for `retry_for` after its first failure, and at most
         `retries` times. Without `merge`, each submit and start is a request of its own. `max_connections` bounds
-        unmerged requests; merged submits and waits share a few more.
+        unmerged requests; merged submits and waits share a few more, and each stream that is read has its own.
         """
         timeout_ms = to_ms(timeout, "timeout")
         if not timeout_ms or max_connections < 1 or (retries is not None and retries < 0):
@@ -105,6 +105,7 @@ class BaseClient:
         *,
         query: Query | None = None,
         repeatable: bool | None = None,
+        takes_slot: bool = True,
     ) -> T:
         if not (method.isalpha() and path.startswith("/") and path.isprintable() and " " not in path):
             raise InvalidArgument(f"Cannot send {method!r} to {path!r}: build the path with orbit_sdk.client.path.")
@@ -117,7 +118,7 @@ class BaseClient:
         wait = int(given.get("wait_ms", 0)) / 1000
         session = self._session()
         try:
-            reply = await session.send(method, target, data, repeatable=repeatable, wait=wait)
+            reply = await session.send(method, target, data, repeatable=repeatable, wait=wait, takes_slot=takes_slot)
         except OrbitError as error:
             if key is not None:
                 session.attach_key(error, key)

@@ -12,6 +12,7 @@ from orbit_sdk.client.base import BaseClient
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.client.merging.waits import WaitGroup
 from orbit_sdk.client.operations import Awaiting, Blocking
+from orbit_sdk.client.routes.streams import StreamRoutes
 from orbit_sdk.client.routes.tasks import TaskRoutes
 from orbit_sdk.client.routes.workflows import WorkflowRoutes
 from orbit_sdk.client.runtimes.on_threads import run_blocking
@@ -107,6 +108,7 @@ class _TaskMethods:
 
     get = TaskRoutes.get_task.for_handle()
     attempts = TaskRoutes.list_attempts.for_handle()
+    stream = StreamRoutes.stream_task.for_handle()
     explain = TaskRoutes.explain_task.for_handle()
     cancel = TaskRoutes.cancel_task.for_handle()
     resolve = TaskRoutes.resolve_task.for_handle()
@@ -128,6 +130,7 @@ class _WorkflowMethods:
     signal = WorkflowRoutes.signal.for_handle()
     request = WorkflowRoutes.request_workflow.for_handle()
     state = WorkflowRoutes.get_state.for_handle()
+    stream = StreamRoutes.stream_workflow.for_handle()
     pause = WorkflowRoutes.pause_workflow.for_handle()
     resume = WorkflowRoutes.resume_workflow.for_handle()
     cancel = WorkflowRoutes.cancel_workflow.for_handle()

@@ -1,5 +1,7 @@
 """A client's connections and merged calls within one process and one event loop."""
 
+from contextlib import nullcontext
+
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.client.merging.submits import Created, SubmitMerger
 from orbit_sdk.client.merging.waits import WaitMerger
@@ -19,12 +21,14 @@ class Session:
         self.wait_mergers = {kind.noun: WaitMerger(self.pool, kind) for kind in (TASKS, WORKFLOWS)}
         self.slots = runtime.limiter(state.max_connections)
 
-    async def send(self, method: str, target: str, body: bytes, *, repeatable: bool, wait: float = 0) -> Reply:
-        """Makes one unmerged call, with retries."""
+    async def send(
+        self, method: str, target: str, body: bytes, *, repeatable: bool, wait: float = 0, takes_slot: bool = True
+    ) -> Reply:
+        """Makes one unmerged call, with retries. Streams take no slot, or their readers would hold up all else."""
         retries, failure = Retries(self.pool, repeatable=repeatable), None
         while True:
             try:
-                async with self.slots:
+                async with self.slots if takes_slot else nullcontext():
                     return await self.pool.exchange(method, target, body, wait)
             except OrbitError as error:
                 failure = error if method == "GET" else error_to_report(failure, error)

@@ -16,7 +16,9 @@ from msgspec import Raw
 from orbit_sdk.codec import EncodeError, decode, encode_storable
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.handlers.endings import Interrupted
-from orbit_sdk.wire.worker import MAX_NOTE_BYTES, MAX_NOTES, MAX_PROGRESS_BYTES, Grant, Note, Wait
+from orbit_sdk.wire.common import MAX_VALUE_BYTES
+from orbit_sdk.wire.streams import is_over_limit
+from orbit_sdk.wire.worker import MAX_NOTE_BYTES, MAX_NOTES, MAX_PROGRESS_BYTES, Emitted, Grant, Note, Wait
 
 log = logging.getLogger("orbit.worker")
 
@@ -32,6 +34,7 @@ class TaskContext:
     """One attempt at one task. `granted_at` is on the clock of `time.monotonic`."""
 
     __slots__ = (
+        "_emitted",
         "_sleepers",
         "_warned",
         "cancelled",
@@ -51,6 +54,7 @@ class TaskContext:
         self.progress_is_unsent = self._warned = False
         self.own_notes: tuple[bytes, ...] = ()
         self.waits: tuple[Wait, ...] = ()
+        self._emitted = (0, 0)  # Chunks and bytes
         self._sleepers: list[threading.Event] = []
 
     @property
@@ -147,6 +151,24 @@ class TaskContext:
             if not self._warned:
                 self._warned = True
                 log.warning("Task %s: its progress is not shown. %s", self.id, error, extra={"task_id": self.id})
+
+    def emit(self, value: object) -> None:
+        """Appends a JSON value to the task's stream, and to its workflow's if it is a step. It waits for nothing."""
+        if self.grant.reconcile:
+            raise RuntimeError("A reconciler emits nothing: give what it found in its verdict")
+        self.send_chunk(encode_storable(value, MAX_VALUE_BYTES))
+
+    def send_chunk(self, value: bytes) -> None:
+        """Whatever runs the handler overrides this, and passes on what `add_chunk` gives."""
+        raise RuntimeError("emit() works only in a handler that a worker or orbit.testing runs")
+
+    def add_chunk(self, value: bytes) -> Emitted | None:
+        """The first value over the stream's limit is still sent, so that the node marks the stream as truncated."""
+        count, size = self._emitted
+        if is_over_limit(count, size):
+            return None
+        self._emitted = count + 1, size + len(value)
+        return Emitted(self.id, self.grant.token, count, [Raw(value)])
 
     def note(self, value: object) -> Committed:
         """Blocks until a small JSON value is committed, for reconcilers and people to see.

@@ -8,7 +8,19 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from orbit_sdk.wire.common import ABSENT, NULL, ErrorCode, Failure, Id, Milliseconds, Name, Request, Version, View
+from orbit_sdk.wire.common import (
+    ABSENT,
+    NULL,
+    Count,
+    ErrorCode,
+    Failure,
+    Id,
+    Milliseconds,
+    Name,
+    Request,
+    Version,
+    View,
+)
 from orbit_sdk.wire.definitions import Definition
 from orbit_sdk.wire.tasks import Policy
 
@@ -128,6 +140,21 @@ class Note(Frame, frozen=True):
     value: Raw
 
 
+class Emitted(Request, frozen=True):
+    """Values for the stream of this attempt's task. The attempt had emitted `after` others before them."""
+
+    task_id: Id
+    token: str
+    after: Count
+    values: list[Raw]
+
+
+class Emit(Frame, frozen=True):
+    """Send no other, and no report of these attempts, until `appended`. On a new connection, send its values again."""
+
+    attempts: Annotated[list[Emitted], Meta(max_length=MAX_CAPACITY)]
+
+
 class Drain(Frame, frozen=True):
     """Asks for no more work. The node answers `drained` after the last grant that it will send."""
 
@@ -197,6 +224,10 @@ class Noted(Frame, frozen=True):
     kept: bool
 
 
+class Appended(Frame, frozen=True):
+    """The values of the last `emit` are committed, or else never will be, since their tasks have gone on."""
+
+
 class Cancel(Frame, frozen=True):
     """Stop these handlers, and report each once it has stopped."""
 
@@ -220,5 +251,5 @@ class Refusal(Frame, frozen=True):
     message: str
 
 
-WorkerFrame = Hello | Accept | Renew | Reports | Note | Drain
-NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Noted | Cancel | Drained | Warn | Refusal
+WorkerFrame = Hello | Accept | Renew | Reports | Note | Emit | Drain
+NodeFrame = Welcome | Offer | Grants | Renewed | Ack | Noted | Appended | Cancel | Drained | Warn | Refusal

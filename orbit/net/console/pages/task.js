@@ -5,6 +5,7 @@ import { Feed, OFTEN } from "../core/feed.js";
 import { between, count, duration, words } from "../core/format.js";
 import { explanation } from "../parts/causes.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
+import { streamPanel } from "../parts/stream.js";
 import { ago, badge, facts, failure, given, heading, json, link, muted, source, when } from "../parts/text.js";
 
 export function taskPage({ signal, id }) {
@@ -26,6 +27,7 @@ export function taskPage({ signal, id }) {
       h(
         "div.stack",
         panel("Attempts", attempts),
+        streamPanel(signal, target),
         quiet(feed, ({ task }) => panel("Data", data(task))),
       ),
       quiet(feed, ({ task }) => panel("Details", details(task))),

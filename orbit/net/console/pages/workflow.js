@@ -10,6 +10,7 @@ import { timeline } from "../graph/timeline.js";
 import { graphView } from "../graph/view.js";
 import { explanation } from "../parts/causes.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
+import { streamPanel } from "../parts/stream.js";
 import { ago, badge, button, buttons, facts, given, heading, json, muted, source, when } from "../parts/text.js";
 import { workflowBadges } from "./workflows.js";
 
@@ -47,6 +48,7 @@ function sections(signal, feed) {
         live(progress, () => null),
         graph,
       ),
+      streamPanel(signal, path`/v1/workflows/${id}`),
       panel("Signals", signals),
       quiet(feed, ({ workflow }) => panel("Data", data(workflow))),
     ),

@@ -96,6 +96,8 @@ class IsolatedChild:
                         attempt.waits = waits
                     case messages.NewNote(sequence, value):
                         attempt.send_note(bytes(value)).add_done_callback(partial(self._answer, grant.token, sequence))
+                    case messages.NewChunk(value):
+                        attempt.send_chunk(bytes(value))
                     case messages.CannotStart(reason) if not called:
                         raise StartFailed(reason)
                     case messages.LeaseEnded():

@@ -100,6 +100,10 @@ class WorkerLink(Outgoing):
                     self._channel.send(messages.NewNote(note.sequence, note.value))
                 else:  # From a thread that has outlived its attempt.
                     answer.set_result(False)
+            while self.chunks:
+                emitted = self.chunks.popleft()
+                if self._current and self._current.grant.token == emitted.token:
+                    self._channel.send(messages.NewChunk(*emitted.values))
             while self.reports:
                 self.loop_reports.put(self.reports.popleft())
 

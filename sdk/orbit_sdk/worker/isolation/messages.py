@@ -80,6 +80,10 @@ class NewNote(Message, frozen=True):
     value: Raw
 
 
+class NewChunk(Message, frozen=True):
+    value: Raw
+
+
 class Finished(Message, frozen=True):
     """`recycle` is the reason to replace the process, if it has reached a limit."""
 
@@ -92,7 +96,7 @@ class LeaseEnded(Message, frozen=True):
 
 
 ToChild = Setup | Run | Cancel | NoteAnswer | Close
-ToWorker = Ready | CannotStart | Calling | Progress | Waits | NewNote | Finished | LeaseEnded
+ToWorker = Ready | CannotStart | Calling | Progress | Waits | NewNote | NewChunk | Finished | LeaseEnded
 
 
 class Channel:

@@ -11,6 +11,9 @@ the handler was never called. It keeps each report until the node acknowledges i
 it, and sends them again on every new connection. When the node cancels an attempt, the worker asks the handler to stop,
 and reports however it really ends.
 
+**Chunks.** What handlers emit is kept and sent again in the same way. An attempt's report waits until its chunks are
+acknowledged, so a stream that has ended has them all.
+
 **Connections.** Each one opens with `hello`, whose `held` lists the token of every attempt that is running or not yet
 acknowledged. The node concludes that its other grants never arrived, and gives those tasks to another worker, so a
 missing token runs a task twice. That is why `held` is taken only after the last connection is closed and will be read
@@ -56,10 +59,11 @@ _DRAINED_TIMEOUT = 5.0
 
 
 class LastReports(Struct, frozen=True):
-    """Who a worker was, and the reports that the node still lacked when its process ended."""
+    """Who a worker was, and the reports and chunks that the node still lacked when its process ended."""
 
     hello: wire.Hello
     reports: list[wire.Report]
+    chunks: list[wire.Emitted] = []
 
 
 class WorkerProtocol(Generic[A]):
@@ -129,6 +133,8 @@ class WorkerProtocol(Generic[A]):
                 self.outstanding.acknowledge(frame.tokens)
             case wire.Noted() if self.outstanding.notes.pop((frame.token, frame.sequence), None):
                 return [frame]
+            case wire.Appended():
+                self.outstanding.acknowledge_chunks()
             case wire.Warn():
                 return [frame]
             case wire.Offer():
@@ -165,7 +171,7 @@ class WorkerProtocol(Generic[A]):
         if not self.draining and now < self.lease.stop_at:
             frames += map(wire.Accept, self._offers)
         self._offers.clear()
-        return frames + self.outstanding.take_notes_and_reports()
+        return frames + self.outstanding.take_frames()
 
     def renew_early(self) -> None:
         self._renew_at = -math.inf
@@ -267,13 +273,17 @@ class WorkerProtocol(Generic[A]):
     def last_reports(self, interrupted: Callable[[wire.Grant], wire.Report]) -> LastReports:
         """For a process that is about to exit. They call its running attempts interrupted, so send them only after."""
         ended = [interrupted(attempt.grant) for attempt in self.outstanding.running.values()]
-        return LastReports(self.hello, [*self.outstanding.unacknowledged.values(), *ended])
+        return LastReports(
+            self.hello, [*self.outstanding.unacknowledged.values(), *ended], self.outstanding.chunks.everything()
+        )
 
     def deliver_only(self, last: LastReports) -> None:
         """Makes a new machine continue as that worker. It takes no work, and is finished once all is acknowledged."""
         self.hello, self.draining = replace(last.hello, handlers=()), True
         for report in last.reports:
             self.outstanding.keep(report)
+        for emitted in last.chunks:
+            self.outstanding.chunks.add(emitted)
 
     def _assume_drained_at(self) -> float:
         """Until `drained`, a grant may be on its way, and exiting would make its task uncertain. So wait a little."""

@@ -1,4 +1,4 @@
-"""What a worker must not forget: running attempts, and the reports and notes that the node has not answered."""
+"""What a worker must not forget: running attempts, and the reports, notes and chunks that the node has not answered."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -9,7 +9,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orbit_sdk.wire.common import MAX_ERROR_BYTES
-from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Grant, Note, Noted, Progress, Report, Reports, Wait
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Emit, Grant, Note, Noted, Progress, Report, Reports, Wait
+from orbit_sdk.worker.protocol.chunks import UnacknowledgedChunks
 
 # Well under the limit, so that one more report always fits and a renewal never waits behind much.
 _FRAME_BUDGET = MAX_FRAME_BYTES // 16
@@ -38,7 +39,9 @@ class OutstandingAttempts(Generic[A]):
         self.running: dict[str, A] = {}
         self.unacknowledged: dict[str, Report] = {}
         self.notes: dict[tuple[str, int], Note] = {}  # Unanswered, by token and sequence
+        self.chunks = UnacknowledgedChunks()
         self.cancelled_at: dict[str, float] = {}
+        self._after_chunks: set[str] = set()  # Tokens whose reports wait, so that a stream which ends has all
         self._unsent_reports: deque[Report] = deque()
         self._unsent_notes: list[Note] = []
         self._unsent_progress: dict[str, bytes] = {}
@@ -49,11 +52,15 @@ class OutstandingAttempts(Generic[A]):
     def finish(self, reports: Iterable[Report]) -> None:
         """Running attempts have ended. The last progress of each goes with its report."""
         running, unacknowledged, unsent = self.running, self.unacknowledged, self._unsent_reports
+        emitting = self.chunks.by_token
         for report in reports:
             progress = running.pop(report.token).progress_json
             full = report if progress is None else replace(report, progress=Raw(progress))
             unacknowledged[report.token] = full
-            unsent.append(full)
+            if report.token in emitting:
+                self._after_chunks.add(report.token)
+            else:
+                unsent.append(full)
 
     def keep(self, report: Report) -> None:
         """For an attempt that never ran in this process."""
@@ -63,6 +70,12 @@ class OutstandingAttempts(Generic[A]):
     def acknowledge(self, tokens: list[str]) -> None:
         for token in tokens:
             self.unacknowledged.pop(token, None)
+
+    def acknowledge_chunks(self) -> None:
+        for token in self.chunks.acknowledge():
+            if token in self._after_chunks and (report := self.unacknowledged.get(token)):
+                self._unsent_reports.append(report)
+            self._after_chunks.discard(token)
 
     def add_note(self, note: Note) -> None:
         self.notes[note.token, note.sequence] = note
@@ -99,26 +112,33 @@ class OutstandingAttempts(Generic[A]):
 
     def send_all_again(self) -> None:
         """For a new connection, since whatever was sent on the last one may have been lost."""
-        self._unsent_reports = deque(self.unacknowledged.values())
+        self.chunks.send_again()
+        self._after_chunks = self.unacknowledged.keys() & self.chunks.by_token.keys()
+        self._unsent_reports = deque(
+            each for each in self.unacknowledged.values() if each.token not in self._after_chunks
+        )
         self._unsent_notes = list(self.notes.values())
         for attempt in self.running.values():
             attempt.progress_is_unsent = True
 
     def has_unsent(self) -> bool:
-        return bool(self._unsent_reports or self._unsent_notes or self._unsent_progress)
+        return bool(self._unsent_reports or self._unsent_notes or self._unsent_progress) or self.chunks.has_unsent()
 
     def take_progress(self) -> tuple[Progress, ...]:
         if not (unsent := self._unsent_progress):
             return ()
         return tuple(Progress(token, Raw(unsent.pop(token))) for token in list(islice(unsent, _PROGRESS_PER_FRAME)))
 
-    def take_notes_and_reports(self) -> list[Note | Reports]:
-        """Every unsent note, and one frame of reports."""
-        notes, self._unsent_notes = self._unsent_notes, []
+    def take_frames(self) -> list[Note | Emit | Reports]:
+        """Every unsent note, one frame of chunks, and one of reports."""
+        frames: list[Note | Emit | Reports] = [*self._unsent_notes]
+        self._unsent_notes = []
+        if self.chunks.has_unsent():
+            frames.append(self.chunks.take_frame())
         unsent, reports, size = self._unsent_reports, [], 0
         while unsent and size < _FRAME_BUDGET:
             report = unsent.popleft()
             body = len(report.result) if report.error is None else _LARGEST_FAILURE
             size += _REPORT_OVERHEAD + len(report.progress) + len(report.turn) + body
             reports.append(report)
-        return [*notes, Reports(reports)] if reports else [*notes]
+        return [*frames, Reports(reports)] if reports else frames

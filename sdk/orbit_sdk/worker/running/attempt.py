@@ -1,4 +1,4 @@
-"""A running attempt, and the queue by which its report and notes reach the connection's thread."""
+"""A running attempt, and the queue by which its report, notes and chunks reach the connection's thread."""
 
 import threading
 from collections import deque
@@ -11,7 +11,7 @@ import trio
 
 from orbit_sdk.handlers.context import TaskContext
 from orbit_sdk.handlers.handler import Handler
-from orbit_sdk.wire.worker import Note, Report
+from orbit_sdk.wire.worker import Emitted, Note, Report
 
 
 class Attempt(TaskContext):
@@ -26,19 +26,27 @@ class Attempt(TaskContext):
 
     def send_note(self, value: bytes) -> "Future[bool]":
         kept: Future[bool] = Future()
-        with self.outgoing.note_lock:
+        with self.outgoing.order_lock:
             self.outgoing.notes.append((self.add_note(value), kept))
         self.outgoing.wake_from_thread()
         return kept
 
+    def send_chunk(self, value: bytes) -> None:
+        with self.outgoing.order_lock:
+            if (emitted := self.add_chunk(value)) is None:
+                return
+            self.outgoing.chunks.append(emitted)
+        self.outgoing.wake_from_thread()
+
 
 class Outgoing:
-    """Any thread appends reports and notes, and then wakes the task that sends. A batch of them costs one wake-up."""
+    """Any thread appends reports, notes and chunks, and then wakes the task that sends. A batch costs one wake-up."""
 
     def __init__(self) -> None:
         self.reports: deque[Report] = deque()
         self.notes: deque[tuple[Note, Future[bool]]] = deque()
-        self.note_lock = threading.Lock()  # One attempt's threads must append its notes in the order of their numbers.
+        self.chunks: deque[Emitted] = deque()
+        self.order_lock = threading.Lock()  # An attempt's threads must append notes and chunks in their numbers' order.
         self._token: trio.lowlevel.TrioToken | None = None
         self._wake_is_scheduled = False
         self._woken = trio.Event()

@@ -57,9 +57,14 @@ class HandlerRunner:
                 log.warning("%s", printable(message))
 
     def collect(self) -> None:
-        """Gives the protocol the reports and notes that handlers have made since the last call."""
-        if reports := self.outgoing.reports:  # Other threads may append meanwhile.
-            self.protocol.outstanding.finish([reports.popleft() for _ in range(len(reports))])
+        """Gives the protocol the reports, notes and chunks that handlers have made since the last call."""
+        outstanding, reports, chunks = self.protocol.outstanding, self.outgoing.reports, self.outgoing.chunks
+        ended = len(reports)  # Other threads append meanwhile. Counted first, these have all their chunks below.
+        for _ in range(len(chunks)):
+            if (emitted := chunks.popleft()).token in outstanding.running:  # A thread may outlive its attempt.
+                outstanding.chunks.add(emitted)
+        if ended:
+            outstanding.finish([reports.popleft() for _ in range(ended)])
             self._recycle_for(self._limits.reached_by_memory())
         self._collect_notes()
 
