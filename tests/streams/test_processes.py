@@ -4,7 +4,10 @@ import asyncio
 import json
 import re
 import shutil
+import socket
+import ssl
 import sys
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -90,6 +93,27 @@ def test_events_come_as_they_are_emitted_and_resume_from_the_last_id(cluster, tm
     *chunks, end = second
     assert [each["data"]["value"] for each in chunks] == [3, 4]
     assert end == {"event": "end", "data": {"state": "SUCCEEDED"}}
+
+
+def test_a_stream_over_tls_ends_cleanly(launch, mysql_server):
+    tls = launch.new_tls()
+    node = launch.serve(launch.enter_context(scratch_database(mysql_server)), tls=tls)
+    task = launch.client.submit("count")
+    task.cancel()
+    context = ssl.create_default_context(cafile=tls.ca_file)
+    plain = socket.create_connection(("127.0.0.1", node.port), timeout=30)
+    with context.wrap_socket(plain, server_hostname="127.0.0.1", suppress_ragged_eofs=False) as secure:
+        secure.sendall(
+            f"GET /v1/tasks/{task.id}/stream HTTP/1.0\r\nAuthorization: Bearer {node.token}\r\n\r\n".encode()
+        )
+        assert b"".join(iter(secure.recv, b"")).endswith(b'{"state":"CANCELLED"}\n\n')
+
+
+def test_a_last_event_id_that_is_no_offset_is_refused(cluster):
+    path = f"/v1/tasks/{cluster.client.submit('unserved').id}/stream"
+    with closing(HTTPConnection("127.0.0.1", cluster.nodes[1].port, timeout=30)) as connection:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {cluster.node.token}", "Last-Event-ID": "x"})
+        assert json.load(connection.getresponse())["error"]["code"] == "INVALID_ARGUMENT"
 
 
 def test_revoking_a_token_ends_its_stream(launch):

@@ -60,6 +60,18 @@ def test_a_wait_ends_with_a_chunk_or_with_the_work(engine):
         assert (len(waiting.get().json["items"]), waiting.get().json["ended"]) == expected
 
 
+@pytest.mark.parametrize("pause_ms", [0, 100, 3000])
+def test_a_reader_that_comes_back_sees_an_end_that_came_meanwhile(fast_engine, pause_ms):
+    task, attempt = submit(fast_engine), fast_engine.worker("job").start_next()
+    flush(fast_engine)
+    attempt.emit(1)
+    assert read(fast_engine, task.path)[1] is None
+    attempt.succeed()
+    fast_engine.advance(milliseconds=pause_ms)
+    attempt.emit("after the end")
+    assert read(fast_engine, task.path, after=1) == ([], "SUCCEEDED")
+
+
 @pytest.mark.parametrize("steps", range(0, 20, 2))
 def test_whenever_the_node_crashes_each_chunk_is_kept_once_and_before_the_end(engine, steps):
     task, worker = submit(engine), engine.worker("job")

@@ -23,15 +23,16 @@ from orbit.actors.reads.streams import chunks_after
 from orbit.actors.reads.waiters import Waiters, Watched
 from orbit.actors.runtime.actor import ask
 from orbit.actors.storage.records import Reading
+from orbit.actors.storage.remembered import Remembered
 from orbit.actors.storage.room import Room
 from orbit.actors.streams.messages import AppendPending
 from orbit.domain import memory
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
 from orbit.domain.streams import growth_key
-from orbit.domain.tasks.records import Task
+from orbit.domain.tasks.records import Task, without_outcome
 from orbit.domain.values import how_many_fit
-from orbit.domain.workflows.records import Activation, Instance, Signal
+from orbit.domain.workflows.records import Activation, Instance, Signal, without_output
 from orbit.store import tables
 from orbit.store.queries import PAGE_BYTES, Selection, Slice
 from orbit.store.table import Corrupt, R, Table
@@ -48,6 +49,10 @@ class ReadsActor(NamespaceMember):
         super().__init__(context)
         self._records, self._waiters = context.records, Waiters(context.dispatcher.scheduler, watched)
         self._room = Room(lambda: memory.share_of(memory.ANSWERS, context.namespaces_on_node()))
+        self._streaming: dict[type, Remembered[Any]] = {
+            Task: Remembered(self._records, tables.TASKS, without_outcome),
+            Instance: Remembered(self._records, tables.INSTANCES, without_output),
+        }
 
     async def on_select(self, message: Select[R]) -> tuple[list[R], str | None]:
         where: dict[str, Any] = {name: value for name, value in message.where.items() if value is not None}
@@ -123,7 +128,7 @@ class ReadsActor(NamespaceMember):
     async def _read_stream(self, message: ReadStream) -> Chunks | None:
         table = TABLES[message.kind]
         with self._records.reading() as reading:
-            await reading.fetch(table, [message.id])
+            await self._streaming[message.kind].fetch(reading, [message.id])
             await reading.fetch(tables.STREAMS, [message.id])
             if (work := reading.get_or_raise(table, message.id)) is None:
                 return None

@@ -114,6 +114,9 @@ class GroupCommit(Gate):
             self.wake()
         return barrier
 
+    def is_in_tables(self, batch: int) -> bool:
+        return batch <= self._in_tables
+
     def pin(self, reader: object) -> None:
         """Keeps records in the tail: a read that is under way may have missed their arrival in the tables."""
         self._pins[reader] = self._in_tables

@@ -159,6 +159,10 @@ class Reading:
             found[key] = rows[key] if trim is None or isinstance(rows[key], Corrupt) else trim(rows[key])
         return [key for key in missing if key in unread] if unread else []
 
+    def assume(self, table: Table[R], record: R) -> None:
+        """Takes the place of a fetch, for a record that is known to be current."""
+        self._found[table][record.id] = record
+
     def get(self, table: Table[R], key: str) -> R | Corrupt | None:
         entry = self._records.tail(table).latest.get(key)
         return self._found[table].get(key) if entry is None else entry[0]

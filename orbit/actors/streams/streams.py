@@ -11,6 +11,7 @@ from orbit.actors.namespace.messages import Purge, Restore
 from orbit.actors.reads.messages import CameToRest
 from orbit.actors.storage.purging import delete_under
 from orbit.actors.storage.records import Reading
+from orbit.actors.storage.remembered import Remembered
 from orbit.actors.streams.messages import AppendFromAttempts, AppendFromCode, AppendPending
 from orbit.domain import streams, values
 from orbit.domain.code.calls import shown_name
@@ -33,6 +34,8 @@ class StreamsActor(NamespaceMember):
     def __init__(self, context: NamespaceContext) -> None:
         super().__init__(context)
         self._pending: dict[str, list[PendingChunks]] = {}  # By stream, oldest first
+        self._tasks = Remembered(context.records, TASKS, without_outcome)
+        self._instances = Remembered(context.records, INSTANCES, without_output)
 
     async def on_restore(self, message: Restore) -> None:
         for pending in (await self.context.records.everything(PENDING_CHUNKS)).records:
@@ -53,11 +56,12 @@ class StreamsActor(NamespaceMember):
         for value in (value for attempt in message.attempts for value in attempt.values):
             values.checked(value, "values")
         with self.context.records.reading() as reading:
-            tasks = await reading.load(TASKS, [attempt.task_id for attempt in message.attempts], without_outcome)
+            await self._tasks.fetch(reading, task_ids := [attempt.task_id for attempt in message.attempts])
+            tasks = [task for task in reading.present(TASKS, task_ids) if isinstance(task, Task)]
             steps = [task for task in tasks if task.spec.origin.kind == "workflow"]
             instance_ids = list(dict.fromkeys(task.spec.origin.id for task in steps))
             await reading.fetch(STREAMS, [*(task.id for task in tasks), *instance_ids])
-            await reading.fetch(INSTANCES, instance_ids, without_output)
+            await self._instances.fetch(reading, instance_ids)
             unnamed = [task for task in steps if reading.get(STREAMS, task.id) is None]
             await reading.fetch(ACTIVATIONS, [_activation_id(task) for task in unnamed])
             for attempt in message.attempts:

@@ -15,7 +15,9 @@ from orbit_sdk.wire.common import HTTP_STATUS, ErrorCode, ErrorReply, Id, Name
 Schema = dict[str, Any]
 
 SCHEMAS = "#/components/schemas/"
-TEXTS = {Response: "text/plain", EventStream: EVENT_STREAM}
+TEXT = {"type": "string"}
+EVENT = {"type": "object", "properties": {"id": TEXT, "event": {"enum": ["end", "error"]}, "data": TEXT}}
+NOT_JSON: dict[Any, tuple[str, Schema]] = {Response: ("text/plain", TEXT), EventStream: (EVENT_STREAM, EVENT)}
 ANY_JSON = Metadata(RawType(), {"description": "Any JSON"})
 ABOUT = (
     "Durable tasks and workflows. Ids are 32 hex digits, and times are RFC 3339. Unknown fields are refused. "
@@ -43,7 +45,7 @@ def api_routes() -> list[Route]:
 def document() -> msgspec.Raw:
     routes = api_routes()
     used = [kind for route in routes for kind in (route.body_type, route.query_type, route.reply_type)]
-    types = list(dict.fromkeys(kind for kind in [ErrorReply, Id, Name, *used] if kind not in (None, *TEXTS)))
+    types = list(dict.fromkeys(kind for kind in [ErrorReply, Id, Name, *used] if kind not in (None, *NOT_JSON)))
     shape_of, components = _schemas(types)
     paths: dict[str, Schema] = {}
     for route in routes:
@@ -90,8 +92,7 @@ def _operation(route: Route, shape_of: dict[Any, Schema], components: dict[str, 
             {"name": name, "in": "query", "required": name in query["required"], "schema": _not_null(field)}
             for name, field in query["properties"].items()
         ]
-    text = TEXTS.get(route.reply_type)
-    content = (text, {"type": "string"}) if text else (JSON, shape_of[route.reply_type])
+    content = NOT_JSON.get(route.reply_type) or (JSON, shape_of[route.reply_type])
     responses = {"200": _response("A repeat: this is the original." if route.creates else "Done.", *content)}
     if route.creates:
         responses["201"] = _response("Created.", *content)

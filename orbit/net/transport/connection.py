@@ -157,6 +157,9 @@ class Connection:
                 except BROKEN:
                     break
             nursery.cancel_scope.cancel()
+        if isinstance(self._stream, trio.SSLStream):  # Otherwise some clients take the end for a broken connection.
+            self.scope.deadline = trio.current_time() + LINGER_SECONDS
+            await self._stream.unwrap()
 
     async def _send(self, reply: bytes) -> None:
         self.scope.deadline = trio.current_time() + SEND_SECONDS

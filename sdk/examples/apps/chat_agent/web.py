@@ -25,7 +25,8 @@ class Page(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         if self.headers.get_content_type() != "application/json":  # Which a form on another site cannot send
-            return self.send_error(415)
+            self.send_error(415)
+            return
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         match self.path.split("/")[1:]:
             case ["chats"]:
@@ -33,7 +34,8 @@ class Page(BaseHTTPRequestHandler):
             case ["chats", chat_id, "approval"] if is_chat(chat_id):
                 default_client().signal(chat_id, "approval", body["approved"], correlation_key=body["key"])
             case _:
-                return self.send_error(404)
+                self.send_error(404)
+                return
         self.begin("text/plain")
         self.wfile.write(chat_id.encode())
 
