@@ -22,4 +22,4 @@ class Context(TaskContext):
     def send_chunk(self, value: bytes) -> None:
         with self._engine_lock:
             if emitted := self.add_chunk(value):
-                self._attempt.deliver_chunks(emitted)
+                self._attempt.worker.protocol.outstanding.chunks.add(emitted)  # Sent once the handler has ended

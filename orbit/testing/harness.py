@@ -198,6 +198,7 @@ class Harness:
                 attempt.progress(Raw(task.progress_json))
             if loss is not None:
                 self._losses.remove(loss)
+                attempt.worker.settle()  # What it emitted got through.
                 attempt.worker.leave()
                 self._connect()
             elif report is not None:

@@ -89,9 +89,7 @@ class Attempt:
 
     def emit(self, *values: object) -> None:
         after, self._chunks = self._chunks, self._chunks + len(values)
-        self.deliver_chunks(wire.Emitted(self.task_id, self.grant.token, after, [Raw(encode(each)) for each in values]))
-
-    def deliver_chunks(self, emitted: wire.Emitted) -> None:
+        emitted = wire.Emitted(self.task_id, self.grant.token, after, [Raw(encode(each)) for each in values])
         self.worker.protocol.outstanding.chunks.add(emitted)
         self.worker.settle()
 
