@@ -11,7 +11,7 @@ from trio_websocket import ConnectionClosed, wrap_client_stream
 from orbit_sdk.wire import worker as wire
 from tests.fuzz.mutations import Mutator
 
-NODE_FRAMES = {"welcome", "offer", "grants", "renewed", "ack", "noted", "cancel", "drained", "refusal"}
+NODE_FRAMES = {"welcome", "offer", "grants", "renewed", "ack", "noted", "appended", "cancel", "drained", "refusal"}
 
 
 class Peer:
@@ -101,7 +101,7 @@ async def test_awkward_frames_harm_no_other_worker(autojump_clock, wired, bystan
         await wired.call(wired.head("GET /v1/workers"))
         await peer.socket.aclose()
     await wired.call(wired.head("GET /v1/tasks?limit=100"))
-    assert NODE_FRAMES - {"cancel", "noted"} <= seen <= NODE_FRAMES
+    assert NODE_FRAMES - {"cancel", "noted", "appended"} <= seen <= NODE_FRAMES
 
 
 @pytest.mark.parametrize(
