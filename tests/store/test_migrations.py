@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from orbit.store import migrations, tables
+from orbit.store import migrations
 from orbit.store.database import Database, Session
 from orbit.store.schema import MIGRATIONS
 from orbit.store.sql import StoreError
@@ -50,7 +50,7 @@ def test_a_migration_killed_after_any_statement_is_finished_by_the_next_run(run,
         except Killed:
             pass
 
-    assert statement_count > len(tables.ALL)
+    assert statement_count > max(map(len, MIGRATIONS))
     assert run(migrations.migrate) == 0
     with Engine(database_url, runner=runner) as engine:
         assert list(engine.items("/v1/tasks", handler=submit(engine)["handler"]))
