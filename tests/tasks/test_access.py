@@ -25,7 +25,7 @@ def test_every_route_needs_a_token_with_its_own_scope_which_no_other_implies(fas
     for route in ROUTES:
         path = re.sub(r"\{\w+\}", "0" * 32, route.path)
         assert route.scope or not path.startswith("/v1/"), path
-        if route.scope is not None:
+        if route.scope not in (None, "any"):
             assert refusal(fast_engine.request(route.method, path, token="")) == UNAUTHENTICATED
             assert refusal(fast_engine.request(route.method, path, token="orb_guess")) == UNAUTHENTICATED
             reply = fast_engine.request(route.method, path, token=lacking[route.scope])

@@ -7,6 +7,7 @@ from orbit.actors.node.inspector import InspectorActor
 from orbit.actors.node.refusals import as_refusal
 from orbit.actors.node.state import NodeState
 from orbit.actors.runtime.supervisor import Supervisor
+from orbit.domain.access import Token
 from orbit.net.api import routing
 from orbit.net.api.authentication import Authenticator
 from orbit.net.api.call import Call, NodeCall, OpenCall
@@ -39,7 +40,7 @@ class Api:
                     return entered
                 call = NodeCall(self.node_state, self._root, request, request_id, status)
                 (call.token, call.ownership), call.inspector, call.metrics = entered, self._inspector, self._metrics
-                call.token.require(route.scope)
+                _require(call.token, route.scope)
                 call.token.require_all_queues()
             else:
                 admitted = await self.authenticator.admit(request, avoid)
@@ -47,8 +48,13 @@ class Api:
                     return admitted
                 call = Call(self.node_state, self._root, request, request_id, status)
                 call.token, call.context = admitted
-                call.token.require(route.scope)
+                _require(call.token, route.scope)
             reply = await route.handler(call, **route.arguments(parameters, query, request.body))
             return reply if isinstance(reply, Response) else json_response(reply, call.status)
         except Exception as error:
             return error_response(as_refusal(error, request_id), request_id)
+
+
+def _require(token: Token, scope: routing.Needs) -> None:
+    if scope is not None and scope != "any":
+        token.require(scope)

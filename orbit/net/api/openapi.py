@@ -101,7 +101,7 @@ def _operation(route: Route, shape_of: dict[Any, Schema], components: dict[str, 
         "operationId": route.handler.__name__,
         "tags": [route.path.split("/")[2] if route.path.startswith("/v1/") else "node"],
         "summary": " ".join((route.handler.__doc__ or "").split()),
-        "security": [] if route.scope is None else [{"token": [route.scope]}],
+        "security": [] if route.scope is None else [{"token": [] if route.scope == "any" else [route.scope]}],
         "parameters": parameters,
         "responses": responses,
     }

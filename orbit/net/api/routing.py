@@ -18,6 +18,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 # Who answers: the namespace's actors; the node that holds the namespace, even if parked; or the node that was asked.
 Reach = Literal["serving", "holder", "here"]
+# What a route asks of a token: a scope, only that it is valid, or nothing at all.
+Needs = Scope | Literal["any"] | None
 
 
 class Route:
@@ -30,7 +32,7 @@ class Route:
         self,
         method: str,
         path: str,
-        scope: Scope | None,
+        scope: Needs,
         handler: Callable[..., Awaitable[Any]],
         creates: bool,
         reach: Reach,
@@ -78,7 +80,7 @@ _FIXED: dict[tuple[str, str], Route] = {}
 
 
 def route(
-    method: str, path: str, scope: Scope | None, creates: bool = False, reach: Reach = "serving"
+    method: str, path: str, scope: Needs, creates: bool = False, reach: Reach = "serving"
 ) -> Callable[[Handler], Handler]:
     """With `creates`, the reply is 201 unless the handler sets `call.status`."""
 

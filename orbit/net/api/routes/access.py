@@ -11,6 +11,12 @@ from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, TokenV
 from orbit_sdk.wire.common import Control, Page, PageQuery
 
 
+@route("GET", "/v1/token", "any")
+async def get_own_token(call: Call) -> TokenView:
+    """Gives the caller's own token: its name, scopes and queues."""
+    return views.token(call.token)
+
+
 @route("GET", "/v1/tokens", "tokens:read")
 async def list_tokens(call: Call, query: PageQuery) -> Page[TokenView]:
     """Lists tokens, newest first, without their secrets."""

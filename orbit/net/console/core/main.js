@@ -15,8 +15,9 @@ import { workflowPage } from "../pages/workflow.js";
 import { workflowsPage } from "../pages/workflows.js";
 import { markCurrent, sidebar } from "../parts/sidebar.js";
 import { empty, heading } from "../parts/text.js";
+import { get } from "./api.js";
 import { h } from "./dom.js";
-import { session, token } from "./session.js";
+import { me, session, token } from "./session.js";
 import { trafficFeed } from "./traffic.js";
 
 const SECTIONS = [
@@ -32,7 +33,7 @@ const SECTIONS = [
 
 let signedIn = new AbortController();
 
-function start(reason) {
+async function start(reason) {
   signedIn.abort();
   signedIn = new AbortController();
   if (token() === null) {
@@ -41,6 +42,9 @@ function start(reason) {
     document.querySelector("input").focus();
     return;
   }
+  const { signal } = signedIn;
+  Object.assign(me, await get("/v1/token").catch(() => ({ name: null, scopes: null })));
+  if (signal.aborted) return;
   const traffic = trafficFeed(signedIn.signal);
   const main = h("main", { tabindex: -1 });
   const toasts = h("div", { id: "toasts", role: "status" });

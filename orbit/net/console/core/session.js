@@ -19,3 +19,9 @@ export function signOut(reason) {
   sessionStorage.removeItem(KEY);
   session.dispatchEvent(new CustomEvent("change", { detail: reason }));
 }
+
+/** The name and scopes of the token, once the node has told them. */
+export const me = { name: null, scopes: null };
+
+/** While the scopes are not known, everything is offered, and the node refuses what it must. */
+export const can = (scope) => me.scopes?.includes(scope) ?? true;
