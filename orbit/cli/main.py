@@ -16,6 +16,7 @@ SECTIONS = {
         "deploy": ("deploy.command", "Check new code before it replaces your workers."),
     },
     "Work": {
+        "find": ("commands.find", "Find tasks and workflows by an id or any of their keys."),
         "tasks": ("commands.tasks", "Submit, inspect and control tasks."),
         "workflows": ("commands.workflows", "Publish, start, inspect and control workflows."),
         "schedules": ("commands.schedules", "Start tasks and workflows by the clock."),
@@ -23,6 +24,7 @@ SECTIONS = {
         "outbox": ("commands.outbox", "Create and inspect your application's outbox table."),
     },
     "Operate": {
+        "failures": ("commands.find", "List the failures that are still open, in groups."),
         "queues": ("commands.queues", "Create, limit and pause queues, and see why one is stuck."),
         "workers": ("commands.workers", "List connected workers."),
         "repl": ("repl", "Inspect and restart the actors of a live node."),

@@ -4,6 +4,8 @@ from collections.abc import Callable, Container
 from hashlib import sha256
 from typing import Literal
 
+from msgspec.structs import replace
+
 from orbit.domain import values
 from orbit.domain.base import Record, Refused, Stored, first_id_at, to_micros
 from orbit_sdk.wire.access import CreateToken, Scope
@@ -87,12 +89,13 @@ def delegate(maker: Token, request: CreateToken, token_id: str, secret: str, now
 
 
 class Operator(Stored, frozen=True):
-    """Who asked for an audited change, and why."""
+    """Who asked for an audited change, and why. A change by filter is counted in the audit entry `bulk_entry`."""
 
     token_id: str
     token_name: str
     request_id: str
     reason: str | None = None
+    bulk_entry: str | None = None
 
 
 class AuditEntry(Record, frozen=True):
@@ -101,6 +104,25 @@ class AuditEntry(Record, frozen=True):
     action: str
     target: str
     detail: str | None = None
+    count: int | None = None
+    filter: dict[str, str] | None = None
+
+
+def counted(so_far: AuditEntry | None, change: AuditEntry, chosen: dict[str, str]) -> AuditEntry:
+    """The one entry of an action by filter, with one more change. A request's cursor cannot add to another's entry."""
+    if so_far is None:
+        target = " ".join(f"{name}={value}" for name, value in chosen.items()) or "every task"
+        detail = change.detail if change.action == "task.resolve" else None
+        return AuditEntry(
+            change.by.bulk_entry or change.id, change.at, change.by, change.action, target, detail, 1, chosen
+        )
+    signature = (so_far.action, so_far.by.token_id, so_far.by.reason, so_far.filter)
+    if signature != (change.action, change.by.token_id, change.by.reason, chosen) or so_far.detail not in (
+        None,
+        change.detail,
+    ):
+        return change
+    return replace(so_far, count=(so_far.count or 0) + 1)
 
 
 class Quarantined(Record, frozen=True):

@@ -57,6 +57,16 @@ class Origin(Stored, frozen=True):
     call: int = 0  # Its number, if the workflow is code
 
 
+class Action(Stored, frozen=True):
+    """What a person did to a task or instance. `by` is their token's name."""
+
+    name: Literal["cancel", "resolve", "retry", "dismiss"]
+    at: int
+    by: str
+    reason: str | None = None
+    outcome: str | None = None
+
+
 # What a child workflow that did not succeed has left. "can_go_on": it can continue from where it stopped. "spent": it
 # was compensated or is past its deadline, though some of its steps had a lasting effect. "nothing": none of them had.
 ChildLeft = Literal["can_go_on", "spent", "nothing"]

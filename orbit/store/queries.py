@@ -1,6 +1,7 @@
 """Reads of the tables. None scans more rows than it returns, unless filters are combined."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -123,6 +124,26 @@ def spans(namespace: int, table: Table[Any], columns: str, prefixes: Sequence[st
         )
 
 
+async def failure_groups(
+    connection: Connection, namespace: int, table: Table[R], queues: Sequence[str] | None, skip: int, limit: int
+) -> list[tuple[R, int, int, int]]:
+    """Each group's newest record, its count, and its first and last times. Uncertain and then large ones are first."""
+    chosen = "" if queues is None else f" AND queue IN {row(queues)}"
+    rows = await connection.query(
+        f"SELECT MAX(id), COUNT(*), MIN(failed_at), MAX(failed_at)"
+        f" FROM {table.name}{connection.dialect.use_index(f'{table.name}_times')}"
+        f" WHERE namespace={namespace}{chosen} GROUP BY failure_group"
+        f" ORDER BY SUBSTR(failure_group, 1, 1), COUNT(*) DESC, failure_group LIMIT {limit} OFFSET {skip}"
+    )
+    groups, examples = [], await fetch(connection, namespace, table, [newest.hex() for newest, *_ in rows])
+    for newest, count, first_at, last_at in rows:
+        if isinstance(example := examples.get(newest.hex()), Corrupt):
+            raise example
+        if example is not None:  # Otherwise it has been closed since the first query.
+            groups.append((example, count, first_at, last_at))
+    return groups
+
+
 async def headers(
     connection: Connection, namespace: int, table: Table[Any], state: str, above: str | None, kind: type[Any]
 ) -> tuple[list[Any] | None, str | None]:
@@ -171,11 +192,11 @@ async def _first_page(connection: Connection, namespace: int, selection: Selecti
 
 def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:
     table, where = selection.table, dict(selection.where)
-    index = next((on for on in table.indexes if on[0] in where and (on[0] == "state" or _is_one(where[on[0]]))), ())
-    # An index that leads through `state` is in order of id only within one state, so each state is asked in turn.
-    states = where.pop("state", tuple(table.states)) if "state" in index else None
+    index = next((on for on in table.indexes if on[0] in where and len(_each(where[on[0]])) <= FEW_KEYS), ())
+    # An index is in order of id only for one value of each of its columns, so each combination is asked in turn.
+    choices = [[f" AND {name}={literal(cell)}" for cell in _each(where.pop(name, table.states))] for name in index]
     terms = [f"namespace={namespace}"]
-    terms += (f"{name} IN {row(cell if isinstance(cell, tuple) else [cell])}" for name, cell in where.items())
+    terms += (f"{name} IN {row(_each(cell))}" for name, cell in where.items())
     if selection.above is not None:
         terms.append(f"id>{table.key_literal(selection.above)}")
     if selection.below is not None:
@@ -185,14 +206,16 @@ def _ordered(connection: Connection, namespace: int, selection: Selection[Any], 
     hint = connection.dialect.use_index(f"{table.name}_{index[0]}") if index else ""
     query = f"SELECT {columns} FROM {table.name}{hint} WHERE {' AND '.join(terms)}"
     order = f" ORDER BY id{' DESC' * selection.newest_first} LIMIT {limit}"
-    if not isinstance(states, tuple):
-        return query + ("" if states is None else f" AND state={literal(states)}") + order
-    branches = (f"SELECT * FROM ({query} AND state={literal(state)}{order}) s" for state in states)
-    return " UNION ALL ".join(branches) + order
+    branches = [query + "".join(chosen) + order for chosen in product(*choices)]
+    return (
+        branches[0]
+        if len(branches) == 1
+        else " UNION ALL ".join(f"SELECT * FROM ({each}) s" for each in branches) + order
+    )
 
 
-def _is_one(cell: Cell | tuple[Cell, ...]) -> bool:
-    return not isinstance(cell, tuple)
+def _each(cell: Cell | tuple[Cell, ...]) -> tuple[Cell, ...]:
+    return cell if isinstance(cell, tuple) else (cell,)
 
 
 def _matches(selection: Selection[R], record: R) -> bool:

@@ -152,7 +152,40 @@ FIRST = [
     _records("orbit_audit", ID, "The entry id, which begins with its time"),
 ]
 
+OPEN_FAILURE: list[Column] = [
+    ("failure_group", "BINARY(16) NOT NULL", "The same for failures that are alike, in hex"),
+    ("failed_at", "BIGINT NOT NULL", "When it failed or became uncertain, in Unix microseconds"),
+]
+
 SECOND = [
+    _records(
+        "orbit_open_tasks",
+        ID,
+        "A task that has failed or is uncertain, and waits for a person",
+        *OPEN_FAILURE,
+        ("state", "VARBINARY(16) NOT NULL", "The task state"),
+        ("queue", NAME, "The queue"),
+        ("handler", NAME, "The handler"),
+        failure_group="failure_group",
+        times="failure_group, failed_at",
+    ),
+    _records(
+        "orbit_open_instances",
+        ID,
+        "An instance that has failed or ended uncertain, and waits for a person",
+        *OPEN_FAILURE,
+        ("state", "VARBINARY(16) NOT NULL", "The workflow state"),
+        ("definition", NAME, "The name of its definition"),
+        failure_group="failure_group",
+        times="failure_group, failed_at",
+    ),
+    _records(
+        "orbit_correlations",
+        TWO_IDS,
+        "The instance id, then a digest of the key",
+        ("correlation_key", NAME, "A key that the instance has waited for or been sent"),
+        correlation_key="correlation_key",
+    ),
     _records("orbit_declarations", ID, "A digest of the queues and handler policies that a worker declared"),
     _records("orbit_trigger_keys", NAME, "The id of a schedule, then a digest of the idempotency key of a trigger"),
     _records("orbit_takeovers", ID, "When an owner began to serve the namespace"),

@@ -32,7 +32,7 @@ class Table(Generic[R]):
         columns: Sequence[str] = (),
         cells: Callable[[R], tuple[Cell, ...]] | None = None,
         indexes: Sequence[tuple[str, ...]] = (),
-        states: Sequence[str] = (),
+        states: tuple[str, ...] = (),
         holds_values: bool = False,
     ) -> None:
         """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first.

@@ -6,6 +6,7 @@ import msgspec
 
 from orbit.domain.access import AuditEntry, Quarantined
 from orbit.domain.code.records import HistoryPage, SignalKey, StoredState
+from orbit.domain.failures import OpenInstance, OpenTask
 from orbit.domain.receipts import Takeover
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.streams import ChunkPage, PendingChunks, Stream
@@ -48,6 +49,13 @@ TASKS = Table(
     states=get_args(TaskState),
     holds_values=True,
 )
+OPEN_TASKS = Table(
+    "orbit_open_tasks",
+    OpenTask,
+    columns=("failure_group", "failed_at", "state", "queue", "handler"),
+    cells=lambda each: (each.group, each.at, each.state, each.queue, each.name),
+    indexes=[("failure_group",)],
+)
 TASK_KEYS = Table("orbit_task_keys", Key, named=True)
 DEBOUNCE_KEYS = Table("orbit_debounce_keys", Key)
 DEBOUNCED = Table("orbit_debounced", DebouncedSubmit)
@@ -63,6 +71,20 @@ INSTANCES = Table(
     indexes=[("business_key",), ("attention",), ("definition", "state"), ("state",)],
     states=get_args(WorkflowState),
     holds_values=True,
+)
+OPEN_INSTANCES = Table(
+    "orbit_open_instances",
+    OpenInstance,
+    columns=("failure_group", "failed_at", "state", "definition"),
+    cells=lambda each: (each.group, each.at, each.state, each.name),
+    indexes=[("failure_group",)],
+)
+CORRELATIONS = Table(
+    "orbit_correlations",
+    weave.Correlation,
+    columns=("correlation_key",),
+    cells=lambda each: (each.key,),
+    indexes=[("correlation_key",)],
 )
 INSTANCE_KEYS = Table("orbit_instance_keys", Key, named=True)
 ACTIVATIONS = Table("orbit_activations", weave.Activation)

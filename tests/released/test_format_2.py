@@ -20,3 +20,17 @@ def test_a_parent_that_failed_under_the_released_version_goes_on_with_its_child(
 
     assert (parent.state, child.state) == ("RUNNING", "RUNNING")
     assert [step["child_id"] for step in parent.list("steps") if step["state"] == "ACTIVE"] == [child.id]
+
+
+def test_failures_of_the_released_version_are_open(released):
+    engine = released.engine
+    for kind, field in (("tasks", "needs_attention"), ("workflows", "open_failure")):
+        shown_open = {each["id"] for each in engine.items(f"/v1/{kind}") if each[field]}
+        assert {each["id"] for each in engine.items(f"/v1/{kind}", **{field: "true"})} == shown_open != set()
+
+
+def test_correlation_keys_of_the_released_version_are_found(released):
+    engine, flows = released.engine, [each["id"] for each in released.engine.items("/v1/workflows")]
+    steps = [(flow, step) for flow in flows for step in engine.items(f"/v1/workflows/{flow}/steps")]
+    keyed = [(flow, step["correlation_key"]) for flow, step in steps if step["correlation_key"]]
+    assert keyed and all(flow in engine.get("/v1/search", q=key)["matched_by"] for flow, key in keyed)

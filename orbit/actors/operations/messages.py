@@ -37,6 +37,19 @@ class Audit(Message, frozen=True):
     entry: AuditEntry
 
 
+class BeginBulk(Ask[None], frozen=True):
+    """From a route, before each page of an action by filter. Its changes are counted in the entry with this id."""
+
+    entry_id: str
+    filter: dict[str, str]
+
+
+class EndBulk(Message, frozen=True):
+    """From that route, after the page."""
+
+    entry_id: str
+
+
 # To `quarantine`
 
 

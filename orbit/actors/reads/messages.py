@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused
+from orbit.domain.failures import OpenFailure
 from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.records import Instance
 from orbit.store.sql import Cell
@@ -42,6 +43,29 @@ class Get(Ask[list[R]], Generic[R], frozen=True):
     kind: type[R]
     ids: tuple[str, ...]
     is_page: bool = False
+
+
+class GetAny(Ask[tuple[list[R], int]], Generic[R], frozen=True):
+    """From a route, for the records among the first of these ids that one read holds, and how many ids that covers."""
+
+    kind: type[R]
+    ids: tuple[str, ...]
+
+
+class GroupFailures(Ask[list[tuple[OpenFailure, int, int, int]]], frozen=True):
+    """From a route, for a page of groups: each one's newest failure, its count, and its first and last times."""
+
+    kind: type[OpenFailure]
+    queues: tuple[str, ...] | None
+    skip: int
+    limit: int
+
+
+class GetByKey(Ask[list[str]], frozen=True):
+    """From a route, for the ids of the tasks or instances that these idempotency keys have made."""
+
+    kind: type[Task] | type[Instance]
+    keys: tuple[str, ...]
 
 
 class GetInputs(Ask[list[bytes]], frozen=True):

@@ -12,7 +12,10 @@ from orbit.actors.reads.messages import (
     Find,
     FindAtRest,
     Get,
+    GetAny,
+    GetByKey,
     GetInputs,
+    GroupFailures,
     MakeId,
     ReadStream,
     Select,
@@ -29,12 +32,13 @@ from orbit.actors.streams.messages import AppendPending
 from orbit.domain import memory
 from orbit.domain.access import Token
 from orbit.domain.base import Record, Refused, under
+from orbit.domain.failures import OpenFailure
 from orbit.domain.streams import growth_key
 from orbit.domain.tasks.records import Task, without_outcome
 from orbit.domain.values import how_many_fit
 from orbit.domain.workflows.records import Activation, Instance, Signal, without_output
 from orbit.store import tables
-from orbit.store.queries import PAGE_BYTES, Selection, Slice
+from orbit.store.queries import PAGE_BYTES, Selection, Slice, failure_groups
 from orbit.store.table import Corrupt, R, Table
 from orbit_sdk.wire.streams import Chunks
 
@@ -87,6 +91,28 @@ class ReadsActor(NamespaceMember):
         if missing := set(ids).difference(record.id for record in records):
             raise Corrupt(table.name, min(missing))
         return records
+
+    async def on_get_any(self, message: GetAny[R]) -> tuple[list[R], int]:
+        return await self._counted(partial(self._get_any, message), lambda found: _bytes_in(found[0]))
+
+    async def _get_any(self, message: GetAny[R]) -> tuple[list[R], int]:
+        table, ids = TABLES[message.kind], message.ids
+        with self._records.reading() as reading:
+            if unread := await reading.fetch_some(table, ids):
+                ids = ids[: ids.index(unread[0]) or 1]
+                await reading.fetch(table, ids[:1])
+            found = (reading.get_or_raise(table, each) for each in ids if each not in self.context.quarantined)
+            return [record for record in found if record is not None], len(ids)
+
+    async def on_get_by_key(self, message: GetByKey) -> list[str]:
+        with self._records.reading() as reading:
+            keys = await reading.load(tables.TASK_KEYS if message.kind is Task else tables.INSTANCE_KEYS, message.keys)
+        return [key.target for key in keys]
+
+    async def on_group_failures(self, message: GroupFailures) -> list[tuple[OpenFailure, int, int, int]]:
+        await self._records.group_commit.flushed()
+        chosen = TABLES[message.kind], message.queues, message.skip, message.limit
+        return await self._records.query(lambda connection, namespace: failure_groups(connection, namespace, *chosen))
 
     async def on_get_inputs(self, message: GetInputs) -> list[bytes]:
         owners = message.owners[: how_many_fit(stored for _, stored in message.owners)]

@@ -100,10 +100,9 @@ class AdmissionActor(NamespaceMember):
         value, declared = reading.input_of(task.id, task.spec.input), context.declarations.of_task(task.spec)
         copy = controls.retry_of(task, value, declared, context.new_id(), key, self.dispatcher.now)
         context.backlog.take(task.spec.queue)
-        task = replace(task, retried_as=copy[0].id)
-        context.queues[task.spec.queue].tell(LinkRetry(task))
+        context.queues[task.spec.queue].tell(LinkRetry(task, copy[0].id, message.by))
         context.audit(message.by, "task.retry", task.id, copy[0].id)
-        return task, originals.add(key, copy)
+        return replace(task, retried_as=copy[0].id), originals.add(key, copy)
 
     def _originals(self, reading: Reading) -> Originals[Task]:
         return Originals(reading, self.writer(TASK_KEYS), TASKS, lambda task: task.spec.input)

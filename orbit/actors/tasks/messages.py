@@ -136,6 +136,8 @@ class LinkRetry(Message, frozen=True):
     """From `admission`, which has just copied this finished task: store it with its link to the copy."""
 
     task: Task
+    copy_id: str
+    by: Operator
 
 
 class CancelTasks(Ask[list[Controlled]], frozen=True):
@@ -144,6 +146,10 @@ class CancelTasks(Ask[list[Controlled]], frozen=True):
     task_ids: tuple[str, ...]
     by: Operator
     as_of: str | None = None
+
+
+class DismissTasks(CancelTasks, frozen=True):
+    """From a route, for an operator who closes failures. It has the fields and the reply of a cancel."""
 
 
 class ResolveTasks(Ask[list[Controlled]], frozen=True):

@@ -20,6 +20,7 @@ from orbit.actors.tasks.messages import (
     Decided,
     Describe,
     Diagnose,
+    DismissTasks,
     Enqueue,
     Expire,
     Explain,
@@ -44,7 +45,7 @@ from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks import controls, evidence, policies, transitions
 from orbit.domain.tasks.records import FINISHED, Hold, Holder, Task, Ticket, handler_of, is_for_reconciler, ticket_of
 from orbit.store.table import Corrupt
-from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, TASKS
+from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, OPEN_TASKS, TASKS
 from orbit_sdk.wire.common import NULL as NO_PROGRESS
 from orbit_sdk.wire.common import Explanation, Failure
 from orbit_sdk.wire.queues import NeededHandler, QueueCounts, QueueView
@@ -66,7 +67,7 @@ class PassOn(Message, frozen=True):
 
 
 class QueueActor(NamespaceMember):
-    writes = (TASKS, ATTEMPTS, HOLDS, BLOBS)
+    writes = (TASKS, ATTEMPTS, HOLDS, BLOBS, OPEN_TASKS)
 
     def __init__(self, context: NamespaceContext, settings: QueueSettings) -> None:
         super().__init__(context)
@@ -248,7 +249,7 @@ class QueueActor(NamespaceMember):
         self._tasks.send()
 
     def on_link_retry(self, message: LinkRetry) -> None:
-        self.writer(TASKS).put(message.task)
+        self._tasks.apply(controls.link_retry, message.task, message.copy_id, message.by, self.dispatcher.now)
 
     def on_get_progress(self, message: GetProgress) -> dict[str, bytes]:
         started, unstored = self._tasks.started, self._tasks.progressed
@@ -259,7 +260,9 @@ class QueueActor(NamespaceMember):
         for task in await self._load(message.task_ids):
             reason = controls.why_not_cancel(task, message.as_of)
             if reason is None:
-                task = self._interrupt_if_asked(self._tasks.apply(transitions.cancel, task, self.dispatcher.now, True))
+                task = self._interrupt_if_asked(
+                    self._tasks.apply(controls.cancel, task, message.by, self.dispatcher.now)
+                )
                 self.context.audit(message.by, "task.cancel", task.id)
             results.append((task, reason))
         self._tasks.send()
@@ -274,6 +277,15 @@ class QueueActor(NamespaceMember):
                 context.audit(verdict.by, "task.resolve", task.id, verdict.outcome)
             results.append((task, reason))
         self._tasks.send()
+        return results
+
+    async def on_dismiss_tasks(self, message: DismissTasks) -> list[Controlled]:
+        results = list[Controlled]()
+        for task in await self._load(message.task_ids):
+            if (reason := controls.why_not_dismiss(task, message.as_of)) is None:
+                task = self._tasks.apply(controls.signed, task, "dismiss", message.by, self.dispatcher.now)
+                self.context.audit(message.by, "task.dismiss", task.id)
+            results.append((task, reason))
         return results
 
     async def on_describe(self, message: Describe) -> QueueView:

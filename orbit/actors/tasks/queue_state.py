@@ -14,7 +14,7 @@ from orbit.actors.runtime.actor import tell
 from orbit.actors.tasks.messages import Changed
 from orbit.actors.triggers.messages import TasksChanged
 from orbit.actors.workers.messages import Interrupt
-from orbit.domain import memory, values
+from orbit.domain import failures, memory, values
 from orbit.domain.access import Guard
 from orbit.domain.base import Ended, Refused
 from orbit.domain.tasks import evidence, policies, transitions
@@ -34,7 +34,7 @@ from orbit.domain.tasks.records import (
     ticket_of,
 )
 from orbit.domain.values import Blob
-from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, TASKS
+from orbit.store.tables import ATTEMPTS, BLOBS, HOLDS, OPEN_TASKS, TASKS
 from orbit_sdk.wire.worker import MAX_PROGRESS_BYTES
 
 P = ParamSpec("P")
@@ -96,6 +96,8 @@ class QueueState:
                 return task
             transitions.check(task, after)
             self._stored.put(after)
+            if after.error is not None or task.error is not None:
+                self._list_if_open(task, after)
         except Refused:
             raise
         except Exception as error:
@@ -111,6 +113,12 @@ class QueueState:
         if self._context.listeners and not is_drive(task):
             self._changed.append(after)
         return after
+
+    def _list_if_open(self, before: Task, after: Task) -> None:
+        if failures.is_open_task(after):
+            self._writer(OPEN_TASKS).put(failures.open_task(after))
+        elif failures.is_open_task(before):
+            self._writer(OPEN_TASKS).delete(after.id)
 
     def take_progress(self, task_id: str, token: str, value: Raw) -> None:
         task = self.started.get(task_id)

@@ -25,7 +25,7 @@ from orbit.domain.base import Refused
 from orbit.domain.settings import DEFAULT_QUEUE, MAX_QUEUES, NamespaceSettings, QueueSettings, updated
 from orbit.domain.tasks import debouncing
 from orbit.domain.tasks.records import attempt_id, purgeable_from, without_outcome
-from orbit.store.tables import ATTEMPTS, BLOBS, QUEUES, SETTINGS, TASK_KEYS, TASKS
+from orbit.store.tables import ATTEMPTS, BLOBS, OPEN_TASKS, QUEUES, SETTINGS, TASK_KEYS, TASKS
 from orbit_sdk.wire.queues import NeededHandler, UpdateQueue
 
 
@@ -91,6 +91,8 @@ class QueuesActor(NamespaceMember):
             spec, generations = task.spec, range(1, task.attempt_count + (task.attempt is None))
             self.writer(TASKS).delete(task.id)
             self.writer(ATTEMPTS).delete(*(attempt_id(task.id, generation) for generation in generations))
+            if task.state == "FAILED":
+                self.writer(OPEN_TASKS).delete(task.id)
             if spec.debounce_key is not None:
                 debounced.append((debouncing.key_id(spec), task.id))
             if isinstance(spec.input, int) or spec.debounce_key is not None:  # An earlier input may have been large.

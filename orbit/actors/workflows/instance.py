@@ -23,6 +23,7 @@ from orbit.actors.workflows.messages import (
     WithdrawTasks,
 )
 from orbit.domain.base import Ended, Origin, Refused, grouped, under
+from orbit.domain.failures import is_open_instance, open_instance
 from orbit.domain.values import NULL
 from orbit.domain.workflows import controls, explain, interpreter, maps, recovery, signals
 from orbit.domain.workflows.records import (
@@ -30,15 +31,16 @@ from orbit.domain.workflows.records import (
     Order,
     Signal,
     Withdrawal,
+    correlations_in,
     item_id,
 )
 from orbit.domain.workflows.run import WORK_PER_TURN, Effects, ItemRead, Run
 from orbit.domain.workflows.sizes import size_of, size_to_store
 from orbit.store.queries import Selection
 from orbit.store.table import Table
-from orbit.store.tables import ACTIVATIONS, ALL, EVENTS, INSTANCES, ITEMS, SIGNALS
+from orbit.store.tables import ACTIVATIONS, ALL, CORRELATIONS, EVENTS, INSTANCES, ITEMS, OPEN_INSTANCES, SIGNALS
 from orbit_sdk.wire.common import Cause
-from orbit_sdk.wire.workflows import Recover
+from orbit_sdk.wire.workflows import DismissWorkflow, Recover
 
 T = TypeVar("T")
 
@@ -55,7 +57,15 @@ class FetchItems(Message, frozen=True):
 class InstanceActor(NamespaceMember):
     """The interpreter has no effect until it has finished, so a fault in it quarantines this instance and no more."""
 
-    writes: ClassVar[tuple[Table[Any], ...]] = (INSTANCES, ACTIVATIONS, ITEMS, SIGNALS, EVENTS)
+    writes: ClassVar[tuple[Table[Any], ...]] = (
+        INSTANCES,
+        ACTIVATIONS,
+        ITEMS,
+        SIGNALS,
+        EVENTS,
+        CORRELATIONS,
+        OPEN_INSTANCES,
+    )
 
     def __init__(self, context: NamespaceContext, run: Run) -> None:
         super().__init__(context)
@@ -121,6 +131,8 @@ class InstanceActor(NamespaceMember):
             if isinstance(action, Recover):
                 detail = f"{action.action} {action.step or 'every failed step'}"
                 return ("recover", detail) if self._recover(action, by) else None
+            if isinstance(action, DismissWorkflow):
+                return ("dismiss", None) if controls.dismiss(run, action.revision, by) else None
             if action == "resolve":
                 return ("resolve", None) if controls.resolve(run, by) else None
             controls.check_order(run, action)
@@ -205,6 +217,8 @@ class InstanceActor(NamespaceMember):
         run = self._run
         for record in effects.records.values():
             self.writer(TABLES[type(record)]).put(record)
+        for correlation in correlations_in(effects.records.values()):
+            self.writer(CORRELATIONS).put(correlation)
         for kind, record_id in effects.deleted:
             self.writer(TABLES[kind]).delete(record_id)
         if effects.events:
@@ -227,6 +241,10 @@ class InstanceActor(NamespaceMember):
             self._store(run.instance)
 
     def _store(self, instance: Instance) -> None:
+        if is_open_instance(instance):
+            self.writer(OPEN_INSTANCES).put(open_instance(instance))
+        elif is_open_instance(self._stored):
+            self.writer(OPEN_INSTANCES).delete(instance.id)
         self._stored = instance
         self.writer(INSTANCES).put(instance)
 

@@ -10,7 +10,7 @@ from orbit.domain.workflows.records import Instance, Order, Published, Signal, W
 from orbit_sdk.wire.common import Cause
 from orbit_sdk.wire.definitions import Definition
 from orbit_sdk.wire.tasks import SubmitTask
-from orbit_sdk.wire.workflows import Recover, SendSignal, StartWorkflow
+from orbit_sdk.wire.workflows import DismissWorkflow, Recover, SendSignal, StartWorkflow
 
 R = TypeVar("R")
 
@@ -155,7 +155,7 @@ class DeliverSignal(Ask[tuple[Signal, bool]], frozen=True):
 class ControlInstance(Ask[Instance], frozen=True):
     """From a route, with an operator's command."""
 
-    action: Order | Recover | Literal["resolve"]
+    action: Order | Recover | DismissWorkflow | Literal["resolve"]
     by: Operator
 
 

@@ -7,23 +7,26 @@ from typing import Any
 from orbit.actors.namespace.context import NamespaceMember
 from orbit.actors.namespace.messages import Purge
 from orbit.actors.storage.purging import delete_under, without_a_workflow
+from orbit.domain.failures import is_open_instance
 from orbit.domain.workflows.records import PurgedInstance, purgeable_from, without_output
 from orbit.store.table import Table
 from orbit.store.tables import (
     ACTIVATIONS,
     BLOBS,
+    CORRELATIONS,
     EVENTS,
     HISTORY,
     INSTANCE_KEYS,
     INSTANCES,
     ITEMS,
+    OPEN_INSTANCES,
     PURGED_INSTANCES,
     SIGNAL_KEYS,
     SIGNALS,
     STATES,
 )
 
-PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS, HISTORY, SIGNAL_KEYS)
+PARTS: tuple[Table[Any], ...] = (ACTIVATIONS, EVENTS, SIGNALS, ITEMS, HISTORY, SIGNAL_KEYS, CORRELATIONS)
 
 
 async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Callable[[str], bool]) -> None:
@@ -38,6 +41,8 @@ async def purge_instances(owner: NamespaceMember, message: Purge, is_in_use: Cal
         ):
             stored.delete(instance.id)
             owner.writer(PURGED_INSTANCES).put(PurgedInstance(instance.id))
+            if is_open_instance(instance):
+                owner.writer(OPEN_INSTANCES).delete(instance.id)
             if isinstance(instance.input, int):
                 owner.writer(BLOBS).delete(instance.id)
             if instance.code is not None and instance.code.has_state:

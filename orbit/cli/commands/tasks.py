@@ -21,12 +21,13 @@ from orbit.cli.common.options import (
     paging,
     print_result,
     reason_option,
+    scan_options,
     timeout_option,
     with_client,
 )
 from orbit.cli.common.output import Columns, Output, note, progress
 from orbit.domain.tasks.labels import listed
-from orbit_sdk import Client
+from orbit_sdk import Client, Unavailable
 from orbit_sdk.wire.tasks import BulkItem, BulkResult, Resolution, TaskState
 
 TASK_COLUMNS: Columns = {
@@ -39,6 +40,8 @@ TASK_COLUMNS: Columns = {
     "ERROR": "error",
 }
 SKIPS_SHOWN = 20
+SAMPLE = 5
+DONE = {"resolve": "Resolved", "retry": "Retried", "dismiss": "Dismissed"}
 ATTEMPT_COLUMNS: Columns = {
     "ATTEMPT": "generation",
     "STATE": "state",
@@ -53,6 +56,8 @@ filter_options = options(
     click.option("--state", type=OneOf(TaskState)),
     click.option("--handler"),
     click.option("--business-key"),
+    click.option("--needs-attention", is_flag=True, default=None, help="Only failures that are still open."),
+    scan_options,
     created_options,
 )
 one_or_many = options(
@@ -202,6 +207,18 @@ def retry(
         )
 
 
+@tasks.command()
+@one_or_many
+@with_client
+def dismiss(client: Client, output: Output, task_id: str | None, reason: str | None, **selection: Any) -> None:
+    """Close failed tasks without retrying them, so that they no longer need attention."""
+    if _is_single_task(task_id, selection):
+        task = client.task(task_id or "").dismiss(reason=reason)
+        output.say(task, f"Task {task.id} is dismissed.")
+    else:
+        _in_bulk(output, "dismiss", partial(client.dismiss_tasks, reason=reason), **selection)
+
+
 def _is_single_task(task_id: str | None, selection: dict[str, Any]) -> bool:
     has_filter = any(value is not None for name, value in selection.items() if name not in ("dry_run", "yes", "as_of"))
     if task_id is None and not has_filter:
@@ -215,13 +232,26 @@ def _in_bulk(
     output: Output, verb: str, action: Callable[..., BulkResult], dry_run: bool, yes: bool, **filters: Any
 ) -> None:
     def run(dry_run: bool) -> BulkResult:
-        with progress("Counting" if dry_run else "Changing") as advance:
-            return action(dry_run=dry_run, on_progress=lambda part: advance(len(part.task_ids)), **filters)
+        answered: list[BulkItem] = []
+
+        def take(part: BulkResult) -> None:
+            answered.extend(part.items)
+            advance(len(part.task_ids))
+
+        try:
+            with progress("Counting" if dry_run else "Changing") as advance:
+                return action(dry_run=dry_run, on_progress=take, **filters)
+        except (KeyboardInterrupt, Unavailable):
+            if not dry_run:
+                note(f"Stopped. {_changes(verb, answered)}, and perhaps up to 1,000 more in a request with no answer.")
+            raise
 
     if not (dry_run or yes):
         if not sys.stdin.isatty():
             raise click.UsageError(f"Pass --yes to {verb} every task that matches, or --dry-run to count them.")
         counted = run(dry_run=True)
+        for item in [item for item in counted.items if item.changed][:SAMPLE]:
+            note(f"{item.task_id}  {item.state}  {item.handler}  {item.business_key or ''}")
         click.confirm(f"{verb.title()} {len(counted.task_ids):,} task(s)?", abort=True, err=True)
         filters["as_of"] = counted.as_of
     done = run(dry_run)
@@ -239,7 +269,7 @@ def _in_bulk(
 def _changes(verb: str, items: list[BulkItem]) -> str:
     states = Counter(item.state for item in items if item.changed)
     if verb != "cancel":
-        return f"{'Resolved' if verb == 'resolve' else 'Retried'} {states.total():,} task(s)"
+        return f"{DONE[verb]} {states.total():,} task(s)"
     parts = [f"Cancelled {states['CANCELLED']:,} task(s)"]
     if states["RUNNING"]:
         parts.append(f"asked {states['RUNNING']:,} to stop, which may still succeed")

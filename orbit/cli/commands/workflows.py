@@ -19,6 +19,7 @@ from orbit.cli.common.options import (
     print_id_or_result,
     print_result,
     reason_option,
+    scan_options,
     timeout_option,
     wait_options,
     with_client,
@@ -102,6 +103,10 @@ def start(
 @click.option("--state", type=OneOf(WorkflowState))
 @click.option("--business-key")
 @click.option("--needs-attention", is_flag=True, default=None, help="Only those that wait for an operator.")
+@click.option(
+    "--open-failure", is_flag=True, default=None, help="Only failures that nobody has recovered or dismissed."
+)
+@scan_options
 @created_options
 @paging()
 @with_client
@@ -294,6 +299,16 @@ def recover(
 def resolve(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
     """Say that the uncertain steps of a finished instance have been checked, so that it may be purged."""
     _report(output, client.workflow(workflow_id).resolve(reason=reason))
+
+
+@workflows.command()
+@id_argument
+@reason_option
+@with_client
+def dismiss(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
+    """Close a failed instance without recovering it."""
+    instance = client.workflow(workflow_id).dismiss(reason=reason)
+    output.say(instance, f"Workflow {instance.id} is dismissed.")
 
 
 def _report(output: Output, instance: WorkflowView) -> None:

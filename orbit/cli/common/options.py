@@ -176,6 +176,10 @@ reason_option = click.option("--reason", help="Why, for the audit.")
 key_option = click.option("--idempotency-key", help="A repeat with the same key does nothing new.")
 timeout_option = click.option("--timeout", type=DURATION, help="Stop waiting after this long, such as 30s.")
 wait_options = options(click.option("--wait", is_flag=True, help="Wait for the result, and print it."), timeout_option)
+scan_options = options(
+    click.option("--failure-group", metavar="GROUP", help="Only the open failures of a group from `orbit failures`."),
+    click.option("--text", help="Only those with this text in their input or error. It scans, so limit the time."),
+)
 created_options = options(
     click.option("--created-after", type=TIME, help="Such as 2030-01-31T09:00:00Z."),
     click.option("--created-before", type=TIME),

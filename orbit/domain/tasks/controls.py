@@ -1,18 +1,21 @@
-"""What a person can do to a task: resolve it or retry it. Each acts on what the person saw, and at most once."""
+"""What a person can do to a task. Each control acts on what the person saw, and at most once."""
+
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from orbit.domain.access import Operator
-from orbit.domain.base import Origin, time_of, to_text, with_key
+from orbit.domain.base import Action, Origin, time_of, to_text, with_key
+from orbit.domain.failures import was_resolved_as_failed
 from orbit.domain.tasks import transitions
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.policies import freeze
-from orbit.domain.tasks.records import FINISHED, Decision, Task, is_delivery
+from orbit.domain.tasks.records import FINISHED, RESOLVED_FAILED, Decision, Task, dismissal_of, is_delivery
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import Policy, Resolution
 
-RESOLVED_FAILED = "RESOLVED_FAILED"
+MOST_ACTIONS = 20
 CHANGED = "it has changed since it was looked at"
 
 
@@ -28,12 +31,28 @@ class Verdict(Struct, frozen=True):
     finished_too: bool = True
 
 
+def signed(
+    task: Task,
+    action: Literal["cancel", "resolve", "retry", "dismiss"],
+    by: Operator,
+    now: int,
+    outcome: str | None = None,
+) -> Task:
+    return replace(
+        task, actions=(*task.actions, Action(action, now, by.token_name, by.reason, outcome))[-MOST_ACTIONS:]
+    )
+
+
+def cancel(task: Task, by: Operator, now: int) -> Task:
+    return signed(transitions.cancel(task, now, True), "cancel", by, now)
+
+
 def resolve(task: Task, verdict: Verdict, decision_id: str, now: int) -> Task:
     """Call it only if `why_not_resolve` gives no reason, and it is no repeat."""
     outcome, by = verdict.outcome, verdict.by
     keys = with_key(task.decision.keys if task.decision else (), verdict.key)
     decision = Decision(decision_id, task.attempt_count, outcome, by.token_name, by.reason, keys)
-    task = replace(task, uncertain=False, decision=decision)
+    task = signed(replace(task, uncertain=False, decision=decision), "resolve", by, now, outcome)
     if outcome == "SUCCEEDED":
         return transitions.succeed(task, verdict.result, now)
     if outcome == "RETRY":
@@ -98,6 +117,20 @@ def why_not_cancel(task: Task, as_of: str | None = None) -> str | None:
     return "it was made after the tasks were looked at" if as_of is not None and task.id > as_of else None
 
 
+def why_not_dismiss(task: Task, as_of: str | None = None) -> str | None:
+    if task.state == "RECONCILING" or (task.uncertain and task.state in FINISHED):
+        return "it may have had its effect: check that, and resolve it"
+    if task.state != "FAILED":
+        return f"it is {task.state}, and only a FAILED task is dismissed"
+    if dismissal := dismissal_of(task):
+        return f"{dismissal.by!r} has dismissed it already"
+    if task.spec.origin.kind == "workflow":
+        return f"it is a step of workflow {task.spec.origin.id}: recover or dismiss that instead"
+    if task.retried_as is not None:
+        return f"it was already retried as task {task.retried_as}"
+    return CHANGED if as_of is not None and _rested_at(task) > time_of(as_of) else None
+
+
 def why_not_retry(task: Task, in_bulk: bool, as_of: str | None) -> str | None:
     if task.state not in FINISHED:
         way_out = "resolve it" if task.state == "RECONCILING" else "wait for it or cancel it"
@@ -115,7 +148,9 @@ def _why_not_retry_in_bulk(task: Task, as_of: str | None) -> str | None:
         return "it has SUCCEEDED"
     if task.uncertain:
         return "it may have had its effect: resolve it, or retry it by its id"
-    if (task.decision and task.decision.outcome == "FAILED") or (task.error and task.error.code == RESOLVED_FAILED):
+    if dismissal := dismissal_of(task):
+        return f"{dismissal.by!r} dismissed it: retry it by its id if it should run again"
+    if was_resolved_as_failed(task):
         return "a person resolved it as FAILED: retry it by its id if it should run again"
     return CHANGED if as_of is not None and (task.id > as_of or _rested_at(task) > time_of(as_of)) else None
 
@@ -134,6 +169,10 @@ def retry_of(task: Task, value: bytes, declared: Policy | None, task_id: str, ke
     if spec.asked is not None:
         spec = replace(spec, policy=freeze(declared, spec.asked, spec.presumed_safe), provisional=declared is None)
     return Task(task_id, spec, "QUEUED", now), value
+
+
+def link_retry(task: Task, copy_id: str, by: Operator, now: int) -> Task:
+    return signed(replace(task, retried_as=copy_id), "retry", by, now)
 
 
 def retry_origin(task: Task) -> Origin:

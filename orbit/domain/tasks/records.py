@@ -6,12 +6,13 @@ from sys import intern
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orbit.domain.base import MILLISECOND, Ended, Origin, Record, Stored
+from orbit.domain.base import MILLISECOND, Action, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import AttemptState, Policy, Resolution, TaskState
 
 INPUT_DOES_NOT_FIT = "INPUT_DOES_NOT_FIT"
+RESOLVED_FAILED = "RESOLVED_FAILED"
 DRIVE = "drive"  # The `step` of the origin of a task that runs a workflow's code
 FINISHED: tuple[TaskState, ...] = ("SUCCEEDED", "FAILED", "CANCELLED")
 
@@ -122,6 +123,7 @@ class Task(Record, frozen=True):
     decision: Decision | None = None
     retried_as: str | None = None
     superseded: bool = False  # Its workflow has gone on without it
+    actions: tuple[Action, ...] = ()
 
 
 class PastAttempt(Record, frozen=True):
@@ -229,6 +231,10 @@ def is_delivery(origin: Origin) -> bool:
 def has_invalid_input(task: Task) -> bool:
     """Whether it is a workflow's step that waits because its handler cannot read its input."""
     return task.state == "QUEUED" and task.error is not None and task.error.code == INPUT_DOES_NOT_FIT
+
+
+def dismissal_of(task: Task) -> Action | None:
+    return next((action for action in task.actions if action.name == "dismiss"), None)
 
 
 def purgeable_from(task: Task) -> int | None:

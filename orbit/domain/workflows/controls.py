@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from orbit.domain.access import Operator
-from orbit.domain.base import Refused
+from orbit.domain.base import Action, Refused
 from orbit.domain.workflows import interpreter, jobs, recovery
 from orbit.domain.workflows.records import Force, Order
 from orbit.domain.workflows.run import Run
@@ -59,3 +59,17 @@ def resolve(run: Run, by: Signature) -> bool:
     if was_uncertain := run.instance.uncertain:
         run.change("RESOLVED", by, uncertain=False)
     return was_uncertain
+
+
+def dismiss(run: Run, revision: int | None, by: Signature) -> bool:
+    """Closes a failure without recovering it. Tells whether it was open."""
+    instance, recovered = run.instance, run.instance.recovery
+    if instance.state != "FAILED":
+        raise Refused("CONFLICT", f"the workflow is {instance.state}, and only a FAILED one is dismissed")
+    if instance.uncertain:
+        raise Refused("CONFLICT", "a step may have had its effect: check it, and resolve the workflow first")
+    if revision is not None and recovered is not None and recovered.revision > revision:
+        raise Refused("CONFLICT", f"{recovered.by!r} has recovered it since, and it has failed again: look at it again")
+    if instance.dismissal is None:
+        run.change("DISMISSED", by, dismissal=Action("dismiss", run.now, by["by"], by.get("reason")))
+    return instance.dismissal is None

@@ -1,12 +1,14 @@
 """What is stored about workflows. The id of a record that belongs to an instance begins with the instance's."""
 
+from collections.abc import Iterable
+from hashlib import blake2b
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from orbit.domain.access import Guard
-from orbit.domain.base import ChildLeft, Ended, Origin, Record, Stored
+from orbit.domain.base import Action, ChildLeft, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.code import Problem
 from orbit_sdk.wire.common import Failure
@@ -129,6 +131,7 @@ class Instance(Record, frozen=True):
     has_arguments: bool = False  # If so, `input` is packed with them
     size: int | None = None
     code: CodeState | None = None
+    dismissal: Action | None = None
 
     @property
     def is_blocked(self) -> bool:
@@ -263,6 +266,20 @@ class Signal(Record, frozen=True):
     @property
     def is_open(self) -> bool:
         return self.state == "PENDING" or self.awaits_reply
+
+
+class Correlation(Record, frozen=True):
+    """A correlation key that an instance has waited for or been sent, for searches."""
+
+    key: str
+
+
+def correlations_in(records: Iterable[object]) -> list[Correlation]:
+    return [
+        Correlation(record.id[:ID_LENGTH] + blake2b(key.encode(), digest_size=16).hexdigest(), key)
+        for record in records
+        if isinstance(record, (Activation, Signal)) and (key := record.correlation_key)
+    ]
 
 
 class Event(Stored, frozen=True):

@@ -33,16 +33,20 @@ class Pager:
             return None
         return urlsafe_b64encode(self._seal(position.encode()) + position.encode()).decode().rstrip("=")
 
+    def last_id(self) -> str | None:
+        """The position in a list by id. It goes into SQL as it is."""
+        if self.position is not None and (self.position.strip("0123456789abcdef") or len(self.position) % 2):
+            raise foreign_cursor()
+        return self.position
+
     def names(self, names: Iterable[str], limit: int) -> tuple[list[str], str | None]:
         """A page of names held in memory, in order."""
         rest = sorted(name for name in names if self.position is None or name > self.position)
         return rest[:limit], self.cursor(rest[limit - 1] if len(rest) > limit else None)
 
     async def rows(self, select: Select[R]) -> tuple[list[R], str | None]:
-        if self.position is not None:
-            if self.position.strip("0123456789abcdef"):
-                raise foreign_cursor()
-            select = structs.replace(select, **{"below" if select.newest_first else "above": self.position})
+        if (last_id := self.last_id()) is not None:
+            select = structs.replace(select, **{"below" if select.newest_first else "above": last_id})
         records, resume_at = await self._call.read(select)
         return records, self.cursor(resume_at)
 

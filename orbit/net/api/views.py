@@ -8,10 +8,11 @@ from msgspec import Raw
 
 from orbit.domain import arguments
 from orbit.domain.access import Token
-from orbit.domain.base import Origin, time_of, to_text
-from orbit.domain.tasks.records import Attempt, Decision, FrozenPolicy, Note, Task, level_of
+from orbit.domain.base import Action, Origin, time_of, to_text
+from orbit.domain.failures import is_open_task
+from orbit.domain.tasks.records import Attempt, Decision, FrozenPolicy, Note, Task, dismissal_of, level_of
 from orbit_sdk.wire.access import TokenView
-from orbit_sdk.wire.common import NO_ARGUMENTS, NULL, Source
+from orbit_sdk.wire.common import NO_ARGUMENTS, NULL, ActionView, Source
 from orbit_sdk.wire.tasks import LEVELS, AttemptView, BackoffView, NoteView, PolicyView, ResolutionView, TaskView
 
 
@@ -74,7 +75,14 @@ def task(stored: Task, value: bytes, progress: bytes | None = None) -> TaskView:
         notes=tuple(map(note, stored.notes)),
         resolution=resolution(stored.decision) if stored.decision else None,
         retried_as=stored.retried_as,
+        needs_attention=is_open_task(stored),
+        dismissal=action(dismissal) if stored.actions and (dismissal := dismissal_of(stored)) else None,
+        actions=tuple(map(action, stored.actions)),
     )
+
+
+def action(stored: Action) -> ActionView:
+    return ActionView(stored.name, stored.by, stored.reason, time(stored.at), stored.outcome)
 
 
 def note(stored: Note) -> NoteView:

@@ -6,9 +6,10 @@ from orbit.domain import arguments
 from orbit.domain.base import time_of
 from orbit.domain.code.calls import shown_name
 from orbit.domain.definitions.plan import Node
+from orbit.domain.failures import is_open_instance
 from orbit.domain.values import NULL
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
-from orbit.net.api.views import maybe_time, source, time
+from orbit.net.api.views import action, maybe_time, source, time
 from orbit_sdk.wire.common import NO_ARGUMENTS
 from orbit_sdk.wire.workflows import EventSummary, EventView, ItemCounts, ItemView, SignalView, StepView, WorkflowView
 
@@ -33,6 +34,8 @@ def workflow(instance: Instance, value: bytes) -> WorkflowView:
         deadline=maybe_time(instance.deadline),
         completed_at=maybe_time(instance.completed_at),
         effect_uncertain=instance.uncertain,
+        open_failure=is_open_instance(instance),
+        dismissal=action(instance.dismissal) if instance.dismissal else None,
         is_code=instance.code is not None,
         blocked=instance.code.problem.error
         if instance.code and instance.code.problem and instance.is_blocked

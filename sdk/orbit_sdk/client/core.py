@@ -17,6 +17,7 @@ from orbit_sdk.client.merging.waits import WAIT_GROUP_SIZE, WaitGroup
 from orbit_sdk.client.operations import operation
 from orbit_sdk.client.routes.namespace import NamespaceRoutes
 from orbit_sdk.client.routes.schedules import ScheduleRoutes
+from orbit_sdk.client.routes.search import SearchRoutes
 from orbit_sdk.client.routes.streams import StreamRoutes
 from orbit_sdk.client.routes.subscriptions import SubscriptionRoutes
 from orbit_sdk.client.routes.tasks import TaskRoutes
@@ -36,7 +37,7 @@ Options = Mapping[str, Any]
 _ID = re.compile("[0-9a-f]{32}")
 
 
-class ClientCore(TaskRoutes, ScheduleRoutes, StreamRoutes, SubscriptionRoutes, NamespaceRoutes):
+class ClientCore(TaskRoutes, ScheduleRoutes, SearchRoutes, StreamRoutes, SubscriptionRoutes, NamespaceRoutes):
     """Everything that both clients do. They add only the types."""
 
     @operation

@@ -112,6 +112,7 @@ class _TaskMethods:
     explain = TaskRoutes.explain_task.for_handle()
     cancel = TaskRoutes.cancel_task.for_handle()
     resolve = TaskRoutes.resolve_task.for_handle()
+    dismiss = TaskRoutes.dismiss_task.for_handle()
     retry = TaskRoutes.retry_task.for_handle()
 
 
@@ -136,6 +137,7 @@ class _WorkflowMethods:
     cancel = WorkflowRoutes.cancel_workflow.for_handle()
     recover = WorkflowRoutes.recover_workflow.for_handle()
     resolve = WorkflowRoutes.resolve_workflow.for_handle()
+    dismiss = WorkflowRoutes.dismiss_workflow.for_handle()
 
 
 class TaskHandle(_TaskMethods, BlockingHandle[Result]):

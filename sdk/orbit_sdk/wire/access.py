@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from orbit_sdk.wire.common import Name, Request, Time, View
+from orbit_sdk.wire.common import Name, PageQuery, Request, Time, View
 
 Scope = Literal[
     "queues:read",
@@ -55,7 +55,19 @@ class TokenView(View, frozen=True):
     token: str | None = None
 
 
+class AuditQuery(PageQuery, frozen=True):
+    """Newest first. The `action` "task" matches "task.cancel" too."""
+
+    action: Name | None = None
+    target: Name | None = None
+    token_name: Name | None = None
+    created_after: Time | None = None
+    created_before: Time | None = None
+
+
 class AuditView(View, frozen=True):
+    """An action by filter is one entry. It has the `count` of the tasks that it changed, and its `filter`."""
+
     id: str
     at: Time
     token_id: str
@@ -65,6 +77,8 @@ class AuditView(View, frozen=True):
     reason: str | None
     detail: str | None
     request_id: str
+    count: int | None = None
+    filter: dict[str, str] | None = None
 
 
 class QuarantineView(View, frozen=True):

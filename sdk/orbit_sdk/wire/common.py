@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeVar
 
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 T = TypeVar("T")
 
@@ -42,6 +42,8 @@ PositiveMilliseconds = Annotated[int, Meta(ge=1, le=MAX_DURATION_MS)]
 Version = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Reason = Annotated[str, Meta(max_length=1024)]
+Text = Annotated[str, Meta(min_length=1, max_length=1024, description="Found in inputs and errors, in any case")]
+GroupId = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}$", max_length=16, description="The id of a group of failures")]
 
 ErrorCode = Literal[
     "INVALID_ARGUMENT",
@@ -93,8 +95,11 @@ class Failure(View, frozen=True):
 
 
 class Page(Struct, Generic[T], frozen=True):
+    """A list that scans, and has more to scan, has looked at all that was made after `scanned_to`."""
+
     items: list[T]
     next_cursor: str | None = None
+    scanned_to: Time | UnsetType = UNSET
 
 
 class PageQuery(Request, frozen=True):
@@ -149,6 +154,16 @@ class Outcomes(View, frozen=True):
 
 class Control(Request, frozen=True):
     reason: Reason | None = None
+
+
+class ActionView(View, frozen=True):
+    """What a person did to a task or workflow. `by` is their token's name, and `outcome` is that of a resolve."""
+
+    action: Literal["cancel", "resolve", "retry", "dismiss"]
+    by: str
+    reason: str | None
+    at: Time
+    outcome: str | None = None
 
 
 class Source(View, frozen=True):

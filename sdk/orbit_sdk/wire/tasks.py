@@ -9,9 +9,11 @@ from orbit_sdk.wire.common import (
     ABSENT,
     NO_ARGUMENTS,
     NULL,
+    ActionView,
     Control,
     Count,
     Failure,
+    GroupId,
     Id,
     Milliseconds,
     Name,
@@ -20,6 +22,7 @@ from orbit_sdk.wire.common import (
     Reason,
     Request,
     Source,
+    Text,
     Time,
     Version,
     View,
@@ -167,6 +170,9 @@ class TaskView(View, frozen=True):
     retried_as: str | None = None
     arguments: Raw = NO_ARGUMENTS
     debounce_key: str | None = None
+    needs_attention: bool = False
+    dismissal: ActionView | None = None
+    actions: tuple[ActionView, ...] = ()
 
 
 class AttemptView(View, frozen=True):
@@ -193,6 +199,9 @@ class TaskQuery(PageQuery, frozen=True):
     business_key: Name | None = None
     created_after: Time | None = None
     created_before: Time | None = None
+    needs_attention: bool | None = None
+    failure_group: GroupId | None = None
+    text: Text | None = None
 
 
 class Resolve(Request, frozen=True):
@@ -218,10 +227,13 @@ class TaskFilter(Request, frozen=True):
     business_key: Name | None = None
     created_after: Time | None = None
     created_before: Time | None = None
+    needs_attention: bool | None = None
+    failure_group: GroupId | None = None
+    text: Text | None = None
 
 
 class Bulk(Request, frozen=True):
-    """Cancels, resolves or retries up to 1,000 matching tasks. Repeat with `next_cursor` for more.
+    """Cancels, resolves, retries or dismisses up to 1,000 matching tasks. Repeat with `next_cursor` for more.
 
     With the `as_of` of a dry run, a task that has changed since then is skipped. A repeat with the same
     `idempotency_key` changes nothing, and reports the tasks that the first try resolved or retried as changed.
@@ -248,6 +260,8 @@ class BulkItem(View, frozen=True):
     state: TaskState
     reason: str | None = None
     retried_as: str | None = None
+    handler: str = ""
+    business_key: str | None = None
 
 
 class BulkResult(View, frozen=True):

@@ -8,13 +8,16 @@ from orbit_sdk.wire.common import (
     ABSENT,
     NO_ARGUMENTS,
     NULL,
+    ActionView,
     Control,
     Count,
     Failure,
+    GroupId,
     Name,
     PageQuery,
     Request,
     Source,
+    Text,
     Time,
     Version,
     View,
@@ -65,6 +68,8 @@ class WorkflowView(View, frozen=True):
     arguments: Raw = NO_ARGUMENTS
     is_code: bool = False
     blocked: Failure | None = None
+    open_failure: bool = False
+    dismissal: ActionView | None = None
 
 
 class WorkflowQuery(PageQuery, frozen=True):
@@ -76,6 +81,9 @@ class WorkflowQuery(PageQuery, frozen=True):
     needs_attention: bool | None = None
     created_after: Time | None = None
     created_before: Time | None = None
+    open_failure: bool | None = None
+    failure_group: GroupId | None = None
+    text: Text | None = None
 
 
 class ItemCounts(View, frozen=True):
@@ -172,6 +180,12 @@ class CancelWorkflow(Control, frozen=True):
     """`force` also interrupts running RECONCILE_ONLY tasks, which makes them uncertain."""
 
     force: bool = False
+
+
+class DismissWorkflow(Control, frozen=True):
+    """With the `revision` that was seen, it is a conflict if someone has recovered the workflow since."""
+
+    revision: Count | None = None
 
 
 class Recover(Control, frozen=True):

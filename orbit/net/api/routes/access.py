@@ -5,9 +5,10 @@ from orbit.actors.reads.messages import Select
 from orbit.domain.access import AuditEntry, Quarantined, delegate, new_identity
 from orbit.net.api import views
 from orbit.net.api.call import Call
+from orbit.net.api.listing import newest
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
-from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, TokenView
+from orbit_sdk.wire.access import AuditQuery, AuditView, CreateToken, QuarantineView, TokenView
 from orbit_sdk.wire.common import Control, Page, PageQuery
 
 
@@ -44,11 +45,18 @@ async def revoke_token(call: Call, token_id: str, body: Control) -> TokenView:
 
 
 @route("GET", "/v1/audit", "audit:read")
-async def list_audit(call: Call, query: PageQuery) -> Page[AuditView]:
+async def list_audit(call: Call, query: AuditQuery) -> Page[AuditView]:
     """Lists who did what, newest first."""
     call.token.require_all_queues()
-    entries, cursor = await Pager.of(call, query).rows(Select(AuditEntry, query.limit, newest_first=True))
-    return Page([_audit_view(entry) for entry in entries], cursor)
+
+    def is_wanted(entry: AuditEntry) -> bool:
+        is_action = query.action in (None, entry.action, entry.action.partition(".")[0])
+        return is_action and query.target in (None, entry.target) and query.token_name in (None, entry.by.token_name)
+
+    pager, is_scan = Pager.of(call, query), bool(query.action or query.target or query.token_name)
+    found = await newest(call, AuditEntry, {}, query, pager.last_id(), query.limit, is_scan)
+    found = found.those(is_wanted).first(query.limit)
+    return found.page(pager, list(map(_audit_view, found.records)))
 
 
 @route("GET", "/v1/quarantine", "tasks:read")
@@ -70,7 +78,17 @@ def _audit_view(entry: AuditEntry) -> AuditView:
     by = entry.by
     at = views.time(entry.at)
     return AuditView(
-        entry.id, at, by.token_id, by.token_name, entry.action, entry.target, by.reason, entry.detail, by.request_id
+        entry.id,
+        at,
+        by.token_id,
+        by.token_name,
+        entry.action,
+        entry.target,
+        by.reason,
+        entry.detail,
+        by.request_id,
+        entry.count,
+        entry.filter,
     )
 
 

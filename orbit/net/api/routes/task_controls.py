@@ -1,24 +1,29 @@
-"""Cancelling, resolving and retrying tasks, one at a time or by filter. Every change is audited."""
+"""Cancelling, resolving, retrying and dismissing tasks, one at a time or by filter. Every change is audited."""
 
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
 
-from msgspec import Raw
+from msgspec import Raw, to_builtins
+from msgspec.structs import replace
 
+from orbit.actors.operations.messages import BeginBulk, EndBulk
 from orbit.actors.reads.messages import MakeId
-from orbit.actors.runtime.actor import ask
+from orbit.actors.runtime.actor import ask, tell
 from orbit.actors.runtime.messages import Ask
-from orbit.actors.tasks.messages import CancelTasks, Controlled, ResolveTasks, Retry
+from orbit.actors.tasks.messages import CancelTasks, Controlled, DismissTasks, ResolveTasks, Retry
 from orbit.domain import values
+from orbit.domain.access import Operator
 from orbit.domain.base import Refused, grouped
 from orbit.domain.tasks import controls
 from orbit.domain.tasks.controls import Verdict
-from orbit.domain.tasks.records import Task
+from orbit.domain.tasks.records import Task, dismissal_of
+from orbit.domain.workflows.records import ID_LENGTH
 from orbit.net.api import batches, views
 from orbit.net.api.call import Call
 from orbit.net.api.finding import find, not_found
-from orbit.net.api.paging import Pager
-from orbit.net.api.routes.tasks import selection, task_views
+from orbit.net.api.listing import matching_tasks
+from orbit.net.api.paging import Pager, foreign_cursor
+from orbit.net.api.routes.tasks import task_views
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import MAX_BATCH, Control
 from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskView
@@ -59,16 +64,36 @@ async def retry_task(call: Call, task_id: str, body: RetryTask) -> TaskView:
     raise not_found(Task, task_id)
 
 
+@route("POST", "/v1/tasks/{task_id}/dismiss", "tasks:control")
+async def dismiss_task(call: Call, task_id: str, body: Control) -> TaskView:
+    """Closes a FAILED task without retrying it, so that it no longer needs attention."""
+    task, reason = await _command_one(call, task_id, DismissTasks((task_id,), call.operator(body.reason)))
+    if reason is not None and (task.uncertain or dismissal_of(task) is None):
+        raise Refused("CONFLICT", f"task {task_id} is not dismissed: {reason}")
+    return (await task_views(call, [task]))[0]
+
+
+@route("POST", "/v1/tasks/dismiss", "tasks:control")
+async def dismiss_tasks(call: Call, body: Bulk) -> BulkResult:
+    """Dismisses the FAILED tasks that match a filter, except those retried or uncertain."""
+    _takes_no_outcome(body)
+    return await _bulk(
+        call,
+        body,
+        lambda task: controls.why_not_dismiss(task, body.as_of),
+        lambda tasks, by: _command_many(call, tasks, lambda ids: DismissTasks(ids, by, body.as_of)),
+    )
+
+
 @route("POST", "/v1/tasks/cancel", "tasks:control")
 async def cancel_tasks(call: Call, body: Bulk) -> BulkResult:
     """Cancels the unfinished tasks that match a filter."""
     _takes_no_outcome(body)
-    by = call.operator(body.reason)
     return await _bulk(
         call,
         body,
         lambda task: controls.why_not_cancel(task, body.as_of),
-        lambda tasks: _command_many(call, tasks, lambda ids: CancelTasks(ids, by, body.as_of)),
+        lambda tasks, by: _command_many(call, tasks, lambda ids: CancelTasks(ids, by, body.as_of)),
     )
 
 
@@ -84,7 +109,7 @@ async def resolve_tasks(call: Call, body: Bulk) -> BulkResult:
         call,
         body,
         lambda task: controls.why_not_resolve(task, verdict, call.context.clock()),
-        lambda tasks: _command_many(call, tasks, lambda ids: ResolveTasks(ids, verdict)),
+        lambda tasks, by: _command_many(call, tasks, lambda ids: ResolveTasks(ids, replace(verdict, by=by))),
     )
 
 
@@ -102,9 +127,9 @@ async def retry_tasks(call: Call, body: Bulk) -> BulkResult:
             return None  # Admission can tell whether this same request did.
         return controls.why_not_retry(task, True, body.as_of)
 
-    async def retry(tasks: list[Task]) -> list[Controlled]:
+    async def retry(tasks: list[Task], by: Operator) -> list[Controlled]:
         keyed = tuple((task.id, prefix + task.id) for task in tasks)
-        made = await call.ask("admission", Retry(keyed, call.operator(body.reason), True, body.as_of))
+        made = await call.ask("admission", Retry(keyed, by, True, body.as_of))
         return [(task, copy.message if isinstance(copy, Refused) else None) for task, copy in made]
 
     return await _bulk(call, body, why_not, retry, copies_inputs=not body.dry_run)
@@ -128,24 +153,41 @@ async def _bulk(
     call: Call,
     body: Bulk,
     why_not: Callable[[Task], str | None],
-    act: Callable[[list[Task]], Awaitable[list[Controlled]]],
+    act: Callable[[list[Task], Operator], Awaitable[list[Controlled]]],
     copies_inputs: bool = False,
 ) -> BulkResult:
     """`why_not` judges a task as it was listed. The actor behind `act` judges it again, as it is by then."""
     values.check_key(body.idempotency_key, "idempotency_key")
-    as_of = body.as_of or await call.read(MakeId())
-    pager = Pager(call, body.cursor, body.filter)
-    matched, cursor = await pager.rows(selection(call, body.filter, MAX_BATCH))
-    if copies_inputs and (count := values.how_many_fit(task.spec.input for task in matched)) < len(matched):
-        matched, cursor = matched[:count], pager.cursor(matched[count - 1].id)
-    set_aside = call.context.quarantined
+    now_id, pager = await call.read(MakeId()), Pager(call, body.cursor, body.filter)
+    # A cursor has the id of the action's audit entry, and then that of the last task.
+    position = pager.last_id() or now_id
+    entry_id, below = position[:ID_LENGTH], position[ID_LENGTH:] or None
+    if not values.is_id(entry_id):
+        raise foreign_cursor()
+    found = await matching_tasks(call, body.filter, below, MAX_BATCH)
+    if copies_inputs:
+        found = found.first(values.how_many_fit(task.spec.input for task in found.records))
+    matched, set_aside = found.records, call.context.quarantined
     outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}
     if not body.dry_run and (chosen := [task for task, reason in outcomes.values() if reason is None]):
         outcomes |= {task.id: (task, SET_ASIDE) for task in chosen}
-        outcomes |= {task.id: (task, reason) for task, reason in await act(chosen)}
-    items = [BulkItem(task.id, not reason, task.state, reason, task.retried_as) for task, reason in outcomes.values()]
+        shown = {
+            name: str(value).lower() if type(value) is bool else value
+            for name, value in to_builtins(body.filter).items()
+        }
+        await call.ask("audit", BeginBulk(entry_id, shown))
+        try:
+            acted = await act(chosen, replace(call.operator(body.reason), bulk_entry=entry_id))
+        finally:
+            tell(call.context.refs["audit"], EndBulk(entry_id))
+        outcomes |= {task.id: (task, reason) for task, reason in acted}
+    items = [
+        BulkItem(task.id, not reason, task.state, reason, task.retried_as, task.spec.handler, task.spec.business_key)
+        for task, reason in outcomes.values()
+    ]
+    cursor = pager.cursor(found.resume_at and entry_id + found.resume_at)
     changed = [item.task_id for item in items if item.changed]
-    return BulkResult(body.dry_run, changed, len(items) - len(changed), cursor, items, as_of)
+    return BulkResult(body.dry_run, changed, len(items) - len(changed), cursor, items, body.as_of or now_id)
 
 
 def _result(outcome: Resolution, result: Raw) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from orbit.actors.reads.messages import Get, Select
+from orbit.actors.reads.messages import Get
 from orbit.actors.runtime.actor import ask
 from orbit.actors.tasks.messages import Explain, GetProgress, Submit
 from orbit.domain.base import grouped
@@ -15,10 +15,11 @@ from orbit.domain.tasks.records import PastAttempt, Task, attempt_id
 from orbit.net.api import batches, views
 from orbit.net.api.call import Call
 from orbit.net.api.finding import find, inputs_of, wait_for_any
-from orbit.net.api.paging import Pager, created_between
+from orbit.net.api.listing import matching_tasks
+from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import Explanation, Outcome, Outcomes, Page, PageQuery, Receipts, WaitMany, WaitQuery
-from orbit_sdk.wire.tasks import AttemptView, SubmitTask, SubmitTasks, TaskFilter, TaskQuery, TaskView
+from orbit_sdk.wire.tasks import AttemptView, SubmitTask, SubmitTasks, TaskQuery, TaskView
 
 _submit_decoder = msgspec.json.Decoder(SubmitTask)
 
@@ -59,10 +60,9 @@ async def wait_for_tasks(call: Call, body: WaitMany) -> Outcomes:
 async def list_tasks(call: Call, query: TaskQuery) -> Page[TaskView]:
     """Lists tasks, newest first."""
     pager = Pager.of(call, query)
-    tasks, cursor = await pager.rows(selection(call, query, query.limit))
-    tasks = [task for task in tasks if task.id not in call.context.quarantined]  # Their inputs may be corrupt.
-    shown = await task_views(call, tasks)
-    return Page(shown, cursor if len(shown) == len(tasks) else pager.cursor(shown[-1].id))
+    found = await matching_tasks(call, query, pager.last_id(), query.limit)
+    found = found.those(lambda task: task.id not in call.context.quarantined)  # Their inputs may be corrupt.
+    return found.page(pager, await task_views(call, found.records))
 
 
 @route("GET", "/v1/tasks/{task_id}", "tasks:read")
@@ -105,12 +105,3 @@ async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
         views.task(policies.adopt(task, declared(task.spec)), value, progress.get(task.id))
         for task, value in zip(tasks, inputs, strict=False)
     ]
-
-
-def selection(call: Call, chosen: TaskQuery | TaskFilter, limit: int) -> Select[Task]:
-    queues = call.token.queues
-    if chosen.queue_id is not None:
-        call.token.require_queues(chosen.queue_id)
-    queue = chosen.queue_id or (queues[0] if queues and len(queues) == 1 else queues)
-    where = {"queue": queue, "state": chosen.state, "handler": chosen.handler, "business_key": chosen.business_key}
-    return Select(Task, limit, where, *created_between(chosen.created_after, chosen.created_before), True)

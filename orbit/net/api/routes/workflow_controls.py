@@ -1,4 +1,4 @@
-"""Signals, and the audited controls: pause, resume, cancel, recover and resolve."""
+"""Signals, and the audited controls: pause, resume, cancel, recover, resolve and dismiss."""
 
 from typing import Literal
 
@@ -13,7 +13,15 @@ from orbit.net.api.paging import Pager
 from orbit.net.api.routes.workflows import instance_views
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX, Control, WaitQuery
-from orbit_sdk.wire.workflows import AddressedSignal, CancelWorkflow, Recover, SendSignal, SignalView, WorkflowView
+from orbit_sdk.wire.workflows import (
+    AddressedSignal,
+    CancelWorkflow,
+    DismissWorkflow,
+    Recover,
+    SendSignal,
+    SignalView,
+    WorkflowView,
+)
 
 REPEATS_WITHIN = 3600 * SECOND
 
@@ -101,8 +109,14 @@ async def resolve_workflow(call: Call, workflow_id: str, body: Control) -> Workf
     return await _control(call, workflow_id, "resolve", body)
 
 
+@route("POST", "/v1/workflows/{workflow_id}/dismiss", "workflows:control")
+async def dismiss_workflow(call: Call, workflow_id: str, body: DismissWorkflow) -> WorkflowView:
+    """Closes a FAILED instance without recovering it, so that it is no longer an open failure."""
+    return await _control(call, workflow_id, body, body)
+
+
 async def _control(
-    call: Call, workflow_id: str, action: Order | Recover | Literal["resolve"], body: Control
+    call: Call, workflow_id: str, action: Order | Recover | DismissWorkflow | Literal["resolve"], body: Control
 ) -> WorkflowView:
     await find(call, Instance, workflow_id)
     instance = await call.ask("workflow", Address(workflow_id, ControlInstance(action, call.operator(body.reason))))

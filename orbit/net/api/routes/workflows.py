@@ -9,18 +9,18 @@ from orbit.actors.reads.messages import Find, Select, SelectUnder
 from orbit.actors.runtime.actor import ask
 from orbit.actors.tasks.messages import Explain
 from orbit.actors.workflows.messages import Address, ExplainInstance, StartInstances
-from orbit.domain.access import reaches
 from orbit.domain.base import Refused, under
 from orbit.domain.definitions.plan import Plan
 from orbit.domain.tasks.explain import QUARANTINED, summed_up
 from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.explain import WAITING_FOR_TASK
-from orbit.domain.workflows.records import PAGE, Activation, Instance, Item, Published, Signal, item_id
+from orbit.domain.workflows.records import PAGE, Activation, Instance, Item, Signal, item_id
 from orbit.net.api import batches, views, workflow_views
 from orbit.net.api.call import Call
 from orbit.net.api.code_steps import calls_of
 from orbit.net.api.finding import find, inputs_of, wait_for_any
-from orbit.net.api.paging import Pager, created_between
+from orbit.net.api.listing import matching_instances
+from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import Explanation, Outcome, Outcomes, Page, PageQuery, Receipts, Source, WaitMany, WaitQuery
 from orbit_sdk.wire.workflows import (
@@ -71,14 +71,9 @@ async def wait_for_workflows(call: Call, body: WaitMany) -> Outcomes:
 @route("GET", "/v1/workflows", "workflows:read")
 async def list_workflows(call: Call, query: WorkflowQuery) -> Page[WorkflowView]:
     """Lists instances, newest first."""
-    where = {"definition": query.definition, "state": query.state, "business_key": query.business_key}
-    pager, span = Pager.of(call, query), created_between(query.created_after, query.created_before)
-    instances, cursor = await pager.rows(
-        Select(Instance, query.limit, {**where, "attention": query.needs_attention}, *span, True)
-    )
-    visible = [instance for instance in instances if reaches(call.token.queues, _published(call, instance).guard)]
-    shown = await instance_views(call, visible)
-    return Page(shown, cursor if len(shown) == len(visible) else pager.cursor(shown[-1].id))
+    pager = Pager.of(call, query)
+    found = await matching_instances(call, query, pager.last_id())
+    return found.page(pager, await instance_views(call, found.records))
 
 
 @route("GET", "/v1/workflows/{workflow_id}", "workflows:read")
@@ -160,9 +155,5 @@ async def instance_views(call: Call, instances: Sequence[Instance]) -> list[Work
     return list(map(workflow_views.workflow, instances, inputs))
 
 
-def _published(call: Call, instance: Instance) -> Published:
-    return call.context.library.find(instance.definition, instance.version)
-
-
 def plan_of(call: Call, instance: Instance) -> Plan:
-    return call.context.library.plan(_published(call, instance))
+    return call.context.library.plan(call.context.library.find(instance.definition, instance.version))

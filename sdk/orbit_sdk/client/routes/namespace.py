@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from orbit_sdk.client.base import BaseClient, Items, path
 from orbit_sdk.client.operations import listing, operation
+from orbit_sdk.client.requests import given
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, Scope, TokenView
 from orbit_sdk.wire.common import Control, Explanation, Page
@@ -34,6 +35,14 @@ class NamespaceSettings(TypedDict, total=False):
     max_concurrency: int | None
     retention: Duration
     retention_ms: int
+
+
+class AuditFilters(TypedDict, total=False):
+    action: str | None
+    target: str | None
+    token_name: str | None
+    created_after: datetime | None
+    created_before: datetime | None
 
 
 class NamespaceRoutes(BaseClient):
@@ -111,8 +120,8 @@ class NamespaceRoutes(BaseClient):
         return await self._request("POST", route, TokenView, Control(reason), repeatable=True)
 
     @listing
-    def list_audit(self, *, limit: int | None = None) -> AsyncIterator[AuditView]:
-        return self._list("/v1/audit", AuditView, limit=limit)
+    def list_audit(self, *, limit: int | None = None, **filters: Unpack[AuditFilters]) -> AsyncIterator[AuditView]:
+        return self._list("/v1/audit", AuditView, given(filters, AuditFilters), limit)
 
     @listing
     def list_quarantine(self, *, limit: int | None = None) -> AsyncIterator[QuarantineView]:

@@ -34,6 +34,9 @@ class TaskFilters(TypedDict, total=False):
     business_key: str | None
     created_after: datetime | None
     created_before: datetime | None
+    needs_attention: bool | None
+    failure_group: str | None
+    text: str | None
 
 
 class BulkOptions(TaskFilters, total=False):
@@ -111,6 +114,17 @@ class TaskRoutes(BaseClient):
         """Makes a new task like this finished one, and returns the new one. A task is retried once."""
         body = RetryTask(reason, key_or_new(idempotency_key))
         return await self._request("POST", path("/v1/tasks/{}/retry", task_id), TaskView, body)
+
+    @operation
+    async def dismiss_task(self, task_id: str, /, *, reason: str | None = None) -> TaskView:
+        """Closes a FAILED task without retrying it, so that it no longer needs attention."""
+        route = path("/v1/tasks/{}/dismiss", task_id)
+        return await self._request("POST", route, TaskView, Control(reason), repeatable=True)
+
+    @operation
+    async def dismiss_tasks(self, **options: Unpack[BulkOptions]) -> BulkResult:
+        """Dismisses every FAILED task that matches, except those that are uncertain or already retried."""
+        return await self._bulk("dismiss", options)
 
     @operation
     async def cancel_tasks(self, **options: Unpack[BulkOptions]) -> BulkResult:

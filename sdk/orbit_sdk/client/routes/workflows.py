@@ -25,6 +25,7 @@ from orbit_sdk.wire.definitions import Definition, DefinitionSummary, Definition
 from orbit_sdk.wire.workflows import (
     AddressedSignal,
     CancelWorkflow,
+    DismissWorkflow,
     EventSummary,
     EventView,
     ItemView,
@@ -49,6 +50,9 @@ class WorkflowFilters(TypedDict, total=False):
     needs_attention: bool | None
     created_after: datetime | None
     created_before: datetime | None
+    open_failure: bool | None
+    failure_group: str | None
+    text: str | None
 
 
 class SignalOptions(TypedDict, total=False):
@@ -258,6 +262,11 @@ class WorkflowRoutes(BaseClient):
     async def resolve_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
         """Says that someone has checked the uncertain steps of a finished workflow, so that it may be purged."""
         return await self._control(workflow_id, "/resolve", Control(reason))
+
+    @operation
+    async def dismiss_workflow(self, workflow_id: str, /, *, reason: str | None = None) -> WorkflowView:
+        """Closes a FAILED workflow without recovering it, unless someone has recovered it since it was seen here."""
+        return await self._control(workflow_id, "/dismiss", DismissWorkflow(reason, self._seen.get(workflow_id)))
 
     async def _intended_activation(self, workflow_id: str, step: str, action: RecoveryAction, has_looked: bool) -> int:
         """The activation to name when the caller gave none, so that the node refuses a recovery that is out of date.
