@@ -6,7 +6,7 @@ from typing import Literal
 
 from orbit.domain import values
 from orbit.domain.base import Record, Refused, Stored, first_id_at, to_micros
-from orbit_sdk.wire.access import CreateToken, Scope
+from orbit_sdk.wire.access import ROLES, CreateToken, Scope
 
 TOKEN_PREFIX = "orb_"
 
@@ -72,7 +72,10 @@ def new_identity(now: int, entropy: Callable[[int], bytes]) -> tuple[str, str]:
 def delegate(maker: Token, request: CreateToken, token_id: str, secret: str, now: int) -> Token:
     """A new token never allows more than the one that made it."""
     values.check_key(request.name, "name")
-    for scope in request.scopes:
+    scopes = tuple(dict.fromkeys((*(ROLES[request.role] if request.role else ()), *request.scopes)))
+    if not scopes:
+        raise Refused("INVALID_ARGUMENT", f"the token would allow nothing: give `scopes`, or a `role` of {list(ROLES)}")
+    for scope in scopes:
         maker.require(scope)
     for queue in request.queues or ():
         values.check_key(queue, "queues")
@@ -82,7 +85,7 @@ def delegate(maker: Token, request: CreateToken, token_id: str, secret: str, now
         raise Refused("INVALID_ARGUMENT", "`expires_at` has passed: give a later time")
     if maker.expires_at is not None and expires_at is not None and expires_at > maker.expires_at:
         raise Refused("PERMISSION_DENIED", "`expires_at` is later than this token's own expiry: give an earlier time")
-    scopes, queues = tuple(dict.fromkeys(request.scopes)), request.queues or maker.queues
+    queues = request.queues or maker.queues
     return Token(token_id, maker.namespace, digest_of(secret), request.name, scopes, queues, now, expires_at)
 
 

@@ -13,6 +13,7 @@ async def bootstrap(
 ) -> str:
     """Gives the secret of a new token. The namespace's owner adds the queue `default` when it first loads it."""
     values.check_key(namespace, "namespace")
+    values.check_key(name, "name")
     number = await cluster.ensure_namespace(connection, namespace)
     [(now,)] = await connection.query(f"SELECT {connection.dialect.now}")
     token_id, secret = new_identity(now, entropy)

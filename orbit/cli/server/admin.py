@@ -9,7 +9,7 @@ from orbit.cli.server import credentials
 from orbit.cli.server.databases import database_option, run_job
 from orbit.store import cluster, migrations, provisioning
 from orbit.store.sql import Connection, StoreError
-from orbit_sdk.wire.access import SCOPES
+from orbit_sdk.wire.access import ROLES, SCOPES, Role, Scope
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -29,24 +29,46 @@ def migrate(database: str) -> None:
 @database_option
 @click.option("--namespace", required=True, metavar="NAME", help="Made if it does not exist.")
 @click.option("--url", default="http://127.0.0.1:8420", show_default=True, help="Where clients reach the node.")
-@click.option("--worker-access", is_flag=True, help="Let the token run workers too.")
+@click.option("--name", metavar="NAME", help="What the audit calls the token.  [default: its role, or bootstrap]")
+@click.option("--role", type=click.Choice(list(ROLES)), help="Give the token only the scopes of this job.")
+@click.option("--worker-access", is_flag=True, help="Let a token with no role run workers too.")
 @click.option("--admin", is_flag=True, help="Give the token every scope, with tokens, audit and the node.")
 @click.option("--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A new file to write.")
-def bootstrap(database: str, namespace: str, url: str, worker_access: bool, admin: bool, output: Path) -> None:
-    """Makes a namespace with queue `default`, and a token for its tasks and workflows."""
+def bootstrap(
+    database: str,
+    namespace: str,
+    url: str,
+    name: str | None,
+    role: Role | None,
+    worker_access: bool,
+    admin: bool,
+    output: Path,
+) -> None:
+    """Makes a namespace with queue `default`, and a token for it.
+
+    Without --role or --admin, the token can do anything with queues, tasks, workflows, schedules and subscriptions.
+    """
+    if role and (admin or worker_access):
+        raise click.UsageError("a role has fixed scopes: give --role without --admin and --worker-access")
+    if name == "":
+        raise click.BadParameter("give a name", param_hint="--name")
     if not namespace:
         raise click.BadParameter("give a name", param_hint="--namespace")
     if not output.parent.is_dir():
         raise click.BadParameter(f"the folder {output.parent} does not exist", param_hint="--output")
-    areas = {"queues", "tasks", "workflows", "schedules", "subscriptions", *(["workers"] if worker_access else [])}
-    scopes = [scope for scope in SCOPES if admin or scope.partition(":")[0] in areas]
+    scopes = ROLES[role] if role else _scopes_without_role(worker_access, admin)
 
     async def provision(connection: Connection) -> str:
         await migrations.check(connection)
-        return await provisioning.bootstrap(connection, namespace, "bootstrap", scopes, os.urandom)
+        return await provisioning.bootstrap(connection, namespace, name or role or "bootstrap", scopes, os.urandom)
 
     credentials.create(output, url, lambda: run_job(database, provision))
     click.echo(f"Wrote credentials for namespace {namespace!r} to {click.format_filename(output)}.")
+
+
+def _scopes_without_role(worker_access: bool, admin: bool) -> tuple[Scope, ...]:
+    areas = {"queues", "tasks", "workflows", "schedules", "subscriptions", *(["workers"] if worker_access else [])}
+    return tuple(scope for scope in SCOPES if admin or scope.partition(":")[0] in areas)
 
 
 @main.command()

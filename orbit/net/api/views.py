@@ -10,7 +10,7 @@ from orbit.domain import arguments
 from orbit.domain.access import Token
 from orbit.domain.base import Origin, time_of, to_text
 from orbit.domain.tasks.records import Attempt, Decision, FrozenPolicy, Note, Task, level_of
-from orbit_sdk.wire.access import TokenView
+from orbit_sdk.wire.access import TokenView, role_of
 from orbit_sdk.wire.common import NO_ARGUMENTS, NULL, Source
 from orbit_sdk.wire.tasks import LEVELS, AttemptView, BackoffView, NoteView, PolicyView, ResolutionView, TaskView
 
@@ -112,4 +112,5 @@ def token(stored: Token, secret: str | None = None) -> TokenView:
         maybe_time(stored.expires_at),
         maybe_time(stored.revoked_at),
         secret,
+        role_of(stored.scopes),
     )

@@ -1,5 +1,6 @@
-"""Tokens, the operation audit and quarantine."""
+"""Tokens and their roles, the operation audit and quarantine."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
@@ -32,18 +33,63 @@ Scope = Literal[
 ]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
+Role = Literal["producer", "worker", "operator", "viewer"]
+
+# A client publishes a workflow when it first starts it, so a producer defines workflows too.
+_PRODUCER: tuple[Scope, ...] = (
+    "tasks:submit",
+    "tasks:read",
+    "workflows:define",
+    "workflows:start",
+    "workflows:read",
+    "workflows:signal",
+)
+_VIEWER: tuple[Scope, ...] = (
+    "queues:read",
+    "tasks:read",
+    "workflows:read",
+    "workflows:audit:read",
+    "schedules:read",
+    "subscriptions:read",
+    "audit:read",
+    "node:read",
+)
+ROLES: dict[Role, tuple[Scope, ...]] = {
+    "producer": _PRODUCER,
+    # Handlers submit work with their worker's token, and a worker creates the schedules that its app declares.
+    "worker": (*_PRODUCER, "workers:connect", "workers:consume", "schedules:write"),
+    "operator": (
+        *_VIEWER,
+        "queues:write",
+        "tasks:control",
+        "workflows:signal",
+        "workflows:control",
+        "schedules:write",
+        "subscriptions:write",
+        "node:write",
+    ),
+    "viewer": _VIEWER,
+}
+
+
+def role_of(scopes: Iterable[str]) -> Role | None:
+    """The role that has exactly these scopes."""
+    held = set(scopes)
+    return next((role for role, granted in ROLES.items() if held == set(granted)), None)
+
 
 class CreateToken(Request, frozen=True):
-    """A new token gets no scope, queue or lifetime that its maker lacks."""
+    """A new token gets its `role`'s scopes and `scopes`, but no scope, queue or lifetime that its maker lacks."""
 
     name: Name
-    scopes: Annotated[tuple[Scope, ...], Meta(min_length=1, max_length=64)]
+    scopes: Annotated[tuple[Scope, ...], Meta(max_length=64)] = ()
     queues: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=1000)] | None = None
     expires_at: Time | None = None
+    role: Role | None = None
 
 
 class TokenView(View, frozen=True):
-    """`token` is set once, in the reply that creates it."""
+    """`token` is set once, in the reply that creates it. `role` is the one that has exactly these scopes, if any."""
 
     id: str
     name: str
@@ -53,6 +99,7 @@ class TokenView(View, frozen=True):
     expires_at: Time | None
     revoked_at: Time | None
     token: str | None = None
+    role: str | None = None
 
 
 class AuditView(View, frozen=True):

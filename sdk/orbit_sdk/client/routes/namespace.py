@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from orbit_sdk.client.base import BaseClient, Items, path
 from orbit_sdk.client.operations import listing, operation
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, Scope, TokenView
+from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, Role, Scope, TokenView
 from orbit_sdk.wire.common import Control, Explanation, Page
 from orbit_sdk.wire.forecasts import Forecast, WorkKind
 from orbit_sdk.wire.queues import (
@@ -86,6 +86,11 @@ class NamespaceRoutes(BaseClient):
 
         return Items(fetch, None, lambda item: None)
 
+    @operation
+    async def get_own_token(self) -> TokenView:
+        """The name, role, scopes and queues of this client's token. Any valid token may ask."""
+        return await self._request("GET", "/v1/token", TokenView)
+
     @listing
     def list_tokens(self, *, limit: int | None = None) -> AsyncIterator[TokenView]:
         return self._list("/v1/tokens", TokenView, limit=limit)
@@ -94,15 +99,16 @@ class NamespaceRoutes(BaseClient):
     async def create_token(
         self,
         name: str,
-        scopes: Iterable[Scope],
+        scopes: Iterable[Scope] = (),
         *,
+        role: Role | None = None,
         queues: Iterable[str] | None = None,
         expires_at: datetime | None = None,
     ) -> TokenView:
-        """Only this reply has the secret, as `token`."""
+        """It gets the scopes of `role`, and `scopes`. Only this reply has the secret, as `token`."""
         if isinstance(scopes, str) or isinstance(queues, str):
             raise TypeError("scopes and queues are lists, also when they have one item")
-        body = CreateToken(name, tuple(scopes), None if queues is None else tuple(queues), expires_at)
+        body = CreateToken(name, tuple(scopes), None if queues is None else tuple(queues), expires_at, role)
         return await self._request("POST", "/v1/tokens", TokenView, body)
 
     @operation
