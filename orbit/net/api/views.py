@@ -11,7 +11,7 @@ from orbit.domain.access import Token
 from orbit.domain.base import Action, Origin, time_of, to_text
 from orbit.domain.failures import is_open_task
 from orbit.domain.tasks.records import Attempt, Decision, FrozenPolicy, Note, Task, dismissal_of, level_of
-from orbit_sdk.wire.access import TokenView
+from orbit_sdk.wire.access import TokenView, role_of
 from orbit_sdk.wire.common import NO_ARGUMENTS, NULL, ActionView, Source
 from orbit_sdk.wire.tasks import LEVELS, AttemptView, BackoffView, NoteView, PolicyView, ResolutionView, TaskView
 
@@ -120,4 +120,5 @@ def token(stored: Token, secret: str | None = None) -> TokenView:
         maybe_time(stored.expires_at),
         maybe_time(stored.revoked_at),
         secret,
+        role_of(stored.scopes),
     )
