@@ -1,11 +1,8 @@
 """Runs a worker's drives, and keeps executions between them, so that a busy instance is not replayed at each wait."""
 
 import logging
-import os
 import threading
-import time
 from collections.abc import Callable, Iterable
-from contextvars import Context
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -16,8 +13,9 @@ from msgspec.structs import replace
 
 from orbit_sdk.client import Client, path
 from orbit_sdk.client.runtimes.on_threads import run_blocking
-from orbit_sdk.code import fingerprints, guards, history
+from orbit_sdk.code import guards, history
 from orbit_sdk.code.execution import Execution
+from orbit_sdk.code.surroundings import REAL, Surroundings
 from orbit_sdk.code.turns import NextTurn
 from orbit_sdk.code.workflow import CodeWorkflow, DriveHandler
 from orbit_sdk.errors import OrbitError, ResourceExhausted, Unavailable
@@ -65,19 +63,26 @@ class Drives:
     With `keeps_replaying`, for tests, a short instance is replayed at every turn, and a long one when it has doubled.
     """
 
-    def __init__(self, handlers: Handlers, client: Callable[[], Client], keeps_replaying: bool = False) -> None:
+    def __init__(
+        self,
+        handlers: Handlers,
+        client: Callable[[], Client],
+        keeps_replaying: bool = False,
+        surroundings: Surroundings = REAL,
+    ) -> None:
         self.workflows = sorted(
             (each.workflow for each in handlers.values() if isinstance(each, DriveHandler)),
             key=lambda each: each.version,
         )
-        self.build = fingerprints.of_build([each.function for each in self.workflows]) if self.workflows else ""
+        self.build = surroundings.build_of([each.function for each in self.workflows]) if self.workflows else ""
         self._client, self._keeps_replaying = client, keeps_replaying
         self._versions: dict[object, int] = {each: each.version for each in self.workflows}
         self._kept: dict[str, Kept] = {}  # Least recently used first
         self._kept_bytes = 0
         self._lock = threading.Lock()
-        self._tidying: threading.Timer | None = None
-        self._marks = map(f"{os.urandom(9).hex()}{{:x}}".format, count())
+        self._now, self._call_later = surroundings.now, surroundings.call_later
+        self._cancel_tidying: Callable[[], object] | None = None
+        self._marks = map(f"{surroundings.entropy(9).hex()}{{:x}}".format, count())
 
     def with_builds(self, handlers: Handlers) -> Handlers:
         """Adds the names by which a node asks for this very code."""
@@ -124,7 +129,7 @@ class Drives:
         grant = task.grant
         assert grant.call is not None and grant.workflow_id is not None
         number, granted_at = grant.call
-        at = granted_at + int((time.monotonic() - task.granted_at) * 1e6)
+        at = granted_at + int((self._now() - task.granted_at) * 1e6)
         if self._keeps_replaying or (kept := self._take(grant.workflow_id)) is None:
             return report
         execution = kept.execution
@@ -143,7 +148,7 @@ class Drives:
 
     def tidy(self) -> None:
         """Closes the executions that have been idle for long, or have no room."""
-        oldest = time.monotonic() - KEPT_SECONDS
+        oldest = self._now() - KEPT_SECONDS
         while self._kept:
             with self._lock:
                 first = next(iter(self._kept.values()), None)
@@ -152,19 +157,19 @@ class Drives:
                 break
             if evicted := self._take(first.execution.id):
                 evicted.execution.close()
-        if self._kept and (self._tidying is None or self._tidying is threading.current_thread()):
-            self._tidying = threading.Timer(KEPT_SECONDS, self.tidy)
-            self._tidying.daemon = True
-            Context().run(self._tidying.start)
-        elif self._tidying is threading.current_thread():
-            self._tidying = None
+        if self._kept and self._cancel_tidying is None:
+            self._cancel_tidying = self._call_later(KEPT_SECONDS, self._tidy_again)
 
     def close(self) -> None:
-        if self._tidying is not None:
-            self._tidying.cancel()
+        if self._cancel_tidying is not None:
+            self._cancel_tidying()
         for id in list(self._kept):
             if kept := self._take(id):
                 kept.execution.close()
+
+    def _tidy_again(self) -> None:
+        self._cancel_tidying = None
+        self.tidy()
 
     def _caught_up(self, workflow: CodeWorkflow[Any, Any], drive: Drive) -> Kept | None:
         """An execution that has had all of the history. None if the drive is out of date."""
@@ -222,7 +227,7 @@ class Drives:
 
     def _put(self, kept: Kept) -> None:
         execution = kept.execution
-        kept.used_at, kept.size = time.monotonic(), EXECUTION_BYTES + execution.size + 1024 * len(execution.calls)
+        kept.used_at, kept.size = self._now(), EXECUTION_BYTES + execution.size + 1024 * len(execution.calls)
         with self._lock:
             other = self._kept.pop(execution.id, None)
             self._kept[execution.id] = kept
