@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Raw
@@ -117,7 +118,7 @@ class Execution:
     def replay(self, entries: Sequence[Entry], is_whole: bool) -> None:
         """Takes entries that begin with news. If they are not whole, the last news has led to more than they show."""
         starts = [index for index, entry in enumerate(entries) if type(entry) in (Began, Delivered)]
-        for start, end in zip(starts, [*starts[1:], len(entries)], strict=True):
+        for start, end in pairwise([*starts, len(entries)]):
             news, is_last = entries[start], end == len(entries)
             recorded = [each for each in entries[start + 1 : end] if isinstance(each, Command)]
             if self.ending is not None:

@@ -1,0 +1,26 @@
+"""Stories with several workers, or with more calls than a turn takes, that the simulation found."""
+
+import asyncio
+
+from orbit_sdk import Run
+from tests.code.conftest import charge
+
+
+def test_a_worker_catches_up_on_a_turn_that_delivered_nothing(world):
+    @world.app.workflow
+    async def order(run: Run):
+        for _ in range(20):  # So that the history does not come with the drive
+            await asyncio.sleep(0.001)
+        async with asyncio.timeout(10):
+            return await run.step(charge, 5)
+
+    orbit, bank = world.deploy(), world.bank()
+    handle = order.start()
+    orbit.advance(seconds=1)
+    kept = orbit._drives._take(handle.id)
+    orbit.advance(minutes=1)  # As another worker, which puts the time-out off
+    if kept is not None:
+        orbit._drives._put(kept)
+    bank.running[0].succeed("paid")
+    orbit.run_until_idle()
+    assert handle.get().state == "SUCCEEDED"
