@@ -2,7 +2,10 @@
 
 import asyncio
 
+import pytest
+
 from orbit_sdk import Run
+from orbit_sdk.code.turns import ENTRIES_PER_TURN
 from tests.code.conftest import charge
 
 
@@ -24,3 +27,19 @@ def test_a_worker_catches_up_on_a_turn_that_delivered_nothing(world):
     bank.running[0].succeed("paid")
     orbit.run_until_idle()
     assert handle.get().state == "SUCCEEDED"
+
+
+def test_a_step_that_was_given_up_at_once_never_starts_however_many_calls_come_between(world):
+    @world.app.workflow
+    async def order(run: Run):
+        sleeps = [asyncio.create_task(asyncio.sleep(9)) for _ in range(ENTRIES_PER_TURN - 1)]
+        await asyncio.sleep(0)
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await run.step(charge, 5)
+        await asyncio.wait(sleeps)
+
+    orbit, bank = world.deploy(), world.bank()
+    handle = order.start()
+    orbit.advance(minutes=1)
+    assert (bank.running, handle.get().state) == ([], "SUCCEEDED")

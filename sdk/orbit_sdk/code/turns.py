@@ -154,11 +154,14 @@ def _is_failure(entries: Sequence[object]) -> bool:
 
 
 def _how_many_fit(entries: Sequence[object], at_least: int) -> int:
-    size = 0
+    """A call that has been given up goes with its `Dropped`, or the node would start it."""
+    size, dropped_at = 0, {each.number: index for index, each in enumerate(entries) if type(each) is Dropped}
     for index, entry in enumerate(entries):
         size += len(entry.request) if type(entry) is Issued else 0
         if index >= at_least and (index >= ENTRIES_PER_TURN or size >= BYTES_PER_TURN):
             return index
+        if type(entry) is Issued:
+            at_least = max(at_least, dropped_at.get(entry.number, 0) + 1)
     return len(entries)
 
 
