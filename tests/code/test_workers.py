@@ -6,6 +6,7 @@ import pytest
 
 from orbit_sdk import Run
 from orbit_sdk.code.turns import ENTRIES_PER_TURN
+from orbit_sdk.wire.code import drive_handler
 from tests.code.conftest import charge
 
 
@@ -43,3 +44,17 @@ def test_a_step_that_was_given_up_at_once_never_starts_however_many_calls_come_b
     handle = order.start()
     orbit.advance(minutes=1)
     assert (bank.running, handle.get().state) == ([], "SUCCEEDED")
+
+
+def test_a_lost_drive_is_never_uncertain_whatever_its_worker_declared(world):
+    @world.app.workflow
+    async def order(run: Run):
+        return "done"
+
+    world.deploy().run_until_idle()
+    worker = world.engine.worker(drive_handler("order"))
+    handle = order.start()
+    worker.start_next()
+    worker.leave()
+    assert handle.result() == "done"
+    assert list(world.client.list_tasks(state="RECONCILING")) == []

@@ -118,7 +118,8 @@ def _drive(run: CodeRun, build: str) -> None:
     request = SubmitTask(
         handler, queue_id=run.queue, handler_version=instance.version, traceparent=instance.traceparent
     )
-    task, _ = admission.admit(request, Origin("workflow", run.id, DRIVE), run.new_id(run.now), run.now, POLICY)
+    origin = Origin("workflow", run.id, DRIVE)
+    task, _ = admission.admit(request, origin, run.new_id(run.now), run.now, POLICY, presumed_safe=True)
     run.effects.tasks.append((replace(task, spec=replace(task.spec, input=values.inline(value))), value))
     run.effects.places[run.queue] = run.effects.places.get(run.queue, 0) + 1
     run.update(drive=task.id, drive_build=build, drive_queue=run.queue)
