@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from orbit_sdk import App, Flow
+from orbit_sdk import App, Flow, Run
 
 APP = f"{__name__}:app"
 
@@ -79,3 +80,15 @@ def order(w: Flow, job: Job) -> int:
     w.task("pay", charge, job)
     w.sleep("cool", timedelta(milliseconds=100))
     return w.task("thank", notify, job)
+
+
+@app.workflow
+async def approved_order(run: Run, job: Job) -> int:
+    """Its result is the one signal that it is sent, and it charges again if it reads that twice."""
+    await asyncio.gather(run.step(charge, job), asyncio.sleep(0.1))
+    approval = await run.signal("approve", int)
+    with suppress(TimeoutError):
+        await run.signal("approve", timeout=0)
+        await run.step(charge, job)
+    await run.step(notify, job)
+    return approval

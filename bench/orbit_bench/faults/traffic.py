@@ -2,18 +2,19 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import count, pairwise
+from itertools import count, cycle, pairwise
 from typing import TypeVar
 
 from orbit_bench.faults.cluster import Cluster, Pair
-from orbit_bench.faults.handlers import CallLedger, Job, charge, notify, order
+from orbit_bench.faults.handlers import CallLedger, Job, approved_order, charge, notify, order
 from orbit_bench.rig.waiting import eventually
 from orbit_sdk import Client, TaskReconciling
 from orbit_sdk.errors import ResourceExhausted, Unavailable
+from orbit_sdk.flow import Workflow
 from orbit_sdk.handlers.handler import Handler
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ PATIENCE_SECONDS = 120
 class Traffic(ExitStack):
     """Each pair has a client that tries its node first, and two callers that submit a task and wait for its result.
 
-    One more caller starts workflows. `pause` is how long each caller waits between tasks.
+    One more caller starts workflows, graphs and code in turn. `pause` is how long each caller waits between tasks.
     """
 
     def __init__(self, cluster: Cluster, pause: float) -> None:
@@ -104,9 +105,14 @@ class Traffic(ExitStack):
 
     def _keep_starting(self) -> None:
         client = self.clients[self._stage.pairs[-1]]
+        workflows: Iterator[Workflow[Job, int]] = cycle((approved_order, order))
         while not self._stopping.wait(3 * self._pause):
             job = self._job()
-            self.workflows[job.number] = _keep_trying(partial(client.start, order, job, business_key=self.name)).id
+            workflow = next(workflows)
+            id = _keep_trying(partial(client.start, workflow, job, business_key=self.name)).id
+            self.workflows[job.number] = id
+            if workflow is approved_order:
+                _keep_trying(partial(client.signal, id, "approve", -job.number))
 
 
 def _keep_trying(call: Callable[..., T]) -> T:
