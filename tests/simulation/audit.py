@@ -4,6 +4,7 @@ from functools import partial
 
 from orbit.store import queries
 from orbit.store.queries import Selection
+from tests.simulation import code_checks
 
 SETTLING_LEASES = 4
 
@@ -19,6 +20,7 @@ async def namespace(world, cluster, tenant, number):
         await world.sleep(world.lease // 8)
     else:
         world.require(False, "all permits come back", leftovers)
+    code_checks.check_passed_on(tenant.witness)
     for table, records in tenant.witness.committed.items():
         keys = cluster.server.run(partial(queries.ids, namespace=number, selection=Selection(table, 100_000)))
         stored = cluster.server.run(partial(queries.fetch, namespace=number, table=table, keys=keys))

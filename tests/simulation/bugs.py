@@ -1,18 +1,25 @@
 """Bugs to plant, to show that the checks can fail. Each gives a patch, and names the promise that it breaks."""
 
+from operator import attrgetter
 from unittest.mock import patch
 
 from msgspec.structs import replace
 
 from orbit.actors.storage.group_commit import GroupCommit
+from orbit.domain.code import signals
 from orbit.domain.permits.matching import Permits
 from orbit.domain.tasks import transitions
 from orbit.domain.workflows.run import Run
 from orbit.store import mysql, queries
 from orbit.store.cluster import Fence
 from orbit.store.sql import StoreError
+from orbit_sdk.code import turns
+from orbit_sdk.code.drives import Drives
+from orbit_sdk.code.execution import Execution
+from orbit_sdk.wire.code import Delivered
 from orbit_sdk.worker.protocol.machine import WorkerProtocol
 from orbit_sdk.worker.protocol.outstanding import OutstandingAttempts
+from tests.simulation.code_checks import READ_ONCE, SAME_CALLS
 
 
 def acknowledge_before_commit():
@@ -100,6 +107,44 @@ def count_the_lease_from_the_reply():
     return patch.object(WorkerProtocol, "_confirm", from_now)
 
 
+def replay_in_the_order_of_the_calls():
+    replay = Execution.replay
+
+    def reordered(execution, entries, is_whole):
+        news = iter(sorted((each for each in entries if type(each) is Delivered), key=attrgetter("number")))
+        replay(execution, [next(news) if type(each) is Delivered else each for each in entries], is_whole)
+
+    return patch.object(Execution, "replay", reordered)
+
+
+def replay_without_the_recorded_times():
+    deliver = Execution.deliver
+
+    def timeless(execution, news, recorded=None, is_whole=True):
+        deliver(execution, news if recorded is None else replace(news, at=0), recorded, is_whole)
+
+    return patch.object(Execution, "deliver", timeless)
+
+
+def replay_nothing_that_another_worker_did():
+    caught_up = Drives._caught_up
+
+    def trusting(drives, workflow, drive):
+        if kept := drives._kept.get(drive.id):
+            kept.mark = drive.mark
+        return caught_up(drives, workflow, drive)
+
+    return patch.object(Drives, "_caught_up", trusting)
+
+
+def time_out_over_a_started_step():
+    return patch.object(turns, "_reached_by_cancel", lambda *timed: ([], False))
+
+
+def leave_a_read_signal_pending():
+    return patch.object(signals, "consume", lambda *signal: None)
+
+
 BUGS = {
     acknowledge_before_commit: "acknowledged means committed",
     skip_the_fence: "only the owner writes",
@@ -112,4 +157,9 @@ BUGS = {
     leave_reports_out_of_held: "an uncertain task is not run again",
     answer_a_note_before_the_node_does: "an answered note is stored",
     count_the_lease_from_the_reply: "a worker's lease ends before the node's",
+    replay_in_the_order_of_the_calls: SAME_CALLS,
+    replay_without_the_recorded_times: SAME_CALLS,
+    replay_nothing_that_another_worker_did: SAME_CALLS,
+    time_out_over_a_started_step: "a started effect is never abandoned",
+    leave_a_read_signal_pending: READ_ONCE,
 }

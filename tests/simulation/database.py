@@ -14,6 +14,7 @@ from orbit.actors.runtime.scheduler import SECOND
 from orbit.actors.workflows import workflows
 from orbit.store import migrations, mysql, queries
 from orbit.store.database import Database
+from orbit.store.mysql_url import Host
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
 from orbit.testing.machine import run_inline
@@ -72,7 +73,7 @@ class Server:
     def error(self, code):
         """What the production code makes of this error from the driver."""
         self.world.note("unknown error", code)
-        return mysql._translate(OperationalError(code, f"error {code}"))
+        return mysql._translate(OperationalError(code, f"error {code}"), Host("database", 3306))
 
     def execute_later(self, writer, statements):
         def arrive():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from orbit.net.http import encode
+from orbit_sdk.wire.code import DRIVE_PREFIX
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import Policy
 from orbit_sdk.wire.worker import HandlerOffer, Report
@@ -25,11 +26,14 @@ class Plan(NamedTuple):
     notes: int
     duration: int
     time_to_stop: int
-    report: Report
+    report: Report | None  # None for a drive, whose report the SDK makes
 
 
 def plan(world, grant):
     choice = world.random.choice
+    if grant.handler.startswith(DRIVE_PREFIX):
+        duration = world.leases(0, choice([0, 0.001, 0.001, 0.02, 0.2] if world.stormy else [0.001]))
+        return Plan(0, duration, duration, None)
     notes = 0 if grant.reconcile else choice([0, 0, 0, 1, 3])
     duration = world.leases(0, choice([0.002, 0.02, 0.02, 0.2, 1.5] if world.stormy else [0.01]))
     time_to_stop = world.leases(0, choice([0, 0.1, 0.1, 2]))

@@ -87,7 +87,7 @@ class Cluster:
     async def call(self, token, method, path, body=None, entry=None, patience=None):
         """Gives the status and the body. The status is None if no answer came."""
         request = Request(method, path.encode(), headers(token), b"" if body is None else encode(body))
-        _, reply = await self.reach(request, _handle, entry, patience)
+        _, reply = await self.reach(request, handle, entry, patience)
         return (None, None) if reply is None else (reply.status, json.loads(reply.body))
 
     async def reach(self, request, serve, entry=None, patience=None):
@@ -125,7 +125,7 @@ class Cluster:
         return reply.get() if answered else NO_ANSWER
 
 
-def _handle(api, request, avoid):
+def handle(api, request, avoid):
     return api.handle(request, api.request_id(), avoid)
 
 

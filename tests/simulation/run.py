@@ -1,7 +1,7 @@
 """One seed: set up, storm, calm, and a last audit."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import closing
 from unittest.mock import patch
 
 from orbit.actors.runtime import dispatcher
@@ -9,9 +9,12 @@ from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 from orbit.actors.storage import group_commit, persistence
 from orbit.actors.workflows import instance, workflows
 from orbit.domain import memory, values
+from orbit.domain.code import driving
+from orbit.domain.code import run as code_run
 from orbit.domain.permits import matching
 from orbit.domain.workflows import run as weave
 from orbit.store import queries
+from orbit_sdk.code import drives, turns
 from tests.simulation import audit, drill
 from tests.simulation.database import Server
 from tests.simulation.faults import Faults
@@ -50,12 +53,16 @@ KNOBS = [
     (weave, "WORK_PER_TURN", [1, 3]),
     (queries, "HEADERS_PER_QUERY", [1, 3]),
     (dispatcher, "TURNS_PER_SLICE", [1, 3]),
+    (code_run, "PAGE_ENTRIES", [1, 4]),
+    (driving, "NEWS_PER_DRIVE", [1, 2, 1000]),
+    (turns, "ENTRIES_PER_TURN", [1, 3, 1000]),
+    (drives, "MOST_KEPT", [0, 1, 100]),
 ]
 
 
 def simulate(seed, verbose=False):
     world, blocks_lanes = World(seed, verbose), seed % BLOCKED_EVERY == 0
-    with ExitStack() as stack:
+    with world.closers as stack:
         for module, name, choices in KNOBS:
             if world.chance(0.5) and not (blocks_lanes and module is queries):  # Reading them row by row is slow.
                 stack.enter_context(patch.object(module, name, world.random.choice(choices)))

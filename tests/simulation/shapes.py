@@ -1,9 +1,11 @@
 """Random task options and workflow definitions."""
 
-from orbit.actors.runtime.scheduler import MILLISECOND
+from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
 from tests.simulation.handlers import QUEUES
 
 KINDS = ["TASK", "TASK", "TASK", "TIMER", "TIMER", "POLL", "SIGNAL", "FAIL", "CALL", "MAP", "MAP", "LOOP"]
+CALLS = [*["step"] * 7, "sleep", "sleep", "signal", "signal", "request", "send", "changed"]
+BLOCKS = ["timeout", "timeout", "wait_for", "gather", "group", "block", "branch", "race", "catch", "finally_", "shield"]
 
 
 def milliseconds(world, least, most):
@@ -40,6 +42,41 @@ def definition(world, name, children):
         step["after"] = [earlier for earlier in steps if world.chance(0.5)]
         steps[f"step-{number}"] = step | some(world, 0.3, tolerate=["FAILED", "TIMED_OUT"])
     return {"name": name, "steps": steps, **some(world, 0.2, timeout_ms=milliseconds(world, 0.1, 2))}
+
+
+def plan(world, generations=2):
+    """For `programs.program`. Children, independent instances and restarts go `generations` deep."""
+    body = [_statement(world, 2, generations) for _ in range(world.random.randint(1, 1 + generations))]
+    ending = world.random.choice(["return", "return", "fail", "restart" if generations else "return"])
+    return ["block", *body, ["restart", plan(world, generations - 1)] if ending == "restart" else [ending]]
+
+
+def _statement(world, depth, generations):
+    choice = world.random.choice
+
+    def inner():
+        return _statement(world, depth - 1, generations)
+
+    def seconds():
+        return world.leases(0, choice([0, 0.003, 0.02, 0.1, 0.5])) / SECOND
+
+    kind = choice(BLOCKS if depth and world.chance(0.65) else CALLS + ["child", "start"] * bool(generations))
+    match kind:
+        case "step":
+            return [kind, task_options(world), world.chance(0.5)]
+        case "sleep":
+            return [kind, seconds()]
+        case "signal" | "request":
+            return [kind, seconds() if world.chance(0.6) else None]
+        case "child" | "start":
+            return [kind, plan(world, 0) if world.chance(0.7) else None, world.chance(0.5)]
+        case "timeout" | "wait_for":
+            return [kind, seconds(), inner(), inner()]
+        case "gather" | "group" | "block":
+            return [kind, *(inner() for _ in range(world.random.randint(2, 3)))]
+        case "branch" | "race" | "catch" | "finally_" | "shield":
+            return [kind, inner(), inner()]
+    return [kind]
 
 
 def schedule(world):

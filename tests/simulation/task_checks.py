@@ -6,6 +6,7 @@ from math import ceil
 from msgspec.structs import replace
 
 from orbit.actors.runtime.scheduler import MILLISECOND, SECOND
+from orbit.domain.tasks.records import is_drive
 from orbit.store import tables
 
 # A node reads the database's clock over a slow link.
@@ -25,6 +26,9 @@ def task(witness, before, after):
         )
         unchanged = before.completed_at is None or retried == after or settled or contradicted
         require(unchanged, "an outcome is never overwritten", before, after)
+        if spec.debounce_key and before.state == "QUEUED" and not before.attempt_count:
+            witness.world.counts["debounced"] += before.spec.available_at != spec.available_at
+            before = replace(before, spec=replace(before.spec, input=spec.input, available_at=spec.available_at))
         adopted = replace(before.spec, policy=spec.policy, provisional=False)
         frozen = before.spec == spec or (before.spec.provisional and not before.attempt_count and adopted == spec)
         require(frozen, "nothing resets a timer or a deadline", before, after)
@@ -57,14 +61,18 @@ def concurrency(witness, tasks):
 
 def purged(witness, record):
     """`record` is a task or an instance."""
-    witness.world.counts["purge"] += 1
     witness.purged.add(record.id)
+    if record.id in witness.tasks and is_drive(record):  # It is deleted as it ends.
+        witness.tasks[record.id] = replace(record, state="CANCELLED", completed_at=witness.world.now())
+        return
+    witness.world.counts["purge"] += 1
     [settings] = witness.committed[tables.SETTINGS].values()
     old = (
         record.completed_at
         and witness.world.now() + CLOCK_ERROR >= record.completed_at + settings.retention_ms * MILLISECOND
     )
-    maker = witness.instances.get(getattr(record, "spec", record).origin.id)
+    origin = getattr(record, "spec", record).origin
+    maker = witness.instances.get(origin.id) if origin.kind == "workflow" else None
     needed = maker is not None and maker.completed_at is None
     witness.require(old and not record.uncertain and not needed, "only what is old and settled is purged", record)
 
@@ -90,6 +98,8 @@ def _admitted(witness, task):
 
 
 def job_started(witness, job_id, origin):
+    if witness.instances[origin.id].code is not None:  # Its steps do not stay, so `code_checks` goes by their labels.
+        return
     step = witness.committed[tables.ACTIVATIONS][origin.id + origin.step]
     if step.kind in ("TASK", "CALL") or (step.kind == "MAP" and origin.index >= 0):
         witness.once((step.id, origin.index), job_id, "a step or item runs once")

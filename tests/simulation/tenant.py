@@ -1,13 +1,16 @@
 """The users of one namespace: callers who submit and read, and an operator who steers and cleans up."""
 
+import json
 from functools import partial
+
+from msgspec.structs import replace
 
 from orbit.domain.base import to_text
 from orbit.domain.tasks.records import Task
 from orbit.store import provisioning, tables
 from orbit_sdk.wire.access import SCOPES
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX
-from tests.simulation import shapes
+from tests.simulation import programs, shapes
 from tests.simulation.handlers import QUEUES, padding
 from tests.simulation.shapes import some
 from tests.simulation.witness import Witness
@@ -26,6 +29,9 @@ class Tenant:
         )
         self.witness = Witness(world)
         self.in_flight = 0
+        self.program = replace(
+            programs.program.definition(), **some(world, 0.2, timeout_ms=shapes.milliseconds(world, 0.3, 3))
+        )
         self._sent = []
         self._purges = world.chance(0.15)
 
@@ -71,7 +77,9 @@ class Tenant:
             await insist("PUT", "/v1/subscriptions/watch", shapes.subscription(world))
         if world.chance(0.4):
             await insist("PUT", "/v1/schedules/clock", shapes.schedule(world))
-        for _ in range(world.random.randint(1, 2)):
+        if world.has_code:
+            await insist("POST", "/v1/workflow-definitions", self.program)
+        for _ in range(world.random.randint(1, 2) + world.has_code):
             self.hire()
 
     async def block_lanes(self):
@@ -95,8 +103,12 @@ class Tenant:
         actions = {
             self._submit: 6,
             self._submit_batch: 1,
+            self._submit_debounced: 1,
             self._repeat: 2,
             self._start: 3,
+            self._start_program: 5 * self.world.has_code,
+            self._signal_or_start: 2 * self.world.has_code,
+            self._control_program: 5 * self.world.has_code,
             self._read: 3,
             self._collect: 1,
             self._control_task: 2,
@@ -130,10 +142,10 @@ class Tenant:
                 await self._resolve(record.id)
             elif record.id in self.witness.instances and record.paused:
                 await self.call("POST", f"{path}/resume", may=[409])
-            elif record.state == "SETTLING" and record.attention:
+            elif record.id in self.witness.instances and (record.is_blocked or (record.ending and record.attention)):
                 await self._recover(record.id)
         for step in list(self.witness.committed[tables.ACTIVATIONS].values()):
-            if step.kind == "SIGNAL" and step.state == "ACTIVE" and step.deadline is None:
+            if step.kind == "SIGNAL" and step.state == "ACTIVE" and step.deadline is step.wake_at is None:
                 await self._signal(step.id[:32])
 
     def new_request(self, **fields):
@@ -148,7 +160,8 @@ class Tenant:
 
     def _new_task(self):
         start_by = some(self.world, 0.15, start_by=to_text(self.world.now() + self.world.leases(0, 1)))
-        return self.new_request(**shapes.task_options(self.world), **start_by)
+        arguments = some(self.world, 0.2, arguments={"more": padding(self.world)})
+        return self.new_request(**shapes.task_options(self.world), **start_by, **arguments)
 
     async def _send(self, request):
         view = await self.call("POST", "/v1/tasks" if "handler" in request else "/v1/workflows", request, tries=3)
@@ -157,8 +170,31 @@ class Tenant:
     async def _submit(self):
         await self._send(self._new_task())
 
+    async def _submit_debounced(self):
+        """No one else has the key, so each reply must name a task that has this very input."""
+        world, key = self.world, self.world.entropy(4).hex()
+        options = shapes.task_options(world) | {"debounce_key": key, "delay_ms": shapes.milliseconds(world, 0, 0.1)}
+        for number in range(3):
+            value = [number, padding(world)]
+            request = options | {"input": value, "idempotency_key": f"{key}-{number}"}
+            if not (view := await self.call("POST", "/v1/tasks", request, tries=3)):
+                return
+            if view["id"] not in self.witness.purged:
+                stored = self.witness.input_of(self.witness.tasks[view["id"]])
+                world.require(json.loads(stored) == value, "acknowledged means committed", request, view)
+            await world.sleep(world.leases(0, 0.05))
+
     async def _start(self):
         await self._send(self.new_request(definition=self.world.random.choice(list(self.witness.definitions))))
+
+    async def _start_program(self):
+        await self._send(self.new_request(definition="program", arguments={"plan": shapes.plan(self.world)}))
+
+    async def _signal_or_start(self):
+        plan = ["block", ["signal", None], shapes.plan(self.world, 0)]
+        start = {"definition": "program", "business_key": "shared", "input": None, "arguments": {"plan": plan}}
+        body = {"start": start, "signal": self._new_signal()}
+        self._check_stored(await self.call("POST", "/v1/workflows/signal-or-start", body, tries=3))
 
     async def _repeat(self):
         if self._sent:
@@ -191,8 +227,11 @@ class Tenant:
             action = "cancel" if task.completed_at is None or self.world.chance(0.5) else "retry"
             await self.call("POST", f"/v1/tasks/{task.id}/{action}", may=[409])
 
-    async def _control_workflow(self):
-        if instance := self._pick(self.witness.instances):
+    async def _control_program(self):
+        await self._control_workflow({key: each for key, each in self.witness.instances.items() if each.code})
+
+    async def _control_workflow(self, among=None):
+        if instance := self._pick(among or self.witness.instances):
             action = self.world.random.choice(["pause", "resume", "cancel", "recover", "signal", "signal"])
             if action == "recover" or instance.state == "FAILED":
                 await self._recover(instance.id)
@@ -236,10 +275,18 @@ class Tenant:
         await self.call("POST", f"/v1/workflows/{instance_id}/recover", body, may=[409], tries=3)
 
     async def _signal(self, instance_id):
-        body = {"name": "go", "payload": padding(self.world), "idempotency_key": self.world.entropy(4).hex()}
-        if view := await self.call("POST", f"/v1/workflows/{instance_id}/signals", body, tries=2):
-            stored = instance_id + view["id"] in self.witness.committed[tables.SIGNALS]
-            self.world.require(stored or instance_id in self.witness.purged, "acknowledged means committed", view)
+        is_code = self.witness.instances[instance_id].code is not None
+        body = self._new_signal() | some(self.world, 0.4 * is_code, wants_reply=True)
+        self._check_stored(await self.call("POST", f"/v1/workflows/{instance_id}/signals", body, tries=2))
+
+    def _new_signal(self):
+        key = self.world.entropy(4).hex()
+        return {"name": "go", "payload": [key, padding(self.world)], "idempotency_key": key}
+
+    def _check_stored(self, signal):
+        if signal is not None and (instance_id := signal["workflow_id"]) not in self.witness.purged:
+            stored = instance_id + signal["id"] in self.witness.committed[tables.SIGNALS]
+            self.world.require(stored, "acknowledged means committed", signal)
 
     def _pick(self, records):
         """Prefers what is unfinished."""

@@ -18,6 +18,10 @@ REACHED = [
     *["unknown error", "refusing reader", "refusing writer", "refusing commit", "slow read_time", "slow commit_time"],
     *["blocked lanes", "large row read", "node fill_memory", "shared commit"],
     *["kill_worker", "freeze_worker", "harm_connection", "duplicate"],
+    *(f"code {seen}" for seen in ["step", "sleep", "signal", "request", "missed", "send", "program", "graph", "undo"]),
+    *(f"code {seen}" for seen in ["timeout", "wait_for", "cut", "gather", "group", "race", "catch"]),
+    *(f"program {end}" for end in ["SUCCEEDED", "FAILED", "CANCELLED", "restarted"]),
+    *["run ahead", "history read", "debounced"],
     *["note kept", "note failed", "worker exit", "worker exit, handlers running", "last reports"],
 ]
 

@@ -4,12 +4,13 @@ import json
 from collections import Counter, defaultdict
 from zlib import crc32
 
+from orbit.domain import arguments
 from orbit.store import tables
 from orbit.store.tail import Tail
 from orbit_sdk.wire import worker as wire
-from tests.simulation import producer_checks, task_checks, workflow_checks
+from tests.simulation import code_checks, producer_checks, task_checks, workflow_checks
 
-CHECKS = [*task_checks.CHECKS, *workflow_checks.CHECKS, *producer_checks.CHECKS]
+CHECKS = [*task_checks.CHECKS, *workflow_checks.CHECKS, *code_checks.CHECKS, *producer_checks.CHECKS]
 
 
 class Witness:
@@ -21,6 +22,9 @@ class Witness:
         self.changed = {}  # The latest batch's ids, by table
         self.workers = []
         self.definitions = {}
+        self.calls_of_code = defaultdict(list)  # By instance: the label and id of each task, child and undo
+        self.signal_copies = defaultdict(dict)  # By the key in the payload, and id
+        self.still_paused = {}  # The revision of each instance that was paused before the latest batch
         self.unique = {}  # Things that may happen once, and the id of what did
         self.finished_at = {}
         self.granted = {}  # Attempts by token
@@ -96,8 +100,9 @@ class Witness:
         self.once(grant.token, world.counts.total(), "a grant is delivered once")
         if task is None or task.id in self.purged:
             return
-        stored = task.spec.input if isinstance(task.spec.input, bytes) else self.committed[tables.BLOBS][task.id].value
-        self.require(bytes(grant.input) == stored, "a handler gets its own input", grant)
+        given = (bytes(grant.input), bytes(grant.arguments))
+        stored = arguments.unpack(self.input_of(task), task.spec.has_arguments)
+        self.require(given == (bytes(stored[0]) or b"null", bytes(stored[1])), "a handler gets its own input", grant)
         self.calls[task.id] += not grant.reconcile
         if not task.spec.policy.idempotent:
             words = self.cleared[task.id] + task.extra_attempts
@@ -106,6 +111,10 @@ class Witness:
         task_checks.concurrency(self, [self.tasks[each.task_id] for each in running])
         task_checks.mutexes(self, [self.tasks[each.task_id] for each in running if not each.reconcile])
         self.require(len(worker.counted_grants()) <= worker.capacity, "no limit is exceeded", worker.running)
+
+    def input_of(self, record):
+        value = getattr(record, "spec", record).input
+        return value if isinstance(value, bytes) else self.committed[tables.BLOBS][record.id].value
 
     def counts_on(self, worker, lease_left):
         """A worker takes its lease to last this much longer."""

@@ -1,10 +1,12 @@
 """A worker process: the SDK's state machine on a simulated clock and network, with handlers that only take time."""
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.scheduler import SECOND
@@ -15,6 +17,7 @@ from orbit_sdk.worker.protocol.events import ConnectionLost, HangUp, Start, Stop
 from orbit_sdk.worker.protocol.machine import WorkerProtocol
 from tests.simulation import handlers
 from tests.simulation.connection import Connection
+from tests.simulation.drives import OFFERS, Driver
 from tests.simulation.nodes import headers
 from tests.simulation.world import Process
 
@@ -39,7 +42,11 @@ class Worker:
         self.world, self.cluster, self.tenant = world, cluster, tenant
         worker_id, self.capacity = world.entropy(16).hex(), world.random.choice([1, 2, 4, 16])
         self.process = Process(world, f"worker-{worker_id[:4]}")
+        self._driver = world.closers.enter_context(closing(Driver(self)))
         hello = wire.Hello(worker_id, 0, self.process.name, self.capacity, handlers.QUEUES, handlers.OFFERS)
+        if world.has_code:
+            hello = replace(hello, handlers=hello.handlers + OFFERS, workflows=(tenant.program,))
+        hello = replace(hello, features=tuple(wire.FEATURES))
         grace = world.leases(0, world.random.choice([0, 1, 1])) / SECOND
         self.protocol = WorkerProtocol(hello, Attempt, grace, nodes=max(1, len(cluster.living())))
         self.running, self.unacknowledged = self.protocol.outstanding.running, self.protocol.outstanding.unacknowledged
@@ -68,6 +75,7 @@ class Worker:
         """The supervisor starts another."""
         self.process.alive = False
         self.running.clear()
+        self._driver.close()
         if self.connection is not None and self.world.chance(0.5):
             self.connection.hang_up()
         if self._takes_work:
@@ -179,7 +187,7 @@ class Worker:
         """A handler makes its notes one after another, each when the last is answered, and then does its work."""
         grant, plan = attempt.grant, attempt.plan
         if attempt.notes_made == plan.notes:
-            self._later(plan.duration, self._end, plan.report)
+            self._later(plan.duration, self._driver.finish, attempt, partial(self._step, self._end))
             return
         attempt.notes_made += 1
         attempt.progress_json, attempt.progress_is_unsent = encode(attempt.notes_made), True

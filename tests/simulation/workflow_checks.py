@@ -32,6 +32,8 @@ def instance(witness, before, after):
 
 def activation(witness, before, after):
     require, owner = witness.require, witness.instances[after.id[:32]]
+    if owner.code is not None:
+        return
     step = _steps(witness, owner)[after.name]
     if before is None:
         witness.world.counts["compensation" if after.undo else f"step {after.kind}"] += 1
@@ -67,7 +69,7 @@ def activation(witness, before, after):
 def signal(witness, before, after):
     witness.world.counts[f"signal {after.state}"] += 1
     witness.once((after.id[:32], after.idempotency_key), after.id, "a key makes one signal")
-    unchanged = before is None or before.state == "PENDING" or before == after
+    unchanged = before is None or before.is_open or before == after
     witness.require(unchanged, "an outcome is never overwritten", before, after)
 
 
@@ -83,6 +85,8 @@ def _finished(witness, instance):
     require(all(each.state != "PENDING" for each in signals), "a workflow settles before it ends", signals)
     if instance.error == DEADLINE_EXCEEDED:
         require(on_time(witness, instance.completed_at, instance.deadline), "nothing is early", instance)
+    if instance.code is not None:
+        return
     steps = _steps(witness, instance)
     latest = {(step.name, step.undo): step for step in sorted(activations, key=lambda step: step.id)}
     if instance.state == "SUCCEEDED":

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import ExitStack
 from functools import partial
 from random import Random
 from zlib import crc32
@@ -24,6 +25,8 @@ class World:
         self.scheduler = VirtualScheduler()
         self.lease = self.random.choice([6, 10, 30]) * SECOND  # The workers'. Most other durations scale with it.
         self.large_share = self.random.choice([0.1, 0.2, 0.9])  # Of inputs, results and signals
+        self.has_code = self.chance(0.6)  # Whether it has workflows that are code
+        self.closers = ExitStack()
         self.stormy = False
         self.violations = []
         self.counts = Counter()
