@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from orbit_sdk import Run
+from orbit_sdk.code import drives
 from orbit_sdk.code.turns import ENTRIES_PER_TURN
 from orbit_sdk.wire.code import drive_handler
 from tests.code.conftest import charge
@@ -58,3 +59,18 @@ def test_a_lost_drive_is_never_uncertain_whatever_its_worker_declared(world):
     worker.leave()
     assert handle.result() == "done"
     assert list(world.client.list_tasks(state="RECONCILING")) == []
+
+
+def test_changed_is_true_in_the_part_of_a_turn_that_had_no_room(world, monkeypatch):
+    monkeypatch.setattr(drives, "MOST_KEPT", 0)
+
+    @world.app.workflow
+    async def order(run: Run):
+        sleeps = [asyncio.create_task(asyncio.sleep(9)) for _ in range(ENTRIES_PER_TURN - 1)]
+        await asyncio.sleep(0)
+        sides = [run.changed("first"), run.changed("second")]
+        await asyncio.wait(sleeps)
+        return sides
+
+    world.deploy()
+    assert order.start().result() == [True, True]

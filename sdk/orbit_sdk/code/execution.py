@@ -160,8 +160,9 @@ class Execution:
 
     def changed(self, name: str) -> bool:
         if name not in self.changes and not self.loop.has_stopped:
-            is_past = self.is_replaying or bool(self._recorded)
-            self.changes[name] = not is_past or Changed(name) in self._recorded
+            is_recorded = Changed(name) in self._recorded
+            is_past = self.is_replaying or is_recorded or any(type(each) is not Changed for each in self._recorded)
+            self.changes[name] = is_recorded or not is_past
             if not is_past:
                 self.unsent.append(Changed(name))
         return self.changes.get(name, False)
