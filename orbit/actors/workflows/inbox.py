@@ -66,6 +66,8 @@ class Inbox:
         size = ENTRY_BYTES
         if ended := entry.ended:
             size += len(ended.output) + len(ended.turn or b"") + (bytes_of_error(ended.error) if ended.error else 0)
+        elif signal := entry.order and entry.order.signal:
+            size += len(signal.payload) + len(signal.start or b"")
         self.waiting.setdefault(entry.id[:ID_LENGTH], []).append((entry.id, size))
 
     def _page(self, instance_id: str) -> tuple[list[str], int]:
