@@ -182,7 +182,10 @@ class Connection:
                 by_owner[row[0][:16]] += len(row[1])
                 self._world.counts["large row read"] += 1
         large = list(by_owner.values())
-        budget = max(queries.PAGE_BYTES, workflows.LOAD_BYTES if " id>" in statement else 0)
+        loads_instances = " id>" in statement or any(
+            f"FROM orbit_{each} " in statement for each in ("inbox", "signals")
+        )
+        budget = max(queries.PAGE_BYTES, workflows.LOAD_BYTES if loads_instances else 0)
         holds = len(large) <= queries.FEW_KEYS or sum(large) - max(large) < budget
         self._world.require(holds, "a read keeps to its budget of bytes", large, statement[:200])
 

@@ -9,6 +9,9 @@ import pytest
 from tests.simulation.bugs import BUGS
 from tests.simulation.run import simulate
 
+# A program that is evicted in a `finally` block may have made a coroutine that it never gets to start.
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+
 REACHED = [
     *(f"step {kind}" for kind in ["TASK", "TIMER", "POLL", "SIGNAL", "FAIL", "CALL", "MAP", "LOOP"]),
     *(f"{what} {state}" for what in ["task", "workflow"] for state in ["SUCCEEDED", "FAILED", "CANCELLED"]),
@@ -21,7 +24,7 @@ REACHED = [
     *(f"code {seen}" for seen in ["step", "sleep", "signal", "request", "missed", "send", "program", "graph", "undo"]),
     *(f"code {seen}" for seen in ["timeout", "wait_for", "cut", "gather", "group", "race", "catch"]),
     *(f"program {end}" for end in ["SUCCEEDED", "FAILED", "CANCELLED", "restarted"]),
-    *["run ahead", "history read", "debounced"],
+    *["run ahead", "history read", "debounced", "signal passed on"],
     *["note kept", "note failed", "worker exit", "worker exit, handlers running", "last reports"],
 ]
 
