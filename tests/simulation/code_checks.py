@@ -42,7 +42,8 @@ def instance(witness, before, after):
         jobs = [
             _job(witness, id) for label, _, id in witness.calls_of_code[after.id] if has_ended or _is_old(label, after)
         ]
-        in_flight = [job for job in jobs if job.completed_at is None]
+        # An operator may recover a failed child by itself.
+        in_flight = [job for job in jobs if job.completed_at is None and not witness.asked["recover", job.id]]
         witness.require(not in_flight, "a workflow settles before it ends", after, in_flight)
     if has_ended:
         _check_undos(witness, after)
@@ -98,7 +99,7 @@ def _once(witness, label, kind, id):
 
 def _may_be_left(witness, id):
     if (task := witness.tasks.get(id)) is None:
-        return witness.instances[id].state in ("CANCELLED", "FAILED")
+        return witness.instances[id].state in ("CANCELLED", "FAILED") or witness.asked["recover", id]
     words = witness.cleared[id] + task.extra_attempts + witness.asked["FAILED", id]
     return task.spec.policy.idempotent or (task.state != "SUCCEEDED" and witness.calls[id] <= words)
 
@@ -115,11 +116,8 @@ def _check_undos(witness, instance):
     calls = [call for call in witness.calls_of_code[instance.id] if not _is_old(call[0], instance)]
     undone = [label for label, is_undo, id in calls if is_undo and witness.tasks[id].state == "SUCCEEDED"]
     jobs = [(label, _job(witness, id)) for label, is_undo, id in calls if label.endswith(UNDONE) and not is_undo]
-    # A task that an operator resolved as failed is uncertain again if its handler's success comes later.
     owed = {
-        label
-        for label, job in jobs
-        if job.state == "SUCCEEDED" or (job.uncertain and not witness.asked["FAILED", job.id])
+        label for label, job in jobs if (job.state == "SUCCEEDED" or job.uncertain) and not _was_overruled(witness, job)
     }
     is_complete = not undone if instance.state == "SUCCEEDED" else owed <= set(undone)
     witness.require(is_complete, "every effect is compensated", instance, owed, undone)
@@ -128,6 +126,11 @@ def _check_undos(witness, instance):
     is_in_order = numbers == sorted(numbers, reverse=True)
     witness.require(is_in_order or witness.recovered(instance), "newest is undone first", instance, undone)
     witness.world.counts["code undo"] += len(undone)
+
+
+def _was_overruled(witness, job):
+    """Its outcome may have changed after the instance had it, by a late success or by a recovery of the child."""
+    return (job.state == "FAILED" and witness.asked["FAILED", job.id]) or witness.asked["recover", job.id]
 
 
 def _is_old(label, instance):
