@@ -21,7 +21,7 @@ GUIDE = Path(__file__).parents[2] / "docs/how-to/production.md"
 
 # What each role must not do, by method and path. This is written without scopes, so that a role cannot grow unnoticed.
 TOKENS = r"\w+ /v1/tokens"
-CONTROLS = r"POST /v1/(tasks|workflows|quarantine)/.*(cancel|resolve|retry|pause|resume|recover|release)$"
+CONTROLS = r"POST /v1/(tasks|workflows|quarantine)/.*(cancel|dismiss|resolve|retry|pause|resume|recover|release)$"
 SETTINGS = r"PUT /v1/(queues|namespace)|(POST|PUT|DELETE) /v1/(subscriptions|node)"
 OVERSIGHT = r"GET (/metrics|/v1/(audit|node|queues|namespace|workers$|schedules|subscriptions|.*/events))"
 SCHEDULING = r"(POST|PUT|DELETE) /v1/schedules(?!/preview)"

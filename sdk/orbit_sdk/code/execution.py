@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Raw
@@ -103,7 +104,7 @@ class Execution:
     def replay(self, entries: Sequence[Entry], is_whole: bool) -> None:
         """Takes entries that begin with news. If they are not whole, the last news has led to more than they show."""
         starts = [index for index, entry in enumerate(entries) if type(entry) in (Began, Delivered)]
-        for start, end in zip(starts, [*starts[1:], len(entries)], strict=True):
+        for start, end in pairwise([*starts, len(entries)]):
             news, is_last = entries[start], end == len(entries)
             recorded = [each for each in entries[start + 1 : end] if isinstance(each, Command)]
             if self.ending is not None:
@@ -145,8 +146,9 @@ class Execution:
 
     def changed(self, name: str) -> bool:
         if name not in self.changes and not self.loop.has_stopped:
-            is_past = self.is_replaying or bool(self._recorded)
-            self.changes[name] = not is_past or Changed(name) in self._recorded
+            is_recorded = Changed(name) in self._recorded
+            is_past = self.is_replaying or is_recorded or any(type(each) is not Changed for each in self._recorded)
+            self.changes[name] = is_recorded or not is_past
             if not is_past:
                 self.unsent.append(Changed(name))
         return self.changes.get(name, False)
