@@ -8,8 +8,8 @@ Slow commits. A heartbeat is a commit too, so it measures how long commits take.
 long enough for that, and it is as much more patient with other nodes' leases, since their heartbeats are just as slow.
 
 Fences. A node can freeze, and wake up believing that it still owns a namespace. So a claim raises the namespace's epoch
-and stores a random token, and every batch commits only if the row still has that epoch and token, and the number of the
-batch before. An old owner's batch fails. A batch that is sent twice, because its reply was lost, commits once. A batch
+and stores a random token, and every batch commits only if the row still has that epoch and token, and follows the
+last batch. An old owner's batch fails. A batch that is sent twice, because its reply was lost, commits once. A batch
 number that has gone backwards means that the database has lost commits, and the namespace is halted for an operator.
 
 A worker's lease is another thing, which is never stored: see `orbit.actors.workers.session`.
@@ -26,6 +26,10 @@ LONGEST_COMMIT = 6_000_000
 # A heartbeat waits for one commit and is one. The lease must cover two heartbeats, and leave time for work between.
 COMMITS_PER_LEASE = 10
 COMMITS_OF_PATIENCE = 4
+# Most batches leave their namespace's row as it is, as `orbit.store.journal` explains. Each ends with its clock.
+CLOCK_BYTES = 8
+_LATER = "FROM orbit_journal j WHERE j.namespace=orbit_namespaces.id AND j.batch>orbit_namespaces.batch"
+LAST_BATCH = f"(orbit_namespaces.batch + (SELECT COUNT(*) {_LATER}))"
 
 
 class Member(Struct, frozen=True):
@@ -92,7 +96,9 @@ async def live_nodes(connection: Connection, lease: str = "lease") -> dict[str, 
 
 
 async def placements(connection: Connection) -> list[Placement]:
-    rows = await connection.query("SELECT id, name, node, epoch, batch, halted FROM orbit_namespaces ORDER BY id")
+    rows = await connection.query(
+        f"SELECT id, name, node, epoch, {LAST_BATCH}, halted FROM orbit_namespaces ORDER BY id"
+    )
     return [
         Placement(number, name.decode(), node and node.decode(), epoch, batch, halted and halted.decode())
         for number, name, node, epoch, batch, halted in rows
@@ -161,6 +167,12 @@ async def claim(connection: Connection, member: Member, namespace: int, token: s
         f"SELECT node, epoch, batch, clock, halted FROM orbit_namespaces WHERE id={namespace}{dialect.lock_rows}"
     )
     node, epoch, batch, clock, halted = rows[0] if rows else (None, 0, 0, 0, b"the namespace does not exist")
+    later = await connection.query(
+        f"SELECT batch, SUBSTR(body, -{CLOCK_BYTES}) FROM orbit_journal WHERE namespace={namespace} AND batch>{batch}"
+    )
+    if later:  # If one among them is missing, the last one shows that commits were lost.
+        newest, its_clock = max(later)
+        batch, clock, seen = batch + len(later), int.from_bytes(its_clock), max(seen, newest)
     overlap = 0
     if node is not None and node.decode() != member.id:
         # The lock makes the owner's next heartbeat wait, and then see this claim.
@@ -177,8 +189,8 @@ async def claim(connection: Connection, member: Member, namespace: int, token: s
             await halt(connection, namespace, seen, batch)
         raise Fenced(halted.decode() if halted else "the database lost commits")
     await connection.execute(
-        f"UPDATE orbit_namespaces SET node={literal(member.id)}, epoch={epoch + 1}, owner_token={literal(token)}"
-        f" WHERE id={namespace}",
+        f"UPDATE orbit_namespaces SET node={literal(member.id)}, epoch={epoch + 1}, owner_token={literal(token)},"
+        f" batch={batch}, clock={clock} WHERE id={namespace}",
         "COMMIT",
     )
     return Claim(Fence(namespace, epoch + 1, token), batch, clock, overlap)
@@ -198,7 +210,7 @@ async def leave(connection: Connection, member: Member) -> None:
 async def halt(connection: Connection, namespace: int, seen: int, found: int) -> str:
     """Gives the reason. A node that gets here late must not halt what an operator has since resumed."""
     reason = f"the database lost commits: batch {seen} was committed, and it now has only {found}"
-    await _halt_where(connection, f"id={namespace} AND batch<{seen}", reason)
+    await _halt_where(connection, f"id={namespace} AND {LAST_BATCH}<{seen}", reason)
     return reason
 
 

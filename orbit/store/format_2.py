@@ -14,7 +14,7 @@ from orbit.domain.tasks.records import Key, Task
 from orbit.domain.triggers.schedules import trigger_key_id
 from orbit.domain.workflows.records import correlations_in
 from orbit.store import cluster, journal, queries
-from orbit.store.queries import Selection
+from orbit.store.selection import Selection
 from orbit.store.sql import Cell, Connection
 from orbit.store.table import R, Table, encode
 from orbit.store.tables import (

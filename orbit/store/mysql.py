@@ -31,6 +31,7 @@ PACKET_HEADER_BYTES = 16
 # MariaDB cannot put together a value that is larger than a packet.
 SMALLEST_MARIADB_PACKET_LIMIT = 16 << 20
 UNLIMITED = 2**64 - 1
+SERVER = "/*!80014 @@server_uuid */ /*M! MD5(CONCAT_WS(' ', @@server_id, @@hostname, @@port)) */"
 
 # The statement itself is wrong, so no server would take it. Any error not listed here may pass.
 WRONG_STATEMENT = {
@@ -60,6 +61,19 @@ class MySqlDialect:
         "SELECT table_name, referenced_table_name FROM information_schema.referential_constraints"
         " WHERE constraint_schema = DATABASE()"
     )
+
+    def __init__(self, packet_limit: int = SMALLEST_PACKET_LIMIT) -> None:
+        self._longest_binary = packet_limit // 4  # Only a hex literal can be sent in parts.
+
+    def binary(self, data: bytes) -> str:
+        """Half the size of hex. A doubled quote ends no literal, under any SQL mode."""
+        if len(data) > self._longest_binary:
+            return f"X'{data.hex()}'"
+        escaped = data.decode("latin-1").replace("\\", "\\\\").replace("'", "''")
+        return f"_binary'{escaped}'"
+
+    def is_server(self, server: str) -> str:
+        return f"{SERVER}='{server}'"
 
     def overwrite(self, columns: Sequence[str], key: str = RECORD_KEY) -> str:
         return " AS new ON DUPLICATE KEY UPDATE " + ",".join(f"{column}=new.{column}" for column in columns)
@@ -198,7 +212,7 @@ class MySqlConnection:
         cursor = Cursor(self._raw)
         try:
             async with asyncio.timeout(self._timeout):
-                await cursor.execute(packet)
+                await cursor.execute(packet.encode("latin-1"))
                 while await cursor.nextset():
                     pass
                 rows: Sequence[Row] = await cursor.fetchall()
@@ -229,12 +243,11 @@ class MySqlConnection:
             " group_replication_consistency=IF(@@group_replication_consistency='EVENTUAL',"
             " 'BEFORE_ON_PRIMARY_FAILOVER', @@group_replication_consistency) */;"
             f" SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ {'ONLY' if read_only else 'WRITE'};"
-            " SELECT VERSION(), /*!80014 @@server_uuid */ /*M! CONCAT_WS(' ', @@server_id, @@hostname, @@port) */,"
+            f" SELECT VERSION(), {SERVER},"
             f" {self.dialect.is_primary}, @@max_allowed_packet"
         )
         self._timeout, self.server, self.writable = timeout, server.decode(), bool(writable)
-        if b"MariaDB" in version:
-            self.dialect = MariaDbDialect()
+        self.dialect = (MariaDbDialect if b"MariaDB" in version else MySqlDialect)(self._packet_limit)
         if self._packet_limit < SMALLEST_PACKET_LIMIT:
             raise StoreError("MySQL's max_allowed_packet is too small for Orbit: set it to 64M")
 

@@ -8,7 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from orbit.domain.base import under
-from orbit.store.sql import Cell, Connection, literal, row
+from orbit.store import pages
+from orbit.store.selection import Selection, each_of
+from orbit.store.sql import Connection, literal, row
 from orbit.store.table import Corrupt, R, Table
 
 T = TypeVar("T")
@@ -18,20 +20,9 @@ SPANS_PER_QUERY = 100
 HEADERS_PER_QUERY = 20_000
 PAGE_BYTES = 8 << 20
 FEW_KEYS = 8
+MOST_BRANCHES = 8
 LARGE_ROW_BYTES = 8 << 10
 LARGE_ROWS_PER_QUERY = 64  # MySQL reads a whole row to tell its length, so it is asked about few beyond the page.
-
-
-class Selection(Struct, Generic[R], frozen=True):
-    """Rows in order of id, strictly between `above` and `below`. A tuple in `where` means any of its values."""
-
-    table: Table[R]
-    limit: int
-    where: dict[str, Cell | tuple[Cell, ...]] = {}
-    above: str | None = None
-    below: str | None = None
-    newest_first: bool = False
-    completed_before: int | None = None
 
 
 class Slice(Struct, Generic[R], frozen=True):
@@ -49,6 +40,8 @@ async def fetch(connection: Connection, namespace: int, table: Table[R], keys: S
         for stored, body in await connection.query(f"SELECT id, body FROM {table.name} WHERE {chosen}"):
             key = table.key_of(stored)
             found[key] = table.open(namespace, key, body)
+    if table.packing is not None and (missing := [key for key in keys if key not in found]):
+        found |= await pages.fetch(connection, namespace, table, missing)
     return found
 
 
@@ -71,11 +64,11 @@ async def select(connection: Connection, namespace: int, selection: Selection[R]
     table = selection.table
     is_short = selection.limit <= 2 * LARGE_ROWS_PER_QUERY
     columns = "id, LENGTH(body) AS size" if is_short else "id, 0 AS size"
-    rows = await connection.query(_ordered(connection, namespace, selection, columns, selection.limit + 1))
+    rows = await _first(connection, namespace, selection, columns, selection.limit + 1)
     keys, size = list[str](), 0
-    for stored, length in rows[: selection.limit]:
+    for key, length in rows[: selection.limit]:
         if size < PAGE_BYTES:
-            keys.append(table.key_of(stored))
+            keys.append(key)
             size += length
     if not is_short:
         keys = await _first_page(connection, namespace, selection, keys)
@@ -89,13 +82,13 @@ async def select(connection: Connection, namespace: int, selection: Selection[R]
 
 
 async def ids(connection: Connection, namespace: int, selection: Selection[Any]) -> list[str]:
-    rows = await connection.query(_ordered(connection, namespace, selection, "id", selection.limit))
-    return [selection.table.key_of(stored) for (stored,) in rows]
+    return [key for key, _ in await _first(connection, namespace, selection, "id, 0 AS size", selection.limit)]
 
 
 async def existing(connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str]) -> set[str]:
     rows = await connection.query(f"SELECT id FROM {table.name} WHERE {table.where_keys(namespace, keys)}")
-    return {table.key_of(stored) for (stored,) in rows}
+    found = {table.key_of(stored) for (stored,) in rows}
+    return found.union(await pages.fetch(connection, namespace, table, [key for key in keys if key not in found]))
 
 
 async def under_each(
@@ -167,6 +160,17 @@ async def header(connection: Connection, namespace: int, table: Table[Any], key:
         return None
 
 
+async def _first(
+    connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int
+) -> list[tuple[str, int]]:
+    """The first ids, in rows or on pages, each with the size of its row."""
+    rows = await connection.query(_ordered(connection, namespace, selection, columns, limit))
+    sizes = {selection.table.key_of(stored): size for stored, size in rows}
+    if packed := await pages.ids(connection, namespace, selection, limit):
+        return sorted((dict.fromkeys(packed, 0) | sizes).items(), reverse=selection.newest_first)[:limit]
+    return list(sizes.items())
+
+
 async def _first_large(
     connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str], highest_first: bool = False
 ) -> list[tuple[str, int]]:
@@ -191,31 +195,22 @@ async def _first_page(connection: Connection, namespace: int, selection: Selecti
 
 
 def _ordered(connection: Connection, namespace: int, selection: Selection[Any], columns: str, limit: int) -> str:
-    table, where = selection.table, dict(selection.where)
-    index = next((on for on in table.indexes if on[0] in where and len(_each(where[on[0]])) <= FEW_KEYS), ())
+    table, where = selection.table, selection.where
+    index = next((on for on in table.indexes if on[0] in where and len(each_of(where[on[0]])) <= MOST_BRANCHES), ())
     # An index is in order of id only for one value of each of its columns, so each combination is asked in turn.
-    choices = [[f" AND {name}={literal(cell)}" for cell in _each(where.pop(name, table.states))] for name in index]
-    terms = [f"namespace={namespace}"]
-    terms += (f"{name} IN {row(_each(cell))}" for name, cell in where.items())
+    choices = [[f" AND {name}={literal(cell)}" for cell in each_of(where.get(name, table.states))] for name in index]
+    terms = selection.conditions(namespace, leaving_out=index)
     if selection.above is not None:
         terms.append(f"id>{table.key_literal(selection.above)}")
     if selection.below is not None:
         terms.append(f"id<{table.key_literal(selection.below)}")
-    if selection.completed_before is not None:
-        terms.append(f"completed_at<{selection.completed_before}")
     hint = connection.dialect.use_index(f"{table.name}_{index[0]}") if index else ""
     query = f"SELECT {columns} FROM {table.name}{hint} WHERE {' AND '.join(terms)}"
     order = f" ORDER BY id{' DESC' * selection.newest_first} LIMIT {limit}"
     branches = [query + "".join(chosen) + order for chosen in product(*choices)]
-    return (
-        branches[0]
-        if len(branches) == 1
-        else " UNION ALL ".join(f"SELECT * FROM ({each}) s" for each in branches) + order
-    )
-
-
-def _each(cell: Cell | tuple[Cell, ...]) -> tuple[Cell, ...]:
-    return cell if isinstance(cell, tuple) else (cell,)
+    if len(branches) == 1:
+        return branches[0]
+    return " UNION ALL ".join(f"SELECT * FROM ({each}) s" for each in branches) + order
 
 
 def _matches(selection: Selection[R], record: R) -> bool:

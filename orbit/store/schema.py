@@ -23,6 +23,24 @@ def _records(name: str, id_type: str, id_comment: str, *columns: Column, **index
     )
 
 
+def _pages(name: str, id_type: str, *columns: Column, **indexes: str) -> TableDefinition:
+    """Records of another table, many to a row. Every record of a page has the values of its `columns`."""
+    return TableDefinition(
+        name,
+        "namespace, highest, batch",
+        [
+            NAMESPACE,
+            ("highest", id_type, "The highest id on this page"),
+            ("batch", "BIGINT NOT NULL", "The last batch of the checkpoint that made the page"),
+            ("lowest", id_type, "The lowest id, which is from the same second"),
+            ("completed_at", "BIGINT", "The latest Unix microseconds from which retention counts"),
+            *columns,
+            ("body", "MEDIUMBLOB NOT NULL", "A zstd frame of MessagePack from id to record, then a CRC-32"),
+        ],
+        {f"{name}_{index}": f"namespace, {on}, highest" for index, on in indexes.items()},
+    )
+
+
 VERSIONS = TableDefinition(
     "orbit_versions", "version", [("version", "INT NOT NULL", "A migration that has been applied in full")]
 )
@@ -158,6 +176,17 @@ OPEN_FAILURE: list[Column] = [
 ]
 
 SECOND = [
+    _pages(
+        "orbit_task_pages",
+        ID,
+        ("state", "VARBINARY(16) NOT NULL", "Always SUCCEEDED"),
+        ("queue", NAME, "The queue"),
+        ("handler", NAME, "The handler"),
+        queue="queue",
+        handler="handler",
+    ),
+    _pages("orbit_task_key_pages", NAME),
+    _pages("orbit_instance_key_pages", NAME),
     _records(
         "orbit_open_tasks",
         ID,

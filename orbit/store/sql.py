@@ -1,7 +1,8 @@
 """What the store needs of a database. Everything else in the store is the same for MySQL and SQLite.
 
-Statements carry no parameters. Users' text and bytes go in as hex literals, which need no escaping, mean the same in
-both dialects and compare byte for byte.
+Statements carry no parameters. Users' keys and names go in as hex literals, which need no escaping, mean the same in
+both dialects and compare byte for byte. Records go in through `Dialect.binary`. A statement is text in which each
+character stands for one byte.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -40,6 +41,12 @@ class Dialect(Protocol):
 
     def overwrite(self, columns: Sequence[str], key: str = RECORD_KEY) -> str:
         """Follows INSERT ... VALUES, and makes it an upsert. `key` is the table's primary key."""
+
+    def binary(self, data: bytes) -> str:
+        """A literal."""
+
+    def is_server(self, server: str) -> str:
+        """A condition that fails if a proxy has moved the connection to another server."""
 
     def use_index(self, name: str) -> str: ...
 

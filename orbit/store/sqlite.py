@@ -22,6 +22,12 @@ class SqliteDialect:
     def overwrite(self, columns: Sequence[str], key: str = RECORD_KEY) -> str:
         return f" ON CONFLICT ({key}) DO UPDATE SET " + ",".join(f"{column}=excluded.{column}" for column in columns)
 
+    def binary(self, data: bytes) -> str:
+        return f"X'{data.hex()}'"
+
+    def is_server(self, server: str) -> str:
+        return "1"
+
     def use_index(self, name: str) -> str:
         return f" INDEXED BY {name}"
 

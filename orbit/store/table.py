@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from zlib import crc32
 
 import msgspec
+from msgspec import Struct
 
 from orbit.domain.base import Record, Refused
 from orbit.store.sql import Cell, Dialect, literal
@@ -12,6 +13,7 @@ from orbit.store.sql import Cell, Dialect, literal
 R = TypeVar("R", bound=Record)
 
 STATEMENT_BYTES = 128 << 10
+KEYS_PER_DELETE = 2000
 
 encode = msgspec.msgpack.Encoder().encode
 
@@ -20,6 +22,20 @@ class Corrupt(Refused):
     def __init__(self, table: str, key: str) -> None:
         super().__init__("UNAVAILABLE", f"row {key[:80]!r} of {table} is corrupt")
         self.key = key
+
+
+class Packing(Struct, Generic[R], frozen=True):
+    """Which of a table's records are stored many to a row. `orbit.store.pages` explains it.
+
+    `cells` gives the values of the `columns` that all records of a page share, or None for a record that needs a row.
+    Ids that agree in their first `period_length` characters were made in the same second or so.
+    """
+
+    name: str
+    period_length: int
+    cells: Callable[[R], tuple[Cell, ...] | None]
+    columns: tuple[str, ...] = ()
+    completed_at: Callable[[R], int | None] = lambda record: None
 
 
 class Table(Generic[R]):
@@ -34,6 +50,7 @@ class Table(Generic[R]):
         indexes: Sequence[tuple[str, ...]] = (),
         states: tuple[str, ...] = (),
         holds_values: bool = False,
+        packing: Packing[R] | None = None,
     ) -> None:
         """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first.
 
@@ -41,6 +58,7 @@ class Table(Generic[R]):
         """
         self.name, self.kind, self.named, self.holds_values = name, kind, named, holds_values
         self.columns, self.cells, self.indexes, self.states = columns, cells, indexes, states
+        self.packing = packing
         self.decode = msgspec.msgpack.Decoder(kind).decode
 
     def key_literal(self, key: str) -> str:
@@ -61,22 +79,24 @@ class Table(Generic[R]):
 
     def upserts(self, dialect: Dialect, namespace: int, entries: Iterable[tuple[R, bytes]]) -> Iterator[str]:
         head, tail = f"INSERT INTO {self.name} VALUES ", dialect.overwrite([*self.columns, "body"])
-        named, cells = self.named, self.cells
+        named, cells, binary = self.named, self.cells, dialect.binary
         rows: list[str] = []
         size = 0
         for record, body in entries:
             key = record.id.encode()
             others = ",".join(map(literal, cells(record))) + "," if cells else ""
-            rows.append(
-                f"({namespace},X'{key.hex() if named else record.id}',{others}"
-                f"X'{body.hex()}{crc32(body, crc32(key, namespace)):08x}')"
-            )
+            sealed = binary(body + crc32(body, crc32(key, namespace)).to_bytes(4))
+            rows.append(f"({namespace},X'{key.hex() if named else record.id}',{others}{sealed})")
             size += len(rows[-1])
             if size > STATEMENT_BYTES:
                 yield head + ",".join(rows) + tail
                 rows, size = [], 0
         if rows:
             yield head + ",".join(rows) + tail
+
+    def deletes(self, namespace: int, keys: Sequence[str]) -> Iterator[str]:
+        for start in range(0, len(keys), KEYS_PER_DELETE):
+            yield f"DELETE FROM {self.name} WHERE {self.where_keys(namespace, keys[start : start + KEYS_PER_DELETE])}"
 
     def where_keys(self, namespace: int, keys: Iterable[str]) -> str:
         return f"namespace={namespace} AND id IN ({','.join(map(self.key_literal, keys))})"

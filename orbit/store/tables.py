@@ -1,5 +1,6 @@
 """Every table of records."""
 
+import re
 from typing import Any, get_args
 
 import msgspec
@@ -18,11 +19,15 @@ from orbit.domain.triggers.subscriptions import Gap, Subscription
 from orbit.domain.values import Blob
 from orbit.domain.workflows import records as weave
 from orbit.store.sql import Cell
-from orbit.store.table import Table
+from orbit.store.table import Packing, Table
+from orbit_sdk.wire.common import GENERATED_KEY_PREFIX
 from orbit_sdk.wire.tasks import TaskState
 from orbit_sdk.wire.workflows import WorkflowState
 
+SECOND_DIGITS = 9  # Times in 14 hex digits that agree in this many are within 1.05 s.
+
 _json = msgspec.json.Encoder().encode
+_is_generated = re.compile(GENERATED_KEY_PREFIX + "[0-9a-f]{34}").fullmatch
 
 
 def _task_cells(task: Task) -> tuple[Cell, ...]:
@@ -30,6 +35,17 @@ def _task_cells(task: Task) -> tuple[Cell, ...]:
     holds_key = spec.mutex_key is not None and task.completed_at is None
     header = _json(ticket_of(task)) if task.state == "QUEUED" or holds_key else None
     return task.state, spec.queue, spec.handler, spec.business_key, purgeable_from(task), header
+
+
+def _task_page_cells(task: Task) -> tuple[Cell, ...] | None:
+    """Only a retry changes a task that has succeeded. A business key needs an index, and so a row."""
+    spec = task.spec
+    is_final = task.state == "SUCCEEDED" and task.retried_as is None and spec.business_key is None
+    return (task.state, spec.queue, spec.handler) if is_final else None
+
+
+def _key_packing(name: str) -> Packing[Key]:
+    return Packing(name, len(GENERATED_KEY_PREFIX) + SECOND_DIGITS, lambda key: () if _is_generated(key.id) else None)
 
 
 def _instance_cells(instance: weave.Instance) -> tuple[Cell, ...]:
@@ -48,6 +64,7 @@ TASKS = Table(
     indexes=[("business_key",), ("handler", "state"), ("queue", "state"), ("state",)],
     states=get_args(TaskState),
     holds_values=True,
+    packing=Packing("orbit_task_pages", SECOND_DIGITS, _task_page_cells, ("state", "queue", "handler"), purgeable_from),
 )
 OPEN_TASKS = Table(
     "orbit_open_tasks",
@@ -56,7 +73,7 @@ OPEN_TASKS = Table(
     cells=lambda each: (each.group, each.at, each.state, each.queue, each.name),
     indexes=[("failure_group",)],
 )
-TASK_KEYS = Table("orbit_task_keys", Key, named=True)
+TASK_KEYS = Table("orbit_task_keys", Key, named=True, packing=_key_packing("orbit_task_key_pages"))
 DEBOUNCE_KEYS = Table("orbit_debounce_keys", Key)
 DEBOUNCED = Table("orbit_debounced", DebouncedSubmit)
 BLOBS = Table("orbit_blobs", Blob, holds_values=True)
@@ -86,7 +103,7 @@ CORRELATIONS = Table(
     cells=lambda each: (each.key,),
     indexes=[("correlation_key",)],
 )
-INSTANCE_KEYS = Table("orbit_instance_keys", Key, named=True)
+INSTANCE_KEYS = Table("orbit_instance_keys", Key, named=True, packing=_key_packing("orbit_instance_key_pages"))
 ACTIVATIONS = Table("orbit_activations", weave.Activation)
 ITEMS = Table("orbit_items", weave.Item, columns=("state",), cells=lambda item: (item.state,), indexes=[("state",)])
 SIGNALS = Table("orbit_signals", weave.Signal)

@@ -4,6 +4,9 @@ A batch commits as one journal row. Its records reach their tables with a later 
 replaced them by then, so a task that is admitted, granted and finished within moments costs one row and no update.
 A read by id therefore looks in the tail first, and asks the table only about what is not there.
 
+A large record skips the journal, since writing it twice would cost more than all else. Its batch writes it straight to
+its table, and the journal only says so, which voids the record's earlier versions there.
+
 Pins. A query takes time. It may read a row just before a checkpoint writes a newer one, and if that record had left the
 tail by the time that the answer came, the reader would take the old row for current. So a reader pins the tail while it
 is open, and a checkpoint is retired, which removes its records from the tail, only when every earlier pin is gone.
@@ -29,9 +32,13 @@ from orbit_sdk.wire.common import GENERATED_KEY_PREFIX
 # Generated keys sort between these, until the year 2112.
 FIRST_GENERATED, LAST_GENERATED = GENERATED_KEY_PREFIX, GENERATED_KEY_PREFIX + "1"
 
-# Encoded records by table and id. None deletes.
+LARGE_RECORD_BYTES = 4 << 10
+IN_TABLE = b""
+
+# Encoded records by table and id. None deletes, and `IN_TABLE` stands for a large record.
 Changes = dict[str, dict[str, bytes | None]]
 
+_ABSENT = (None, None, -1)
 _decode_changes = msgspec.msgpack.Decoder(Changes).decode
 
 
@@ -45,24 +52,35 @@ class Entry(Struct, frozen=True):
     size: int
 
 
+class Writes(Struct, frozen=True):
+    """What goes to one table. Records that are `new` have never been in it."""
+
+    table: Table[Any]
+    saved: list[tuple[Any, bytes]] = []
+    deleted: list[str] = []
+    new: set[str] = set()
+
+
 class Checkpoint(Struct, frozen=True):
-    """What the batches up to `through` leave in the tables."""
+    """What the batches up to `through` leave in the tables. `covered` are the ids whose last change is in those."""
 
     after: int
     through: int
-    saved: list[tuple[Table[Any], list[tuple[Any, bytes]]]]
-    deleted: list[tuple[Table[Any], list[str]]]
+    writes: list[Writes]
+    covered: list[tuple[Table[Any], list[str]]]
 
 
 class TableTail(Generic[R]):
     """One table's part of the tail."""
 
-    __slots__ = ("_tail", "ceiling", "changed", "latest", "table")
+    __slots__ = ("_tail", "ceiling", "changed", "large", "latest", "new", "table")
 
     def __init__(self, tail: "Tail", table: Table[R]) -> None:
         self._tail, self.table = tail, table
         self.latest: dict[str, tuple[R | None, bytes | None, int]] = {}
         self.changed: dict[str, bytes | None] = {}
+        self.large: set[str] = set()  # Among those that have changed
+        self.new: set[str] = set()  # Known never to have been in the table
         # No generated key above this one has left the tail, so the table need not be asked about it.
         self.ceiling = LAST_GENERATED
 
@@ -75,7 +93,36 @@ class TableTail(Generic[R]):
         tail = self._tail
         body = self.changed[record.id] = encode(record)
         self.latest[record.id] = (record, body, tail.open_number)
-        tail.open_size += len(body)
+        tail.open_size += (size := len(body))
+        if size > LARGE_RECORD_BYTES:
+            self.large.add(record.id)
+
+    def add(self, record: R) -> None:
+        """As `put`, for an id that the table does not have. That spares the table a later delete."""
+        if record.id not in self.latest:
+            self.new.add(record.id)
+        self.put(record)
+
+    def writes_for(self, keys: list[str]) -> Writes:
+        entries = [self.latest[key] for key in keys]
+        saved = [(record, body) for record, body, _ in entries if body]
+        new = self.new.intersection(keys)
+        self.new -= new
+        if len(saved) == len(keys):
+            return Writes(self.table, saved, [], new)
+        deleted = [key for key, entry in zip(keys, entries, strict=True) if entry[1] is None and key not in new]
+        return Writes(self.table, saved, deleted, new)
+
+    def take_large(self) -> list[tuple[R, bytes]]:
+        taken = []
+        for key in sorted(self.large):
+            record, body, number = self.latest[key]
+            if record is not None and body is not None and len(body) > LARGE_RECORD_BYTES:
+                taken.append((record, body))
+                self.changed[key], self.latest[key] = IN_TABLE, (record, IN_TABLE, number)
+                self.new.discard(key)
+        self.large.clear()
+        return taken
 
     def delete(self, *keys: str) -> None:
         for key in keys:
@@ -104,29 +151,36 @@ class Tail:
             for name, bodies in changes.items():
                 part = self._parts[name]
                 for key, body in bodies.items():
-                    part.latest[key] = (None if body is None else part.table.decode(body), body, number)
+                    if body == IN_TABLE:
+                        part.latest.pop(key, None)
+                    else:
+                        part.latest[key] = (None if body is None else part.table.decode(body), body, number)
             self._append(number, 0, changes, len(encoded))
 
-    def seal(self, now: int) -> tuple[int, bytes]:
-        """Closes the open batch, and gives its number and journal row."""
+    def seal(self, now: int) -> tuple[int, bytes, list[Writes]]:
+        """Closes the open batch, and gives its number, its journal row and its large records."""
         changes: Changes = {}
+        large: list[Writes] = []
         for name, part in self._parts.items():
             if part.changed:
+                if part.large and (taken := part.take_large()):
+                    large.append(Writes(part.table, taken))
                 changes[name], part.changed = part.changed, {}
         number, encoded = self.open_number, encode(changes)
         if changes:
-            self._append(number, now, changes, len(encoded))
+            self._append(
+                number, now, changes, len(encoded) + sum(len(body) for each in large for _, body in each.saved)
+            )
         self.open_number += 1
         self.open_size = 0
-        return number, encoded
+        return number, encoded, large
 
     def checkpoint(self, wanted: Callable[[int, int], bool]) -> Checkpoint:
         """Takes the oldest batches while they are `wanted`, given the rows and bytes taken so far.
 
         Call it with no batch open, so that every record that it leaves out as replaced is in the journal.
         """
-        saved: dict[str, list[tuple[Any, bytes]]] = {}
-        deleted: dict[str, list[str]] = {}
+        covered: dict[str, list[str]] = {}
         after, rows, size = self._checkpointed, self.rows, self.size
         while self.entries and wanted(rows - self.rows, size - self.size):
             entry = self.entries.popleft()
@@ -134,26 +188,17 @@ class Tail:
             self.rows -= entry.rows
             self.size -= entry.size
             for name, bodies in entry.changes.items():
-                latest, kept = self._parts[name].latest, saved.setdefault(name, [])
-                for key in bodies:
-                    record, body, changed_in = latest[key]
-                    if changed_in == number:
-                        if body is None:
-                            deleted.setdefault(name, []).append(key)
-                        else:
-                            kept.append((record, body))
+                latest = self._parts[name].latest
+                covered.setdefault(name, []).extend([key for key in bodies if latest.get(key, _ABSENT)[2] == number])
+        writes = [self._parts[name].writes_for(keys) for name, keys in covered.items()]
         return Checkpoint(
-            after,
-            self._checkpointed,
-            [(tables.ALL[name], entries) for name, entries in saved.items()],
-            [(tables.ALL[name], keys) for name, keys in deleted.items()],
+            after, self._checkpointed, writes, [(tables.ALL[name], keys) for name, keys in covered.items()]
         )
 
     def retire(self, checkpoint: Checkpoint) -> None:
         """Forgets what a committed checkpoint wrote, except records that have changed again."""
-        written = [(table, [record.id for record, _ in entries]) for table, entries in checkpoint.saved]
         through = checkpoint.through
-        for table, keys in (*written, *checkpoint.deleted):
+        for table, keys in checkpoint.covered:
             part = self._parts[table.name]
             latest = part.latest
             if table.named:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from orbit.store import queries
-from orbit.store.queries import Selection
+from orbit.store.selection import Selection
 from tests.simulation import code_checks
 
 SETTLING_LEASES = 4

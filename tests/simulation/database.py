@@ -5,18 +5,21 @@ from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
 
-import zstandard
+import msgspec
 from pymysql import OperationalError
 
 from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise, sleep, spawn
 from orbit.actors.runtime.scheduler import SECOND
 from orbit.actors.workflows import workflows
-from orbit.store import migrations, mysql, queries
+from orbit.store import migrations, mysql, queries, tables
+from orbit.store.compression import decompress
 from orbit.store.database import Database
 from orbit.store.mysql_url import Host
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
+from orbit.store.table import encode
+from orbit.store.tail import IN_TABLE
 from orbit.testing.machine import run_inline
 from tests.simulation.handlers import LARGE_VALUE
 
@@ -66,9 +69,18 @@ class Server:
             self.world.note("shared commit", len(self._journalled))
         for namespace, number, body, owner in self._journalled:
             try:
-                self.on_commit(namespace, number, zstandard.decompress(body), writer, owner and owner.decode())
+                self.on_commit(namespace, number, self._whole(namespace, body), writer, owner and owner.decode())
             except Exception as error:
                 self.world.crashed("the witness", error)
+
+    def _whole(self, namespace, body):
+        """A batch's changes, with the large records that it wrote straight to their tables."""
+        changes = msgspec.msgpack.decode(decompress(body))
+        for name, bodies in changes.items():
+            if large := [key for key, each in bodies.items() if each == IN_TABLE]:
+                stored = self.run(partial(queries.fetch, namespace=namespace, table=tables.ALL[name], keys=large))
+                bodies.update((key, encode(stored[key])) for key in large)
+        return encode(changes)
 
     def error(self, code):
         """What the production code makes of this error from the driver."""

@@ -13,7 +13,7 @@ from orbit.domain.code import driving
 from orbit.domain.code import run as code_run
 from orbit.domain.permits import matching
 from orbit.domain.workflows import run as weave
-from orbit.store import queries
+from orbit.store import pages, queries, tail
 from orbit_sdk.code import drives, turns
 from tests.simulation import audit, drill
 from tests.simulation.database import Server
@@ -32,6 +32,11 @@ KNOBS = [
     (group_commit, "TAIL_ROWS", [2, 20]),
     (group_commit, "CHECKPOINT_ROWS", [1, 5]),
     (group_commit, "FLUSH_ROWS", [1, 5]),
+    (group_commit, "SHORT_TAIL_ROWS", [0]),
+    (tail, "LARGE_RECORD_BYTES", [0, 400]),
+    (pages, "FEWEST_RECORDS", [1, 1, 2]),
+    (pages, "MOST_RECORDS", [1, 3]),
+    (pages, "PAGES_PER_QUERY", [1]),
     (group_commit, "BATCH_BYTES", [300]),
     (group_commit, "TAIL_BYTES", [2000, 50_000]),
     (group_commit, "CHECKPOINT_BYTES", [1, 10_000]),

@@ -8,7 +8,8 @@ from orbit.actors.namespace.context import NamespaceContext
 from orbit.domain.forecasts.forecast import Forecaster, ItemsWanted
 from orbit.domain.forecasts.outlook import Plans, Snapshot
 from orbit.domain.workflows.records import UNFINISHED
-from orbit.store.queries import PAGE_BYTES, Selection
+from orbit.store.queries import PAGE_BYTES
+from orbit.store.selection import Selection
 from orbit.store.table import Corrupt
 from orbit.store.tables import INSTANCES
 from orbit_sdk.wire.forecasts import FutureCall

@@ -20,7 +20,8 @@ from orbit.domain.tasks.records import is_drive
 from orbit.domain.triggers.schedules import Schedule
 from orbit.domain.triggers.subscriptions import Subscription
 from orbit.domain.workflows.records import UNFINISHED, Instance, Published
-from orbit.store.queries import PAGE_BYTES, Selection
+from orbit.store.queries import PAGE_BYTES
+from orbit.store.selection import Selection
 from orbit.store.sql import Cell
 from orbit.store.table import Corrupt
 from orbit.store.tables import BLOBS, INSTANCES, TASKS

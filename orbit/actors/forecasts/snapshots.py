@@ -11,7 +11,8 @@ from orbit.domain.forecasts.outlook import Snapshot
 from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance, item_id
 from orbit.domain.workflows.sizes import size_to_load
 from orbit.store import queries
-from orbit.store.queries import PAGE_BYTES, Selection
+from orbit.store.queries import PAGE_BYTES
+from orbit.store.selection import Selection
 from orbit.store.table import Corrupt
 from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS
 

@@ -12,7 +12,7 @@ from orbit.actors.runtime.promise import resolved
 from orbit.domain.base import MILLISECOND, SECOND, first_id_at
 from orbit.domain.tasks.records import FINISHED
 from orbit.store import queries
-from orbit.store.queries import Selection
+from orbit.store.selection import Selection
 from orbit.store.sql import Transient
 from orbit.store.table import Table
 from orbit.store.tables import (

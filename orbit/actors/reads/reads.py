@@ -38,7 +38,8 @@ from orbit.domain.tasks.records import Task, without_outcome
 from orbit.domain.values import how_many_fit
 from orbit.domain.workflows.records import Activation, Instance, Signal, without_output
 from orbit.store import tables
-from orbit.store.queries import PAGE_BYTES, Selection, Slice, failure_groups
+from orbit.store.queries import PAGE_BYTES, Slice, failure_groups
+from orbit.store.selection import Selection
 from orbit.store.table import Corrupt, R, Table
 from orbit_sdk.wire.streams import Chunks
 

@@ -48,6 +48,7 @@ class Dispatcher:
         self.scheduler = scheduler
         self.clock = clock
         self.now = clock()
+        self.slices = 0  # Counts the times that it has run what was waiting
         self.tap: Callable[[LoopActor, Message], None] | None = None
         self._gate = gate or Gate()
         self._capacity = capacity
@@ -111,6 +112,7 @@ class Dispatcher:
         return [delivery[0] for delivery in (*self._caused, *self._controls, *(item for item, _ in self._intake))]
 
     def _run(self) -> None:
+        self.slices += 1
         # Only what waits now, so that work which continues itself lets replies and other groups through.
         for _ in range(min(TURNS_PER_SLICE, len(self._controls) + len(self._intake))):
             if self._controls:

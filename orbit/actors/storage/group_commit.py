@@ -38,9 +38,13 @@ Effect = Callable[[], object]
 BATCH_BYTES = 2 << 20
 SHARED_BATCH_BYTES = 64 << 10  # On a node with other namespaces, whose turns and commits wait for this one's
 TAIL_AGE = SECOND // 4
+# A short tail may grow older, so that under a light load few commits wait for a checkpoint, and pages fill up.
+SHORT_TAIL_ROWS = 2000
+SHORT_TAIL_BYTES = 8 << 20
+SHORT_TAIL_AGES = 8
 TAIL_ROWS = 100_000
 TAIL_BYTES = memory.TAILS
-CHECKPOINT_ROWS = 150
+CHECKPOINT_ROWS = 300
 FLUSH_ROWS = 5000
 CHECKPOINT_BYTES = 4 << 20
 RETRY_FOR = 4 * SECOND
@@ -153,9 +157,8 @@ class GroupCommit(Gate):
         tail = self.tail
         if not tail.entries:
             return False
-        wait = (
-            tail.entries[0].at + TAIL_AGE + (4 * self._commit_time() if self._is_slow() else 0) - self._scheduler.now()
-        )
+        age = TAIL_AGE if tail.rows > SHORT_TAIL_ROWS or tail.size > SHORT_TAIL_BYTES else SHORT_TAIL_AGES * TAIL_AGE
+        wait = tail.entries[0].at + age + (4 * self._commit_time() if self._is_slow() else 0) - self._scheduler.now()
         if wait <= 0 or self._barriers or self._tail_is_over(times=1):
             return True
         if self._timer is None or self._timer.callback is None:
@@ -216,7 +219,7 @@ class GroupCommit(Gate):
 
     def _on_committed(self, batch: Batch, duration: int) -> None:
         checkpoint = batch.checkpoint
-        rows = sum(len(entries) for _, entries in checkpoint.saved) if checkpoint else 0
+        rows = sum(len(writes.saved) for writes in checkpoint.writes) if checkpoint else 0
         self._committed(Commit(batch.number, len(batch.changes), duration, rows))
         if self._closed:
             return

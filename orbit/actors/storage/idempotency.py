@@ -19,7 +19,7 @@ class Originals(Generic[R]):
         self, reading: Reading, keys: TableTail[Key], made: Table[R], input_of: Callable[[R], bytes | int]
     ) -> None:
         self._reading, self._keys, self._made, self._input_of = reading, keys.table, made, input_of
-        self._writer = keys
+        self._writer, self._store = keys, keys.add
         self._unread: set[str] = set()  # Originals whose inputs were left in the database
         self.new: dict[str, tuple[R, bytes]] = {}
 
@@ -28,6 +28,7 @@ class Originals(Generic[R]):
         reading = self._reading
         await reading.fetch(self._keys, keys)
         if found := reading.present(self._keys, keys):
+            self._store = self._writer.put  # A key may be there, and name something that has been purged.
             targets = [key.target for key in found if isinstance(key, Key)]
             made = await reading.load(self._made, targets, trim if len(keys) > 1 else None)  # A batch gives only ids.
             await reading.fetch(BLOBS, self._inputs_to_read(made))
@@ -51,7 +52,7 @@ class Originals(Generic[R]):
     def add(self, key: str | None, made: tuple[R, bytes]) -> tuple[R, bytes, bool]:
         record, value = self.new[made[0].id] = made
         if key is not None:
-            self._writer.put(Key(key, record.id))
+            self._store(Key(key, record.id))
         return record, value, True
 
     def _inputs_to_read(self, made: list[R]) -> list[str]:

@@ -16,7 +16,8 @@ from orbit.actors.storage.persistence import Storage
 from orbit.domain.base import under
 from orbit.domain.values import Blob
 from orbit.store import queries
-from orbit.store.queries import Selection, Slice
+from orbit.store.queries import Slice
+from orbit.store.selection import Selection
 from orbit.store.sql import Cell, Connection
 from orbit.store.table import Corrupt, R, Table
 from orbit.store.tables import BLOBS

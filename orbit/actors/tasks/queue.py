@@ -122,20 +122,21 @@ class QueueActor(NamespaceMember):
         tasks.send()  # The caller sends `AlarmFired`, once the other actors are ready for what a deadline may set off.
 
     async def on_launch(self, message: Launch) -> None:
-        claimed_at, holder, tickets = self.dispatcher.now, message.holder, message.tickets
+        began, holder, tickets = (self.dispatcher.now, self.dispatcher.slices), message.holder, message.tickets
         room, most = InputRoom(self.context, holder.id), len(tickets)
         while tickets:
             with self.context.records.reading() as reading:
                 await reading.fetch(TASKS, [ticket.id for ticket in tickets[:most]])
-                count = await self._launch_some(tickets[:most], reading, holder, claimed_at, room)
+                count = await self._launch_some(tickets[:most], reading, holder, began, room)
             tickets, most = tickets[count:], 2 * count or most  # Otherwise each page would read all that are left.
             del reading
             await room.settle()
 
     async def _launch_some(
-        self, tickets: Sequence[Ticket], reading: Reading, holder: Holder, claimed_at: int, room: InputRoom
+        self, tickets: Sequence[Ticket], reading: Reading, holder: Holder, began: tuple[int, int], room: InputRoom
     ) -> int:
         """Takes as many as have inputs that may be read now, and tells how many."""
+        claimed_at, launched_in = began
         at_once, on_acceptance, large, size = list[Ticket](), list[Ticket](), list[str](), 0
         for ticket in tickets:
             task = reading.get(TASKS, ticket.id)
@@ -156,7 +157,7 @@ class QueueActor(NamespaceMember):
             self._authorize(at_once, reading, holder, claimed_at, True)
         if on_acceptance:
             session = self.context.sessions.get(holder.id)
-            accepted = session is not None and await ask(session, MakeOffer(holder, len(on_acceptance)))
+            accepted = session is not None and await ask(session, MakeOffer(holder, len(on_acceptance), launched_in))
             self._authorize(on_acceptance, reading, holder, claimed_at, accepted)
         return len(at_once) + len(on_acceptance)
 
@@ -337,7 +338,7 @@ class QueueActor(NamespaceMember):
 
     def _under_declared_policy(self, task: Task, holder: Holder) -> Task:
         declarations = self.context.declarations
-        if self._tasks.is_set_aside(task.id):
+        if self._tasks.is_set_aside(task.id) or holder.id not in declarations.connected:  # Its worker has just left.
             return task
         newest, workers_own = declarations.of_task(task.spec), declarations.of_worker(holder.id, task.spec)
         return self._tasks.apply(policies.enforce, task, newest, workers_own)

@@ -70,7 +70,10 @@ class QueueState:
     def add(self, task: Task, value: bytes) -> None:
         if task.spec.provisional:
             task = policies.adopt(task, self._context.declarations.of_task(task.spec))
-        self.replace_input(task, value)
+        self._stored.add(task)
+        if type(task.spec.input) is int:
+            self._writer(BLOBS).add(Blob(task.id, value))
+        self.waiting.append(ticket_of(task))
         self.count_keys(task, 1)
         if self._context.listeners and not is_drive(task):
             self._changed.append(task)

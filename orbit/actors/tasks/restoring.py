@@ -11,7 +11,8 @@ from orbit.domain import memory
 from orbit.domain.base import grouped
 from orbit.domain.tasks.records import Task, Ticket, level_of, ticket_of
 from orbit.store import queries
-from orbit.store.queries import Selection, Slice
+from orbit.store.queries import Slice
+from orbit.store.selection import Selection
 from orbit.store.table import Corrupt
 from orbit.store.tables import HOLDS, TASKS
 

@@ -62,6 +62,7 @@ class MakeOffer(Ask[bool], frozen=True):
 
     holder: Holder
     count: int
+    launched_in: int  # The dispatcher's slice in which the tasks were picked
 
 
 class Deliver(Message, frozen=True):

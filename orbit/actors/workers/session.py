@@ -53,6 +53,7 @@ from orbit_sdk.wire.worker import Hello, NodeFrame, Refusal, Report
 
 LONGEST_RENEWAL_GAP = 2 * SECOND
 LONGEST_OFFER = 3 * SECOND
+REPORT_ACCEPTS_FOR = 100 * MILLISECOND  # The launch that follows a report may have to read its tasks first.
 RESTARTING = Refusal("UNAVAILABLE", "the namespace is moving or restarting: reconnect")
 EXPIRED = Refusal("UNAVAILABLE", "the lease ran out: reconnect")
 UNAUTHENTICATED = Refusal("UNAUTHENTICATED", "the token was revoked or has expired: use another")
@@ -78,6 +79,7 @@ class SessionActor(NamespaceMember):
         self._offers: dict[int, tuple[int, Promise[bool]]] = {}  # By number, a deadline and the worker's answer
         self._next_answer, self._unoffered = Promise[bool](), 0
         self._offer_numbers = count(1)
+        self._accepted_in = self._accepted_at = -1  # The dispatcher's slice and the time of the last report
         self._alarm = Alarm(self, AlarmFired(), routine=True)
 
     def on_stop(self) -> None:
@@ -125,7 +127,9 @@ class SessionActor(NamespaceMember):
         if self._attached is None or message.socket is not self._attached.socket:
             return
         match message.frame:
-            case wire.Reports(reports):
+            case wire.Reports(reports, accepts):
+                if accepts:
+                    self._accepted_in, self._accepted_at = self.dispatcher.slices, self.dispatcher.now
                 if late := self._forward(reports):
                     await self._forward_late(late)
                     # A grant unknown here may be a later owner's, and the worker forgets what is acknowledged.
@@ -170,6 +174,8 @@ class SessionActor(NamespaceMember):
     async def on_make_offer(self, message: MakeOffer) -> bool:
         if not self._wants_work(message.holder):
             return False
+        if message.launched_in == self._accepted_in and self.dispatcher.now < self._accepted_at + REPORT_ACCEPTS_FOR:
+            return True
         if not self._unoffered:
             self.actor_ref.tell(SendOffer())
         self._unoffered += message.count

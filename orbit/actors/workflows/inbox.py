@@ -8,7 +8,8 @@ from orbit.actors.workflows.messages import Advance
 from orbit.domain.workflows.kept import bytes_of_error
 from orbit.domain.workflows.records import ID_LENGTH, InboxEntry
 from orbit.store import queries
-from orbit.store.queries import Selection, Slice
+from orbit.store.queries import Slice
+from orbit.store.selection import Selection
 from orbit.store.table import Corrupt
 from orbit.store.tables import INBOX
 

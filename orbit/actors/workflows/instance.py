@@ -36,7 +36,7 @@ from orbit.domain.workflows.records import (
 )
 from orbit.domain.workflows.run import WORK_PER_TURN, Effects, ItemRead, Run
 from orbit.domain.workflows.sizes import size_of, size_to_store
-from orbit.store.queries import Selection
+from orbit.store.selection import Selection
 from orbit.store.table import Table
 from orbit.store.tables import ACTIVATIONS, ALL, CORRELATIONS, EVENTS, INSTANCES, ITEMS, OPEN_INSTANCES, SIGNALS
 from orbit_sdk.wire.common import Cause

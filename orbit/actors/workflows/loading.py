@@ -13,7 +13,7 @@ from orbit.domain.workflows.records import ID_LENGTH, Activation, Instance, with
 from orbit.domain.workflows.run import Run
 from orbit.domain.workflows.sizes import size_to_load
 from orbit.store import queries
-from orbit.store.queries import Selection
+from orbit.store.selection import Selection
 from orbit.store.table import Corrupt, Table
 from orbit.store.tables import ACTIVATIONS, BLOBS, INSTANCES, ITEMS, SIGNALS
 

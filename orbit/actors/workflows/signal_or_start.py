@@ -13,7 +13,7 @@ from orbit.domain.code.records import signal_key_id
 from orbit.domain.definitions.expressions import encode
 from orbit.domain.workflows import signals
 from orbit.domain.workflows.records import Instance, Signal
-from orbit.store.queries import Selection
+from orbit.store.selection import Selection
 from orbit.store.tables import INSTANCES, SIGNAL_KEYS, SIGNALS
 
 REPEATS_LOOK_BACK = 20  # Among how many of the newest instances with the key a repeated request finds its original

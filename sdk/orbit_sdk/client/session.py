@@ -3,11 +3,11 @@
 from contextlib import nullcontext
 
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
-from orbit_sdk.client.merging.submits import Created, SubmitMerger
+from orbit_sdk.client.merging.submits import SubmitMerger
 from orbit_sdk.client.merging.waits import WaitMerger
 from orbit_sdk.client.runtimes import Runtime
 from orbit_sdk.client.transport.http import Reply
-from orbit_sdk.client.transport.pool import Pool, read
+from orbit_sdk.client.transport.pool import Pool
 from orbit_sdk.client.transport.retries import Retries, error_to_report
 from orbit_sdk.client.transport.state import ClientState
 from orbit_sdk.errors import OrbitError, Unavailable
@@ -39,8 +39,8 @@ class Session:
         try:
             if self.pool.state.merge:
                 return await self.submit_mergers[kind.noun].admit(body)
-            reply = await self.send("POST", kind.path, body, repeatable=True)
-            return Receipt(read(reply, Created).id, duplicate=reply.status == 200)
+            async with self.slots:
+                return await self.submit_mergers[kind.noun].admit(body, alone=True)
         except OrbitError as error:
             self.attach_key(error, key)
             raise

@@ -128,7 +128,10 @@ class Report(Request, frozen=True):
 
 
 class Reports(Frame, frozen=True):
+    """With `accepts`, it also stands for the answer to an offer that the node would make at once."""
+
     reports: list[Report]
+    accepts: bool = False
 
 
 class Note(Frame, frozen=True):

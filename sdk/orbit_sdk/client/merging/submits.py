@@ -23,10 +23,6 @@ class Submission(Struct, gc=False):
     promise: Promise
 
 
-class Created(Struct):
-    id: str
-
-
 class SubmitMerger(Merger[Submission]):
     max_senders = 4
 
@@ -48,12 +44,14 @@ class SubmitMerger(Merger[Submission]):
         for call, answer in zip(calls, await self._post([call.body for call in calls]), strict=True):
             call.promise.resolve(answer)
 
-    async def admit(self, body: bytes) -> Receipt:
-        """Sends one item, in a batch with any others that are queued, and retries it."""
+    async def admit(self, body: bytes, alone: bool = False) -> Receipt:
+        """Sends one item, in a batch with any others that are queued unless it goes `alone`, and retries it."""
         runtime, retries, failure = self.pool.runtime, None, None
         while True:
             call = Submission(body, runtime.promise())
-            if not (runtime.blocking and await self.send_directly(call)):
+            if alone:
+                await self._send_or_fail([call])
+            elif not (runtime.blocking and await self.send_directly(call)):
                 self.enqueue(call)
             answer: Answer = await call.promise.wait()
             if isinstance(answer, Receipt):

@@ -6,7 +6,8 @@ the events that `receive` and `tick` return, sends what `take_frames` gives, and
 
 **Grants and reports.** A grant is the node's committed permission to call a handler once, and its token names that
 attempt. The node never sends a grant twice. Before it grants work that is unsafe to repeat, it sends an offer, which
-the worker accepts to show that it is alive. The worker answers every grant with one report, which says NOT_STARTED if
+the worker accepts to show that it is alive. A report shows that too, so the work that takes its slot at once needs no
+offer. The worker answers every grant with one report, which says NOT_STARTED if
 the handler was never called. It keeps each report until the node acknowledges it, and each note until the node answers
 it, and sends them again on every new connection. When the node cancels an attempt, the worker asks the handler to stop,
 and reports however it really ends.
@@ -168,10 +169,10 @@ class WorkerProtocol(Generic[A]):
         if self.draining and not self._drain_sent:
             self._drain_sent = True
             frames.append(wire.Drain())
-        if not self.draining and now < self.lease.stop_at:
+        if accepts := not self.draining and now < self.lease.stop_at:
             frames += map(wire.Accept, self._offers)
         self._offers.clear()
-        return frames + self.outstanding.take_frames()
+        return frames + self.outstanding.take_frames(accepts)
 
     def renew_early(self) -> None:
         self._renew_at = -math.inf

@@ -129,7 +129,7 @@ class OutstandingAttempts(Generic[A]):
             return ()
         return tuple(Progress(token, Raw(unsent.pop(token))) for token in list(islice(unsent, _PROGRESS_PER_FRAME)))
 
-    def take_frames(self) -> list[Note | Emit | Reports]:
+    def take_frames(self, accepts: bool) -> list[Note | Emit | Reports]:
         """Every unsent note, one frame of chunks, and one of reports."""
         frames: list[Note | Emit | Reports] = [*self._unsent_notes]
         self._unsent_notes = []
@@ -141,4 +141,4 @@ class OutstandingAttempts(Generic[A]):
             body = len(report.result) if report.error is None else _LARGEST_FAILURE
             size += _REPORT_OVERHEAD + len(report.progress) + len(report.turn) + body
             reports.append(report)
-        return [*frames, Reports(reports)] if reports else frames
+        return [*frames, Reports(reports, accepts)] if reports else frames
