@@ -75,7 +75,7 @@ class Script:
 
 
 async def commit(connection: Connection, script: Script, following: Script | None = None) -> None:
-    """Safe to repeat after a lost reply: the fence admits each number once, and the database tells whether it landed."""
+    """Safe to repeat after a lost reply: the fence admits each number once, and the rows tell whether it landed."""
     dialect, batch = connection.dialect, script.batch
     if (anchor := await _anchor_before(connection, batch)) is None:
         return

@@ -70,7 +70,8 @@ def store(
             completed_at = max(packing.completed_at(record) or 0 for record, _ in part)
             others = "".join(f"{literal(cell)}," for cell in cells)
             yield (
-                f"INSERT INTO {packing.name} VALUES ({namespace},{table.key_literal(highest)},{batch},{table.key_literal(lowest)},{completed_at},{others}"
+                f"INSERT INTO {packing.name} VALUES ({namespace},{table.key_literal(highest)},{batch},"
+                f"{table.key_literal(lowest)},{completed_at},{others}"
                 f"{dialect.binary(_sealed(namespace, highest, bodies))})"
             )
             moved += sorted(bodies.keys() - new)

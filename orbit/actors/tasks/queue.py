@@ -338,7 +338,7 @@ class QueueActor(NamespaceMember):
 
     def _under_declared_policy(self, task: Task, holder: Holder) -> Task:
         declarations = self.context.declarations
-        if self._tasks.is_set_aside(task.id) or holder.id not in declarations.connected:  # Its worker has just left.
+        if self._tasks.is_set_aside(task.id) or holder.id not in self.context.sessions:  # Its worker has just left.
             return task
         newest, workers_own = declarations.of_task(task.spec), declarations.of_worker(holder.id, task.spec)
         return self._tasks.apply(policies.enforce, task, newest, workers_own)
