@@ -12,10 +12,11 @@ from msgspec import Raw
 
 from orbit_sdk.building import current_checker, refuse_in_workflow
 from orbit_sdk.code import fingerprints, guards, lines
-from orbit_sdk.code.endings import Ending, ending_of, is_outcome
+from orbit_sdk.code.endings import Ending, ending_of
 from orbit_sdk.code.loop import Task, Timed, WorkflowLoop
 from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.run import Run
+from orbit_sdk.code.unseen import UnseenErrors
 from orbit_sdk.codec import DecodeError
 from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire.code import CANCEL, LATEST, Answer, Began, Changed, Delivered, Dropped, Entry, Issued, Problem
@@ -37,6 +38,7 @@ class Execution:
         self.workflow, self.id, self.began = workflow, id, began
         self.now = began.at
         self.loop = WorkflowLoop(self)
+        self._unseen = UnseenErrors(self.loop)
         self.main: Task | None = None
         self.calls: dict[int, OpenCall] = {}
         self.by_future: dict[asyncio.Future[Any], OpenCall] = {}
@@ -210,15 +212,15 @@ class Execution:
             guards.watch(lambda: self.loop.as_running(run), self._note_spin)
         except (SystemExit, KeyboardInterrupt) as error:  # asyncio lets these out of any task.
             self.note_error(error)
-        for task in self.loop.failed:
-            if task._log_traceback and not is_outcome(unseen := task._exception):  # type: ignore[arg-type]
-                self.note_error(unseen)  # type: ignore[arg-type]
-        self.loop.failed.clear()
+        for bug in self._unseen.bugs(self.ending is not None):
+            self.note_error(bug)
         self._refuse_forgotten_await()
         if missing := self._next_recorded():
             self.block(
                 "DIVERGED", f"the record has {_shown(missing)}, which the code no longer asks for{self._where()}"
             )
+        if not (self.calls or self.loop.has_stopped) and (reason := self._unseen.why_stuck(self.workflow.filename)):
+            self.block("WORKFLOW_ERROR", reason)
         self.is_replaying = False
 
     def _refuse_forgotten_await(self) -> None:

@@ -5,7 +5,7 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import FrameType
 from typing import Any
@@ -52,6 +52,11 @@ def frames_of(coroutine: Any) -> Iterator[FrameType]:
     while frame := getattr(coroutine, "cr_frame", None):
         yield frame
         coroutine = coroutine.cr_await
+
+
+def innermost_of(frames: Sequence[FrameType]) -> str:
+    """The user's line at which those frames of a suspended coroutine wait."""
+    return next((_shown(frame, frame.f_lineno) for frame in reversed(frames) if is_users(frame)), "an unknown line")
 
 
 def is_cleaning_up(frame: FrameType) -> bool:

@@ -5,13 +5,14 @@ import sys
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 from orbit_sdk.code import lines
 
 _MOST_CLOSES = 200
+_COLLECTORS = {"gather", "_wait", "as_completed", "_AsCompletedIterator"}  # Where their callbacks are defined
 _release_waiter = asyncio.tasks._release_waiter  # type: ignore[attr-defined]
 _unclosed: list[object] = []  # Collecting these would run their code, at any moment and on any loop.
 
@@ -36,7 +37,12 @@ class Future(asyncio.Future[Any]):
 
 
 class Task(asyncio.Task[Any]):
-    """`members` are the tasks of its task groups, each with the order of its group."""
+    """`members` are the tasks of its task groups, each with the order of its group.
+
+    It `is_collected` while `gather`, `wait` or `as_completed` has yet to hand its outcome to the code.
+    """
+
+    is_collected = False
 
     def __init__(self, coroutine: Any, loop: "WorkflowLoop", name: str | None, context: Context | None) -> None:
         self.order = loop.next_order()
@@ -46,6 +52,19 @@ class Task(asyncio.Task[Any]):
         frame = getattr(coroutine, "cr_frame", None)
         self.line = lines.current_line() if frame is not None and is_in_asyncio(frame) else None
         super().__init__(coroutine, loop=loop, name=name or f"task-{self.order}", context=context)
+
+    def add_done_callback(self, callback: Callable[[Any], object], /, *, context: Context | None = None) -> None:
+        if (collector := getattr(callback, "__qualname__", "").partition(".")[0]) in _COLLECTORS:
+            self.is_collected = True
+            if collector == "_wait":
+                sys._getframe(1).f_locals["waiter"].add_done_callback(self._handed_over)
+        super().add_done_callback(callback, context=copy_context() if context is None else context)
+
+    def _handed_over(self, waiter: object) -> None:
+        """`wait` gives the code the task itself, and the code need not look at it."""
+        self.is_collected = False
+        if self._log_traceback:
+            self._loop.failed.append(self)  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
         return self.order
@@ -106,6 +125,9 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
         while ready and not self.has_stopped:
             if not (handle := ready.popleft()).cancelled():
                 handle._run()
+
+    def tasks(self) -> list[Task]:
+        return list(self._tasks)
 
     def has_tasks(self) -> bool:
         return any(not task.done() for task in self._tasks)
