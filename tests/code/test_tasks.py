@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from orbit_sdk import Permanent, Run
+from orbit_sdk import Permanent, Run, WorkflowCancelled
 
 
 class OutOfStock(Exception):
@@ -100,3 +100,26 @@ def test_waiting_for_a_lock_that_the_instance_cannot_release_blocks(world, kind)
     idle = order.start(False)
     orbit.run_until_idle()
     assert not idle.get().needs_attention
+
+
+def test_a_cancel_lets_each_branch_of_a_gather_clean_up(world):
+    release = world.effect("release")
+
+    @world.app.workflow
+    async def trip(run: Run):
+        async def hold(*things):
+            try:
+                await run.signal("confirmed")
+            finally:
+                for thing in things:
+                    await run.step(release, thing)
+
+        await asyncio.gather(hold(), hold("seat", "meal"), asyncio.gather(hold("room")))
+
+    orbit = world.deploy()
+    handle = trip.start()
+    orbit.run_until_idle()
+    handle.cancel()
+    with pytest.raises(WorkflowCancelled):
+        handle.result()
+    assert sorted(thing for _, thing in world.effects) == ["meal", "room", "seat"]

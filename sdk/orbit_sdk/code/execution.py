@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Raw
@@ -40,6 +41,7 @@ class Execution:
         self.loop = WorkflowLoop(self)
         self._unseen = UnseenErrors(self.loop)
         self.main: Task | None = None
+        self._cancelled: list[Task] = []
         self.calls: dict[int, OpenCall] = {}
         self.by_future: dict[asyncio.Future[Any], OpenCall] = {}
         self.children: dict[int, Workflow[Any, Any]] = {}  # By unsent call, those that may need publishing
@@ -79,7 +81,7 @@ class Execution:
         """Raises `DecodeError`, before any change, for a signal that is new and cannot be read."""
         call = self.calls.get(news.number)
         if news.number == CANCEL and self.main is not None:
-            self.was_cancelled, act = True, self.main.cancel
+            self.was_cancelled, act = True, partial(self._cancel, self.main)
         elif call is None:
             self.block("DIVERGED", f"the record has the outcome of call {news.number}, which the code has given up")
             return
@@ -191,16 +193,23 @@ class Execution:
         del self._timers[id(handle)]
         handle._run()
 
+    def _cancel(self, main: Task) -> None:
+        self._cancelled = self.loop.cancel(main)
+
     async def _main(self, run: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        ending: Ending | None
         try:
-            self.end(self.workflow.returned(await self.workflow.function(run, *args, **kwargs)))
+            ending = self.workflow.returned(await self.workflow.function(run, *args, **kwargs))
         except BaseException as error:
             if self.loop.has_stopped:
                 return
-            if ending := ending_of(error, self.was_cancelled):
-                self.end(ending)
-            else:
+            if (ending := ending_of(error, self.was_cancelled)) is None:
                 self.note_error(error)
+                return
+        # `gather` gives up with its first branch, while the others may still be cleaning up.
+        if cleaning_up := [task for task in self._cancelled if not task.done()]:
+            await asyncio.wait(cleaning_up)
+        self.end(ending)
 
     def _drain(self, act: Callable[[], object], recorded: Sequence[Command] | None, is_whole: bool) -> None:
         def run() -> None:

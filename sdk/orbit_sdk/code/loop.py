@@ -129,6 +129,12 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
     def tasks(self) -> list[Task]:
         return list(self._tasks)
 
+    def cancel(self, task: Task) -> list[Task]:
+        """Gives the other tasks that the cancel reaches at once."""
+        before = {other: other.cancelling() for other in self._tasks if other is not task}
+        task.cancel()
+        return [other for other, count in before.items() if other.cancelling() > count]
+
     def has_tasks(self) -> bool:
         return any(not task.done() for task in self._tasks)
 
