@@ -17,6 +17,7 @@ from orbit_sdk.client import requests
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.code import fingerprints, lines
 from orbit_sdk.code.open_call import OpenCall
+from orbit_sdk.code.unawaited import Unawaited
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import OutcomeError, from_api_error
 from orbit_sdk.flow import Workflow
@@ -214,10 +215,14 @@ class Run:
             is_unsafe=True,
         )
 
-    async def restart(self, *args: object, **kwargs: object) -> NoReturn:
+    def restart(self, /, *args: object, **kwargs: object) -> Waiting[NoReturn]:
         """Begins again on the newest version, with these arguments and an empty history."""
         input, arguments = requests.encode_call(self._execution.workflow, args, kwargs)
-        self._execution.end(Began(0, Raw(input) if input else ABSENT, Raw(arguments) if arguments else ABSENT))
+        began = Began(0, Raw(input) if input else ABSENT, Raw(arguments) if arguments else ABSENT)
+        return self._to_await(self._restart(began), "restart", lines.current_line())
+
+    async def _restart(self, began: Began) -> NoReturn:
+        self._execution.end(began)
         while True:
             await self._execution.loop.create_future()
 
@@ -279,8 +284,11 @@ class Run:
         waiting = self._wait(
             partial(Issued, kind=kind, name=name, fingerprint=fingerprint, line=line, **fields), read, more
         )
+        return self._to_await(waiting, name, line)
+
+    def _to_await(self, waiting: Waiting[T], name: str, line: str) -> Waiting[T]:
         self._execution.made.append((waiting, name, line))
-        return waiting
+        return Unawaited(waiting, name, self._execution.refuse)
 
     async def _wait(
         self, issued: Callable[[int], Issued], read: Callable[[Delivered], object], more: dict[str, Any]
