@@ -2,7 +2,7 @@
 
 import pytest
 
-from orbit_sdk import Run
+from orbit_sdk import Run, WorkflowFailed
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
@@ -22,3 +22,21 @@ def test_a_forgotten_await_blocks_before_anything_follows_from_it(world):
     for slip in ("restart", "true", "unequal"):
         assert "put `await` before it" in world.blocked(order.start(slip))
     assert world.effects == []
+
+
+def test_a_send_that_is_refused_and_not_caught_fails_the_instance(world):
+    pay, refund = world.effect("pay"), world.effect("refund")
+
+    @world.app.workflow
+    async def order(run: Run, receiver: str):
+        await run.step(pay.options(compensate=refund))
+        await run.send(receiver, "paid")
+
+    world.deploy()
+    receiver = "order-1"
+    for complaint in ("NotFound.*32 hex digits", "NotFound", "Conflict"):
+        handle = order.start(receiver)
+        with pytest.raises(WorkflowFailed, match=complaint):
+            handle.result()
+        receiver = "0" * 32 if receiver == "order-1" else handle.id
+    assert len(world.orbit.submitted(refund)) == 3

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache, partial
@@ -19,7 +20,7 @@ from orbit_sdk.code import fingerprints, lines
 from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.unawaited import Unawaited
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.errors import OutcomeError, from_api_error
+from orbit_sdk.errors import NotFound, OutcomeError, from_api_error
 from orbit_sdk.flow import Workflow
 from orbit_sdk.flow.builder.arguments import extra_task
 from orbit_sdk.functions import Starter, Submitter
@@ -49,6 +50,7 @@ Key = str | int | UUID
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_is_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
 class Request(Generic[T]):
@@ -204,6 +206,10 @@ class Run:
 
     def send(self, workflow_id: str, name: str, payload: object = None, *, key: Key | None = None) -> Waiting[None]:
         """Signals another instance, once. Raises `NotFound`, or `Conflict` if that can never read it."""
+        if not isinstance(workflow_id, str):
+            raise TypeError(f"run.send takes the id of a workflow, which is text, not {type(workflow_id).__name__}")
+        if not _is_id(workflow_id):  # It may come from outside, so the code must be able to catch this.
+            raise NotFound(f"there is no workflow {workflow_id[:64]!r}: an id is 32 hex digits")
         signal = SendSignal(name, _storable(payload), None if key is None else str(key))
         fingerprint = f"payload={fingerprints.of_value(signal.payload, payload)} to={workflow_id}/{_digest(key)}"
         return self._call(
