@@ -1,5 +1,8 @@
 """Slips that would otherwise give a wrong result, or no word of what is wrong."""
 
+import socket
+from datetime import timedelta
+
 import pytest
 
 from orbit_sdk import Run, WorkflowFailed
@@ -40,3 +43,36 @@ def test_a_send_that_is_refused_and_not_caught_fails_the_instance(world):
             handle.result()
         receiver = "0" * 32 if receiver == "order-1" else handle.id
     assert len(world.orbit.submitted(refund)) == 3
+
+
+def test_a_wait_that_could_read_no_signal_blocks_and_rejects_none(world):
+    waits = {
+        "give a time as `timeout=`": lambda run: run.signal("go", timedelta(days=1)),
+        "60 is not a payload's type": lambda run: run.request("go", 60),
+        "cannot be read from JSON": lambda run: run.signal("go", socket.socket),
+        "key cannot be empty": lambda run: run.signal("go", key=""),
+    }
+
+    @world.app.workflow
+    async def order(run: Run, complaint: str):
+        await waits[complaint](run)
+
+    world.deploy()
+    for complaint in waits:
+        handle = order.start(complaint)
+        handle.signal("go", True)
+        assert complaint in world.blocked(handle)
+        assert [signal.state for signal in handle.signals()] == ["PENDING"]
+
+
+def test_a_time_out_that_has_passed_still_looks_for_a_signal(world):
+    @world.app.workflow
+    async def order(run: Run):
+        await run.signal("go", timeout=timedelta(seconds=-1))
+        await run.signal("more", timeout=-1)
+
+    world.deploy()
+    handle = order.start()
+    handle.signal("go")
+    with pytest.raises(WorkflowFailed, match="No signal 'more' came in time"):
+        handle.result()

@@ -19,6 +19,8 @@ from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.code import fingerprints, lines
 from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.unawaited import Unawaited
+from orbit_sdk.codec.annotations import by_annotation
+from orbit_sdk.codec.reading import obstacle
 from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.errors import NotFound, OutcomeError, from_api_error
 from orbit_sdk.flow import Workflow
@@ -166,6 +168,7 @@ class Run:
         until: datetime | None = None,
     ) -> Waiting[Any]:
         """The payload of the oldest unread signal with this name and correlation key, or `TimeoutError`."""
+        _check_type(type)
         return self._wait_for(name, key, timeout, until, False, lambda news: codec.decode(news.value, type))
 
     @overload
@@ -198,6 +201,7 @@ class Run:
         until: datetime | None = None,
     ) -> Waiting[Any]:
         """`signal` for one whose sender waits for an answer."""
+        _check_type(type)
 
         def read(news: Delivered) -> Request[Any]:
             return Request(self._execution, news.id or "", codec.decode(news.value, type))
@@ -266,6 +270,10 @@ class Run:
         if until is not None and (timeout is not None or until.utcoffset() is None):
             raise TypeError("Give a timeout, or until with a time zone, and not both")
         now, due_at = self._execution.now, None
+        if key == "":
+            raise ValueError("A signal's key cannot be empty: give None to take a signal with any key")
+        if timeout is not None and timeout < (timedelta() if isinstance(timeout, timedelta) else 0):  # type: ignore[operator]
+            timeout = 0  # As in asyncio, since `deadline - run.now()` may have passed.
         if timeout is not None or until is not None:
             due_at = now + to_ms(timeout or 0, "timeout") * 1000 if until is None else (until - _EPOCH) // _MICROSECOND
             due_at = min(max(due_at, now), wire.LATEST)
@@ -369,6 +377,15 @@ def _errand(news: Delivered) -> object:
     if news.error is None:
         return codec.decode(news.value)
     return _Raise(from_api_error(ApiError(news.error.code, news.error.message, "")))  # type: ignore[arg-type]
+
+
+@by_annotation
+def _check_type(annotation: object) -> None:
+    """Every signal would be rejected, and so lost."""
+    if isinstance(annotation, int | float | timedelta | datetime):
+        raise TypeError(f"{annotation!r} is not a payload's type: give a time as `timeout=` or `until=`")
+    if reason := obstacle(annotation):
+        raise TypeError(f"The payload cannot be read from JSON: {reason}")
 
 
 def _storable(value: object) -> Raw:
