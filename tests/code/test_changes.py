@@ -117,3 +117,40 @@ def test_a_reconciler_settles_a_lost_step(world):
 
     world.deploy().lose_worker(during=pay)
     assert (order.start().result(), world.effects) == ("found", [("pay", 5)])
+
+
+def sending(world, function, *args):
+    app = App()
+    handler = app.task(function, name="send")
+
+    @app.workflow
+    async def order(run: Run):
+        await run.step(handler, *args)
+        return await run.signal("go")
+
+    world.deploy(app)
+    return order
+
+
+def nested(kind):
+    def send(batch: dict[int, list[kind | None]], *more: kind): ...
+
+    return send, {1: [], 2: [None, kind(1)]}, kind(2), kind(3)
+
+
+def test_a_record_may_gain_a_field_wherever_it_is_in_an_argument(world):
+    handle = sending(world, *nested(Payment)).start()
+    world.orbit.run_until_idle()
+    sending(world, *nested(WiderPayment))
+    world.client.signal(handle.id, "go", "done")
+    assert world.result(handle) == "done"
+
+
+def test_each_of_any_number_of_arguments_is_compared(world):
+    def send(name: str, *batches: list[Payment]): ...
+
+    handle = sending(world, send, "a", [Payment(1)], [Payment(2)]).start()
+    world.orbit.run_until_idle()
+    sending(world, send, "a", [Payment(1)], [Payment(3)])
+    world.client.signal(handle.id, "go")
+    assert "differs from the record in batches" in world.blocked(handle)

@@ -1,10 +1,12 @@
 """Short digests of a call's arguments, and of a worker's code."""
 
+import marshal
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import islice
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -21,10 +23,17 @@ _decode = msgspec.json.Decoder().decode
 
 def of_call(call: Call, parameters: Parameters, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
     """A digest for each parameter, by name. A parameter or a record's field that has its default is left out."""
-    values, first = {**dict(zip(parameters.named, args, strict=False)), **kwargs}, parameters.first_name
+    values, first = dict(kwargs), parameters.first_name
+    for index, (name, parameter) in enumerate(islice(parameters.named.items(), len(args))):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            # If it is the first parameter, its first item is the input.
+            values[name], values["*" + name] = args[index or 1 :], args[index]
+            first = first if index else "*" + name
+            break
+        values[name] = args[index]
     given: dict[str, Json] = dict(members(call.arguments)) if call.arguments else {}
     if first in values and call.input is not None:
-        given["*" + first if first in given else first] = call.input
+        given[first] = call.input
     digests = [
         f"{name}={of_value(given[name], values.get(name))}"
         for name in sorted(given)
@@ -42,7 +51,7 @@ def of_value(data: Json, value: object = None) -> str:
 
 
 def _without_defaults(value: Any, plain: Any) -> Any:
-    """So that a record may gain a field with a default. It looks only into collections that begin with a record."""
+    """So that a record may gain a field with a default."""
     if type(plain) is dict and type(value) is not dict and (fields := fields_of(type(value))):
         for field in (field for field in fields if field.key in plain):
             member = getattr(value, field.name, None)
@@ -51,11 +60,21 @@ def _without_defaults(value: Any, plain: Any) -> Any:
                 del plain[field.key]
             else:
                 plain[field.key] = _without_defaults(member, plain[field.key])
-    elif type(plain) is list and isinstance(value, list | tuple) and value and fields_of(type(value[0])):
+    elif type(plain) is list and isinstance(value, list | tuple) and len(value) == len(plain) and not _is_plain(value):
         return list(map(_without_defaults, value, plain))
-    elif type(plain) is dict and type(value) is dict and value and fields_of(type(next(iter(value.values())))):
-        return {key: _without_defaults(value.get(key), member) for key, member in plain.items()}
+    elif type(plain) is dict and isinstance(value, dict) and not _is_plain(value):
+        by_text = {str(getattr(key, "value", key)): member for key, member in value.items()}
+        return {key: _without_defaults(by_text.get(key), member) for key, member in plain.items()}
     return plain
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it has only built-in types, and so no record. `marshal` tells that far faster than a walk."""
+    try:
+        marshal.dumps(value)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_same(value: object, default: object) -> bool:
