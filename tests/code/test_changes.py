@@ -154,3 +154,26 @@ def test_each_of_any_number_of_arguments_is_compared(world):
     sending(world, send, "a", [Payment(1)], [Payment(3)])
     world.client.signal(handle.id, "go")
     assert "differs from the record in batches" in world.blocked(handle)
+
+
+def test_changed_keeps_its_answer_when_its_first_use_is_removed(world):
+    def version(asks_early):
+        app = App()
+
+        @app.workflow
+        async def order(run: Run):
+            if asks_early:
+                run.changed("fee")
+            await asyncio.sleep(1)
+            fee = 2 if run.changed("fee") else 1
+            await run.signal("go")
+            return fee
+
+        world.deploy(app)
+        return order
+
+    handle = version(True).start()
+    world.orbit.advance(seconds=5)
+    version(False)
+    world.client.signal(handle.id, "go")
+    assert world.result(handle) == 2

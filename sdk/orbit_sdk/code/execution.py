@@ -47,6 +47,7 @@ class Execution:
         self.children: dict[int, Workflow[Any, Any]] = {}  # By unsent call, those that may need publishing
         self.count = self.size = 0  # Of calls, and of the bytes that they have given
         self.changes: dict[str, bool] = {}
+        self._passed_over: set[str] = set()
         self.accepted: Container[int] = ()
         self.is_replaying = self.was_cancelled = self.has_spun = False
         self.problem: Problem | None = None
@@ -150,7 +151,7 @@ class Execution:
     def changed(self, name: str) -> bool:
         if name not in self.changes and not self.loop.has_stopped:
             is_past = self.is_replaying or bool(self._recorded)
-            self.changes[name] = not is_past or Changed(name) in self._recorded
+            self.changes[name] = not is_past or Changed(name) in self._recorded or name in self._passed_over
             if not is_past:
                 self.unsent.append(Changed(name))
         return self.changes.get(name, False)
@@ -274,6 +275,7 @@ class Execution:
         while self._recorded:
             if not isinstance(recorded := self._recorded.popleft(), Changed):
                 return recorded
+            self._passed_over.add(recorded.name)
         return None
 
     def _where(self) -> str:
