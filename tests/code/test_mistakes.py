@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from orbit_sdk import Run, WorkflowFailed
+from orbit_sdk import RequestRefused, Run, WorkflowFailed
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
@@ -76,3 +76,21 @@ def test_a_time_out_that_has_passed_still_looks_for_a_signal(world):
     handle.signal("go")
     with pytest.raises(WorkflowFailed, match="No signal 'more' came in time"):
         handle.result()
+
+
+def test_a_message_names_the_cause_whatever_its_text_is(world):
+    @world.app.workflow
+    async def order(run: Run, raises: bool):
+        (await run.request("open")).refuse("no file \udc80")
+        await run.signal("go")
+        if raises:
+            raise ValueError("no file \udc80")
+        return object()
+
+    world.deploy()
+    for raises, complaint in ((True, "ValueError at test_mistakes.py"), (False, "What order returned cannot be")):
+        handle = order.start(raises)
+        with pytest.raises(RequestRefused, match="no file"):
+            handle.request("open")
+        handle.signal("go")
+        assert complaint in world.blocked(handle)

@@ -3,10 +3,11 @@
 import asyncio
 
 from orbit_sdk.code import lines
+from orbit_sdk.code.lines import storable_text
 from orbit_sdk.errors import Conflict, NotFound, OutcomeError
 from orbit_sdk.handlers.endings import Permanent
 from orbit_sdk.wire.code import Began, Raised, Returned
-from orbit_sdk.wire.common import MAX_ERROR_BYTES, Failure
+from orbit_sdk.wire.common import Failure
 
 Ending = Returned | Raised | Began
 
@@ -25,17 +26,13 @@ def ending_of(error: BaseException, was_cancelled: bool) -> Raised | None:
         return Raised() if was_cancelled else None
     if not is_outcome(error):
         return None
-    trace = _text("".join(lines.traceback_of(error)))
+    trace = storable_text("".join(lines.traceback_of(error)))
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, OutcomeError):
         cause = error.failure or Failure(error.code, "")
-        return Raised(Failure(cause.code, _text(error.message), cause.type, trace))
+        return Raised(Failure(cause.code, storable_text(error.message), cause.type, trace))
     if isinstance(error, _REFUSALS):
-        return Raised(Failure(error.code, _text(error.message), type(error).__name__, trace))
+        return Raised(Failure(error.code, storable_text(error.message), type(error).__name__, trace))
     code, default = ("PERMANENT", "it gave up") if isinstance(error, Permanent) else ("TIMED_OUT", "a wait timed out")
-    return Raised(Failure(code, _text(str(error) or default), type(error).__name__, trace))
-
-
-def _text(text: str) -> str:
-    return text[:MAX_ERROR_BYTES].encode(errors="backslashreplace").decode()
+    return Raised(Failure(code, storable_text(str(error) or default), type(error).__name__, trace))

@@ -14,6 +14,7 @@ from msgspec import Raw
 from orbit_sdk.building import current_checker, refuse_in_workflow
 from orbit_sdk.code import fingerprints, guards, lines
 from orbit_sdk.code.endings import Ending, ending_of
+from orbit_sdk.code.lines import storable_text
 from orbit_sdk.code.loop import Task, Timed, WorkflowLoop
 from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.run import Run
@@ -129,7 +130,7 @@ class Execution:
 
     def block(self, code: str, message: str, number: int | None = None, error: BaseException | None = None) -> None:
         if not self.loop.has_stopped or (self.ending is not None and self.problem is None):
-            trace = error and "".join(lines.traceback_of(error))
+            message, trace = storable_text(message), error and storable_text("".join(lines.traceback_of(error)))
             self.problem = Problem(Failure(code, message, error and type(error).__name__, trace), number)  # type: ignore[arg-type]
         self.loop.has_stopped = True
 

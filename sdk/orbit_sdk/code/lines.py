@@ -1,4 +1,4 @@
-"""Finds the lines of the user's own code."""
+"""Finds the lines of the user's own code, and words its errors."""
 
 import ast
 import linecache
@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import FrameType
 from typing import Any
+
+from orbit_sdk.wire.common import MAX_ERROR_BYTES
 
 _ENGINE = ("asyncio.", "orbit_sdk.")
 
@@ -45,6 +47,11 @@ def traceback_of(error: BaseException) -> list[str]:
     while frames is not None and frames.tb_next is not None and not is_users(frames.tb_frame):
         frames = frames.tb_next
     return traceback.format_exception(type(error), error, frames, limit=-40)
+
+
+def storable_text(text: str) -> str:
+    """A file's name may have lone surrogates, which JSON cannot carry."""
+    return text[:MAX_ERROR_BYTES].encode(errors="backslashreplace").decode()
 
 
 def frames_of(coroutine: Any) -> Iterator[FrameType]:

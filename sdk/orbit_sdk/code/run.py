@@ -66,7 +66,7 @@ class Request(Generic[T]):
 
     def refuse(self, message: str) -> None:
         """The sender gets `RequestRefused`."""
-        self._execution.output(Answer(self.id, refusal=str(message)[:4096] or "it was refused"))
+        self._execution.output(Answer(self.id, refusal=lines.storable_text(str(message))[:4096] or "it was refused"))
 
 
 class Run:

@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from msgspec import Raw
 
-from orbit_sdk.codec import storable
+from orbit_sdk.codec import EncodeError, storable
 from orbit_sdk.flow import Workflow
 from orbit_sdk.functions import P, WorkflowFunction
 from orbit_sdk.handlers.callees import Callee
@@ -55,7 +55,10 @@ class CodeWorkflow(Workflow[Input, Output]):
         return Definition(name=self.name, version=self.version, steps={}, code=Code(self.queue_id), **self._timeouts)
 
     def returned(self, value: object) -> Returned:
-        return Returned(Raw(storable(self.callee.encode_result(value), MAX_VALUE_BYTES)))
+        try:
+            return Returned(Raw(storable(self.callee.encode_result(value), MAX_VALUE_BYTES)))
+        except EncodeError as error:
+            raise EncodeError(f"What {self.name} returned cannot be stored. {error.reason}", error.path) from None
 
 
 class CodeWorkflowFunction(CodeWorkflow[Input, Output], WorkflowFunction[P, Input, Output], Generic[P, Input, Output]):
