@@ -99,7 +99,7 @@ class Execution:
                 )
                 return
             del self.calls[news.number]
-            act = lambda: call.settle(value)  # type: ignore[assignment, misc]  # noqa: E731
+            act = lambda: call.settle(value)  # type: ignore[assignment]  # noqa: E731
         self.now, self.size = max(self.now, news.at), self.size + len(news.value)
         self.last_drain = len(self.unsent), len(self.outputs)
         if recorded is None:

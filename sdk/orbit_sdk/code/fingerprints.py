@@ -68,7 +68,7 @@ def _without_defaults(value: Any, plain: Any) -> Any:
     return plain
 
 
-def _is_plain(value: object) -> bool:
+def _is_plain(value: Any) -> bool:
     """Whether it has only built-in types, and so no record. `marshal` tells that far faster than a walk."""
     try:
         marshal.dumps(value)
