@@ -73,7 +73,7 @@ def test_asyncio_does_what_it_always_does(world):
 
         async def one(number):
             async with limit:
-                await asyncio.sleep(10 - number)
+                await asyncio.sleep((9, 8, 7, 5, 5)[number - 1])
                 queue.put_nowait((await run.step(work, number))[1])
 
         async def numbers():
