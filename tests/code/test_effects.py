@@ -352,3 +352,32 @@ def test_gathered_steps_start_in_the_order_of_the_code(world):
     handle.result()
     assert world.effects == [("work", number) for number in range(1, 6)]
     assert {step.line.partition(":")[0] for step in handle.steps()} == {"test_effects.py"}
+
+
+def test_whenever_the_node_crashes_no_step_signal_or_chunk_is_lost_or_repeated(world):
+    pay, engine = world.effect("pay"), world.engine
+
+    def crash_after(left):
+        engine.scheduler.call_soon(lambda: crash_after(left - 1)) if left else engine.crash()
+
+    @world.app.task(safety="IDEMPOTENT")
+    def prepare(turns: int) -> None:
+        if turns not in prepared:
+            prepared.add(turns)
+            crash_after(turns)
+
+    @world.app.workflow
+    async def order(run: Run, turns: int):
+        await run.step(prepare, turns)
+        run.emit(await run.signal("go"))
+        await run.step(pay, turns)
+
+    orbit, prepared, moments = world.deploy(), set(), range(0, 20, 4)
+    for turns in moments:
+        handle = order.start(turns)
+        handle.signal("go", "once")
+        orbit.run_until_idle()
+        engine.start()
+        orbit.advance(minutes=5)
+        assert ([chunk.value for chunk in handle.stream()], handle.result()) == (["once"], None)
+    assert world.effects == [("pay", turns) for turns in moments]

@@ -149,3 +149,21 @@ def test_stubs_stand_in_for_steps(world):
     orbit.stub(pay, raises=Permanent("declined"))
     mails = orbit.stub(mail, returns="sent")
     assert (order.start().result(), mails, world.effects) == ("sent", ["declined"], [])
+
+
+def test_the_namespaces_quota_and_a_full_queue_hold_steps_back(world):
+    @world.app.workflow
+    async def wide(run: Run):
+        return await asyncio.gather(*(run.step(charge, cents) for cents in range(3)))
+
+    orbit, bank = world.deploy(), world.bank()
+    for path, limit in (("/v1/namespace", "max_concurrency"), ("/v1/queues/default", "max_backlog")):
+        world.engine.put(path, {limit: 2})
+        handle = wide.start()
+        for count in (2, 1):
+            orbit.run_until_idle()
+            assert len(bank.running) == count
+            for attempt in list(bank.running):
+                attempt.succeed("paid")
+        assert handle.result() == ["paid"] * 3
+        world.engine.put(path, {limit: 100})
