@@ -381,3 +381,19 @@ def test_whenever_the_node_crashes_no_step_signal_or_chunk_is_lost_or_repeated(w
         orbit.advance(minutes=5)
         assert ([chunk.value for chunk in handle.stream()], handle.result()) == (["once"], None)
     assert world.effects == [("pay", turns) for turns in moments]
+
+
+def test_the_steps_of_an_instance_that_was_undone_are_listed(world):
+    pay, refund = world.effect("pay"), world.effect("refund")
+
+    @world.app.workflow
+    async def order(run: Run):
+        await run.step(pay.options(compensate=refund))
+        raise Permanent("no stock")
+
+    world.deploy()
+    handle = order.start()
+    with pytest.raises(WorkflowFailed):
+        handle.result()
+    paid, refunded = handle.steps()
+    assert (paid.state, refunded.state, refunded.line) == ("SUCCEEDED", "SUCCEEDED", paid.line)

@@ -16,7 +16,7 @@ from orbit.domain.workflows import kept, steps
 from orbit.domain.workflows.records import Activation, CodeState, Instance, Item, Signal
 from orbit.domain.workflows.run import Environment, Run
 from orbit_sdk.wire.code import CANCEL, Began, Drive
-from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.common import ABSENT, Failure
 from orbit_sdk.wire.workflows import StepState
 
 PAGE_ENTRIES = 24
@@ -70,7 +70,7 @@ class CodeRun(Run):
     def restore(self, activations: Iterable[Activation], signals: Iterable[Signal], items: Iterable[Item]) -> None:
         activations = list(activations)
         for activation in activations:
-            if activation.name not in self.nodes:
+            if activation.name not in self.nodes and not activation.undo:
                 self.add(CallNode(decode_call(activation.call)))
         super().restore(activations, signals, items)
 
@@ -84,6 +84,12 @@ class CodeRun(Run):
 
     def shown(self, step: str) -> str:
         return shown_name(step)
+
+    def save(self, activation: Activation, kind: str = "", detail: Any = None, **changes: Any) -> Activation:
+        """An undo is listed at the line of its call, and needs no copy of the request."""
+        if activation.undo and not activation.call:
+            changes["call"] = encode(replace(self.nodes[activation.name].call, request=ABSENT))
+        return super().save(activation, kind, detail, **changes)
 
     def end(
         self, activation: Activation, state: StepState, error: Failure | None = None, output: bytes | None = None
