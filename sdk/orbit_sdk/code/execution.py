@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,10 +14,12 @@ from msgspec import Raw
 
 from orbit_sdk.building import current_checker, refuse_in_workflow
 from orbit_sdk.code import fingerprints, guards, lines
-from orbit_sdk.code.endings import Ending, ending_of, is_outcome
+from orbit_sdk.code.endings import Ending, ending_of
+from orbit_sdk.code.lines import storable_text
 from orbit_sdk.code.loop import Task, Timed, WorkflowLoop
 from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.code.run import Run
+from orbit_sdk.code.unseen import UnseenErrors
 from orbit_sdk.codec import DecodeError
 from orbit_sdk.handlers.parameters import Call
 from orbit_sdk.wire.code import CANCEL, LATEST, Answer, Began, Changed, Delivered, Dropped, Entry, Issued, Problem
@@ -38,12 +41,15 @@ class Execution:
         self.workflow, self.id, self.began = workflow, id, began
         self.now = began.at
         self.loop = WorkflowLoop(self)
+        self._unseen = UnseenErrors(self.loop)
         self.main: Task | None = None
+        self._cancelled: list[Task] = []
         self.calls: dict[int, OpenCall] = {}
         self.by_future: dict[asyncio.Future[Any], OpenCall] = {}
         self.children: dict[int, Workflow[Any, Any]] = {}  # By unsent call, those that may need publishing
         self.count = self.size = 0  # Of calls, and of the bytes that they have given
         self.changes: dict[str, bool] = {}
+        self._passed_over: set[str] = set()
         self.accepted: Container[int] = ()
         self.is_replaying = self.was_cancelled = self.has_spun = False
         self.problem: Problem | None = None
@@ -78,7 +84,7 @@ class Execution:
         """Raises `DecodeError`, before any change, for a signal that is new and cannot be read."""
         call = self.calls.get(news.number)
         if news.number == CANCEL and self.main is not None:
-            self.was_cancelled, act = True, self.main.cancel
+            self.was_cancelled, act = True, partial(self._cancel, self.main)
         elif call is None:
             self.block("DIVERGED", f"the record has the outcome of call {news.number}, which the code has given up")
             return
@@ -94,7 +100,7 @@ class Execution:
                 )
                 return
             del self.calls[news.number]
-            act = lambda: call.settle(value)  # type: ignore[assignment, misc]  # noqa: E731
+            act = lambda: call.settle(value)  # type: ignore[assignment]  # noqa: E731
         self.now, self.size = max(self.now, news.at), self.size + len(news.value)
         self.last_drain = len(self.unsent), len(self.outputs)
         if recorded is None:
@@ -125,7 +131,7 @@ class Execution:
 
     def block(self, code: str, message: str, number: int | None = None, error: BaseException | None = None) -> None:
         if not self.loop.has_stopped or (self.ending is not None and self.problem is None):
-            trace = error and "".join(lines.traceback_of(error))
+            message, trace = storable_text(message), error and storable_text("".join(lines.traceback_of(error)))
             self.problem = Problem(Failure(code, message, error and type(error).__name__, trace), number)  # type: ignore[arg-type]
         self.loop.has_stopped = True
 
@@ -146,7 +152,7 @@ class Execution:
 
     def changed(self, name: str) -> bool:
         if name not in self.changes and not self.loop.has_stopped:
-            is_recorded = Changed(name) in self._recorded
+            is_recorded = Changed(name) in self._recorded or name in self._passed_over
             is_past = self.is_replaying or is_recorded or any(type(each) is not Changed for each in self._recorded)
             self.changes[name] = is_recorded or not is_past
             if not is_past:
@@ -191,16 +197,23 @@ class Execution:
         del self._timers[id(handle)]
         handle._run()
 
+    def _cancel(self, main: Task) -> None:
+        self._cancelled = self.loop.cancel(main)
+
     async def _main(self, run: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        ending: Ending | None
         try:
-            self.end(self.workflow.returned(await self.workflow.function(run, *args, **kwargs)))
+            ending = self.workflow.returned(await self.workflow.function(run, *args, **kwargs))
         except BaseException as error:
             if self.loop.has_stopped:
                 return
-            if ending := ending_of(error, self.was_cancelled):
-                self.end(ending)
-            else:
+            if (ending := ending_of(error, self.was_cancelled)) is None:
                 self.note_error(error)
+                return
+        # `gather` gives up with its first branch, while the others may still be cleaning up.
+        if cleaning_up := [task for task in self._cancelled if not task.done()]:
+            await asyncio.wait(cleaning_up)
+        self.end(ending)
 
     def _drain(self, act: Callable[[], object], recorded: Sequence[Command] | None, is_whole: bool) -> None:
         def run() -> None:
@@ -212,15 +225,15 @@ class Execution:
             guards.watch(lambda: self.loop.as_running(run), self._note_spin)
         except (SystemExit, KeyboardInterrupt) as error:  # asyncio lets these out of any task.
             self.note_error(error)
-        for task in self.loop.failed:
-            if task._log_traceback and not is_outcome(unseen := task._exception):  # type: ignore[arg-type]
-                self.note_error(unseen)  # type: ignore[arg-type]
-        self.loop.failed.clear()
+        for bug in self._unseen.bugs(self.ending is not None):
+            self.note_error(bug)
         self._refuse_forgotten_await()
         if missing := self._next_recorded():
             self.block(
                 "DIVERGED", f"the record has {_shown(missing)}, which the code no longer asks for{self._where()}"
             )
+        if not (self.calls or self.loop.has_stopped) and (reason := self._unseen.why_stuck(self.workflow.filename)):
+            self.block("WORKFLOW_ERROR", reason)
         self.is_replaying = False
 
     def _refuse_forgotten_await(self) -> None:
@@ -265,6 +278,7 @@ class Execution:
         while self._recorded:
             if not isinstance(recorded := self._recorded.popleft(), Changed):
                 return recorded
+            self._passed_over.add(recorded.name)
         return None
 
     def _where(self) -> str:

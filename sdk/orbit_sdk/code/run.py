@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache, partial
@@ -17,8 +18,11 @@ from orbit_sdk.client import requests
 from orbit_sdk.client.kinds import TASKS, WORKFLOWS, Kind
 from orbit_sdk.code import fingerprints, lines
 from orbit_sdk.code.open_call import OpenCall
+from orbit_sdk.code.unawaited import Unawaited
+from orbit_sdk.codec.annotations import by_annotation
+from orbit_sdk.codec.reading import obstacle
 from orbit_sdk.durations import Duration, to_ms
-from orbit_sdk.errors import OutcomeError, from_api_error
+from orbit_sdk.errors import NotFound, OutcomeError, from_api_error
 from orbit_sdk.flow import Workflow
 from orbit_sdk.flow.builder.arguments import extra_task
 from orbit_sdk.functions import Starter, Submitter
@@ -48,6 +52,7 @@ Key = str | int | UUID
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_is_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
 class Request(Generic[T]):
@@ -61,7 +66,7 @@ class Request(Generic[T]):
 
     def refuse(self, message: str) -> None:
         """The sender gets `RequestRefused`."""
-        self._execution.output(Answer(self.id, refusal=str(message)[:4096] or "it was refused"))
+        self._execution.output(Answer(self.id, refusal=lines.storable_text(str(message))[:4096] or "it was refused"))
 
 
 class Run:
@@ -163,6 +168,7 @@ class Run:
         until: datetime | None = None,
     ) -> Waiting[Any]:
         """The payload of the oldest unread signal with this name and correlation key, or `TimeoutError`."""
+        _check_type(type)
         return self._wait_for(name, key, timeout, until, False, lambda news: codec.decode(news.value, type))
 
     @overload
@@ -195,6 +201,7 @@ class Run:
         until: datetime | None = None,
     ) -> Waiting[Any]:
         """`signal` for one whose sender waits for an answer."""
+        _check_type(type)
 
         def read(news: Delivered) -> Request[Any]:
             return Request(self._execution, news.id or "", codec.decode(news.value, type))
@@ -203,6 +210,10 @@ class Run:
 
     def send(self, workflow_id: str, name: str, payload: object = None, *, key: Key | None = None) -> Waiting[None]:
         """Signals another instance, once. Raises `NotFound`, or `Conflict` if that can never read it."""
+        if not isinstance(workflow_id, str):
+            raise TypeError(f"run.send takes the id of a workflow, which is text, not {type(workflow_id).__name__}")
+        if not _is_id(workflow_id):  # It may come from outside, so the code must be able to catch this.
+            raise NotFound(f"there is no workflow {workflow_id[:64]!r}: an id is 32 hex digits")
         signal = SendSignal(name, _storable(payload), None if key is None else str(key))
         fingerprint = f"payload={fingerprints.of_value(signal.payload, payload)} to={workflow_id}/{_digest(key)}"
         return self._call(
@@ -214,10 +225,14 @@ class Run:
             is_unsafe=True,
         )
 
-    async def restart(self, *args: object, **kwargs: object) -> NoReturn:
+    def restart(self, /, *args: object, **kwargs: object) -> Waiting[NoReturn]:
         """Begins again on the newest version, with these arguments and an empty history."""
         input, arguments = requests.encode_call(self._execution.workflow, args, kwargs)
-        self._execution.end(Began(0, Raw(input) if input else ABSENT, Raw(arguments) if arguments else ABSENT))
+        began = Began(0, Raw(input) if input else ABSENT, Raw(arguments) if arguments else ABSENT)
+        return self._to_await(self._restart(began), "restart", lines.current_line())
+
+    async def _restart(self, began: Began) -> NoReturn:
+        self._execution.end(began)
         while True:
             await self._execution.loop.create_future()
 
@@ -255,6 +270,10 @@ class Run:
         if until is not None and (timeout is not None or until.utcoffset() is None):
             raise TypeError("Give a timeout, or until with a time zone, and not both")
         now, due_at = self._execution.now, None
+        if key == "":
+            raise ValueError("A signal's key cannot be empty: give None to take a signal with any key")
+        if timeout is not None and timeout < (timedelta() if isinstance(timeout, timedelta) else 0):  # type: ignore[operator]
+            timeout = 0  # As in asyncio, since `deadline - run.now()` may have passed.
         if timeout is not None or until is not None:
             due_at = now + to_ms(timeout or 0, "timeout") * 1000 if until is None else (until - _EPOCH) // _MICROSECOND
             due_at = min(max(due_at, now), wire.LATEST)
@@ -279,8 +298,11 @@ class Run:
         waiting = self._wait(
             partial(Issued, kind=kind, name=name, fingerprint=fingerprint, line=line, **fields), read, more
         )
+        return self._to_await(waiting, name, line)
+
+    def _to_await(self, waiting: Waiting[T], name: str, line: str) -> Waiting[T]:
         self._execution.made.append((waiting, name, line))
-        return waiting
+        return Unawaited(waiting, name, self._execution.refuse)
 
     async def _wait(
         self, issued: Callable[[int], Issued], read: Callable[[Delivered], object], more: dict[str, Any]
@@ -355,6 +377,15 @@ def _errand(news: Delivered) -> object:
     if news.error is None:
         return codec.decode(news.value)
     return _Raise(from_api_error(ApiError(news.error.code, news.error.message, "")))  # type: ignore[arg-type]
+
+
+@by_annotation
+def _check_type(annotation: object) -> None:
+    """Every signal would be rejected, and so lost."""
+    if isinstance(annotation, int | float | timedelta | datetime):
+        raise TypeError(f"{annotation!r} is not a payload's type: give a time as `timeout=` or `until=`")
+    if reason := obstacle(annotation):
+        raise TypeError(f"The payload cannot be read from JSON: {reason}")
 
 
 def _storable(value: object) -> Raw:
