@@ -162,6 +162,7 @@ SECOND = [
     _records("orbit_streams", ID, "The task or instance that has emitted chunks"),
     _records("orbit_chunks", "BINARY(20) NOT NULL", "The id of a stream, then how many chunks come before this page"),
     _records("orbit_pending_chunks", ID, "When a code workflow emitted chunks that are not in its stream yet"),
+    _records("orbit_rollups", NAME, "A span and the start of one of its buckets, or a row of the open minute"),
     _records("orbit_states", ID, "The code workflow that published this state"),
     _records(
         "orbit_signal_keys", TWO_IDS, "The id of a code workflow, then a digest of the idempotency key of a signal"

@@ -9,6 +9,7 @@ from orbit.domain.code.records import HistoryPage, SignalKey, StoredState
 from orbit.domain.receipts import Takeover
 from orbit.domain.settings import NamespaceSettings, QueueSettings
 from orbit.domain.streams import ChunkPage, PendingChunks, Stream
+from orbit.domain.tallies.rollups import Rollup
 from orbit.domain.tasks.debouncing import DebouncedSubmit
 from orbit.domain.tasks.policies import Declaration
 from orbit.domain.tasks.records import Hold, Key, PastAttempt, Task, purgeable_from, ticket_of
@@ -91,6 +92,7 @@ GAPS = Table(
     "orbit_gaps", Gap, columns=("subscription",), cells=lambda gap: (gap.subscription,), indexes=[("subscription",)]
 )
 DECLARATIONS = Table("orbit_declarations", Declaration)
+ROLLUPS = Table("orbit_rollups", Rollup, named=True)
 TAKEOVERS = Table("orbit_takeovers", Takeover)
 QUARANTINE = Table("orbit_quarantine", Quarantined)
 AUDIT = Table("orbit_audit", AuditEntry)

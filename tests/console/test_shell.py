@@ -84,13 +84,6 @@ def frozen(browser, shop):
         yield page
 
 
-def test_throughput_is_the_difference_between_readings(frozen, api):
-    for _ in range(6):
-        settled(api, "tasks", {"handler": "echo"})
-    frozen.clock.run_for(3000)
-    expect(frozen.get_by_role("figure", name="Throughput")).to_contain_text("Succeeded 2/s")
-
-
 def test_nothing_is_asked_while_the_tab_is_hidden(frozen):
     frozen.evaluate(SET_HIDDEN, True)
     before = frozen.evaluate("fetches")

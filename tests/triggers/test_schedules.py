@@ -418,3 +418,19 @@ def test_a_triggers_key_lasts_as_long_as_its_history(engine):
     engine.restart()
 
     assert engine.post("/v1/schedules/job/trigger", {"idempotency_key": "k0"})["id"] == ids[0]
+
+
+def test_the_ticks_of_a_pause_show_while_it_lasts_and_are_not_counted_again_after_it(fast_engine):
+    def ticks():
+        listed = fast_engine.items("/v1/schedules/often/ticks", limit=1)
+        return [(tick["reason"], tick["count"], tick["outcome"]) for tick in listed]
+
+    fast_engine.worker("job", run=lambda attempt: attempt.fail())
+    fast_engine.post("/v1/schedules", {"name": "often", "interval_ms": 1000, "handler": "job"})
+    fast_engine.advance(seconds=1)
+    fast_engine.post("/v1/schedules/often/pause", {})
+    fast_engine.advance(seconds=5)
+    for _ in range(2):
+        assert ticks() == [("PAUSED", 5, None), (None, 1, "FAILED")]
+        assert fast_engine.get("/v1/schedules/often")["skipped"] == 5
+        fast_engine.post("/v1/schedules/often/resume", {})

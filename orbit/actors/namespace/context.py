@@ -3,10 +3,11 @@
 Each view here shows the state of one actor, named beside it, and only that actor has the object that can be changed.
 Any actor may read any table through `records`. Only the actor that lists a table in its `writes` changes it.
 
-Three things are really shared, because a message for each task or record would cost more than the work itself:
+Four things are really shared, because a message for each task or record would cost more than the work itself:
 
 - `backlog`, the count of each queue's unfinished tasks. Whoever makes a task takes a place in the same step that checks
   for room, and its queue gives the place back.
+- `counts`, to which an actor adds when a task or workflow ends or a tick is skipped. `tallies` stores and reports them.
 - `ids`, so that ids and fencing numbers rise across all actors.
 - The open batch, to which each owner adds its own records, so that a whole turn commits together.
 """
@@ -31,6 +32,7 @@ from orbit.domain.base import Ended, IdSource, cut, grouped
 from orbit.domain.definitions.library import Library
 from orbit.domain.receipts import Receipts
 from orbit.domain.settings import Backlog
+from orbit.domain.tallies.counts import Counts
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.policies import Declarations
 from orbit.domain.workflows.run import Environment
@@ -70,6 +72,7 @@ class NamespaceContext(NamespaceHandle):
     records: Records
     ids: IdSource
     backlog: Backlog
+    counts: Counts
     receipts: Receipts
     namespaces_on_node: Callable[[], int]
     after_commit: Callable[[Effect], None]

@@ -26,6 +26,7 @@ from orbit.actors.storage.group_commit import GroupCommit
 from orbit.actors.storage.persistence import Urgent
 from orbit.actors.storage.records import Records
 from orbit.actors.streams.streams import StreamsActor
+from orbit.actors.tallies.tallies import TalliesActor
 from orbit.actors.tasks.admission import AdmissionActor
 from orbit.actors.tasks.permits import PermitsActor
 from orbit.actors.tasks.queues import QueuesActor
@@ -39,6 +40,7 @@ from orbit.domain.base import IdSource, Refused
 from orbit.domain.definitions.library import EditableLibrary
 from orbit.domain.receipts import TAKEOVERS_KEPT, Receipts, Takeover
 from orbit.domain.settings import Backlog
+from orbit.domain.tallies.counts import Counts
 from orbit.domain.tasks.policies import EditableDeclarations
 from orbit.domain.triggers.subscriptions import Listener
 from orbit.store import cluster, journal
@@ -69,6 +71,7 @@ def start_members(context: NamespaceContext, state: OwnedState) -> dict[str, Nam
     for_callers = replace(context, records=context.records.for_callers())
     return {
         "subscription": SubscriptionsActor(context, state.listeners),  # First, to miss no change as others restore.
+        "tallies": TalliesActor(context),  # Before any that ends a task
         "schedule": SchedulesActor(context),
         "permits": PermitsActor(context),
         "quarantine": QuarantineActor(context, state.quarantined),
@@ -214,6 +217,7 @@ class NamespaceActor(LoopActor):
             records=records,
             ids=ids,
             backlog=Backlog(),
+            counts=Counts(),
             receipts=Receipts(takeovers, claim.batch),  # A resume sets the batch number to its own time.
             namespaces_on_node=lambda: node_state.storage.namespaces,
             after_commit=group_commit.hold,

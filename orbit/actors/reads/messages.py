@@ -10,6 +10,8 @@ from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.records import Instance
 from orbit.store.sql import Cell
 from orbit_sdk.wire.streams import Chunks
+from orbit_sdk.wire.tasks import TaskState
+from orbit_sdk.wire.workflows import WorkflowState
 
 R = TypeVar("R", bound=Record)
 
@@ -42,6 +44,13 @@ class Get(Ask[list[R]], Generic[R], frozen=True):
     kind: type[R]
     ids: tuple[str, ...]
     is_page: bool = False
+
+
+class GetWorkStates(Ask[dict[str, TaskState | WorkflowState]], frozen=True):
+    """From a route, for the states of those of these tasks and instances that still exist."""
+
+    task_ids: tuple[str, ...]
+    instance_ids: tuple[str, ...]
 
 
 class GetInputs(Ask[list[bytes]], frozen=True):

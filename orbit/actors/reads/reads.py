@@ -13,6 +13,7 @@ from orbit.actors.reads.messages import (
     FindAtRest,
     Get,
     GetInputs,
+    GetWorkStates,
     MakeId,
     ReadStream,
     Select,
@@ -36,7 +37,10 @@ from orbit.domain.workflows.records import Activation, Instance, Signal, without
 from orbit.store import tables
 from orbit.store.queries import PAGE_BYTES, Selection, Slice
 from orbit.store.table import Corrupt, R, Table
+from orbit.store.tables import INSTANCES, TASKS
 from orbit_sdk.wire.streams import Chunks
+from orbit_sdk.wire.tasks import TaskState
+from orbit_sdk.wire.workflows import WorkflowState
 
 T = TypeVar("T")
 
@@ -87,6 +91,12 @@ class ReadsActor(NamespaceMember):
         if missing := set(ids).difference(record.id for record in records):
             raise Corrupt(table.name, min(missing))
         return records
+
+    async def on_get_work_states(self, message: GetWorkStates) -> dict[str, TaskState | WorkflowState]:
+        with self._records.reading() as reading:
+            tasks = await reading.load(TASKS, message.task_ids, without_outcome)
+            instances = await reading.load(INSTANCES, message.instance_ids, lambda each: replace(each, output=b""))
+        return {each.id: each.state for each in tasks} | {each.id: each.state for each in instances}
 
     async def on_get_inputs(self, message: GetInputs) -> list[bytes]:
         owners = message.owners[: how_many_fit(stored for _, stored in message.owners)]

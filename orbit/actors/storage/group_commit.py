@@ -72,6 +72,7 @@ class GroupCommit(Gate):
         """`clock` gives the latest time that any record may show."""
         self.tail = Tail(claim.batch)
         self.wake: Effect = lambda: None
+        self.before_seal: Effect = lambda: None  # Adds the records that sum the batch up
         self.closing = False
         self._scheduler, self._storage, self._fence, self._clock = scheduler, storage, claim.fence, clock
         self._committed, self._failed, self._owned, self._commit_time = committed, failed, owned, commit_time
@@ -171,6 +172,7 @@ class GroupCommit(Gate):
 
     def _seal(self) -> None:
         """A checkpoint follows its batch in a transaction of its own, and MySQL works on it while the replies leave."""
+        self.before_seal()
         tail, batches = self.tail, list[Batch]()
         rows_before, size_before, now, clock = tail.rows, tail.size, self._scheduler.now(), self._clock()
         if tail.open_size or self._direct:

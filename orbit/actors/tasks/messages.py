@@ -1,11 +1,13 @@
 """Messages to the actors of this folder, in the order in which a task meets them."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from orbit.actors.runtime.messages import Ask, Message
 from orbit.domain.access import Guard, Operator
 from orbit.domain.base import Origin, Refused
 from orbit.domain.settings import NamespaceSettings, QueueSettings
+from orbit.domain.tallies.rollups import Figures
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.controls import Verdict
 from orbit.domain.tasks.deadlocks import Waiter
@@ -167,6 +169,7 @@ class Explain(Ask[Explanation], frozen=True):
     """From a route, to learn what holds back the queue or one of its tasks."""
 
     task: Task | None = None
+    recent: Mapping[str, Figures] = {}  # The queue's tallies of the last few minutes, by handler
 
 
 class ConfigureQueue(Message, frozen=True):
@@ -271,6 +274,10 @@ class CountUnserved(Ask[Counter[str]], frozen=True):
     """From the metrics, to learn for each queue how many handler versions have ready tasks and no worker."""
 
 
+class ListQueuesInUse(Ask[list[str]], frozen=True):
+    """From a route, for the queues that have unfinished tasks, or are paused or full."""
+
+
 class Diagnose(Ask[Explanation], frozen=True):
     """From a queue that has been asked to explain, with what only it knows."""
 
@@ -278,3 +285,5 @@ class Diagnose(Ask[Explanation], frozen=True):
     task: Task | None
     holding: tuple[str, ...]
     uncertain: frozenset[str]
+    stranded: tuple[Hold, ...]  # Those of workers that are not connected
+    recent: Mapping[str, Figures]

@@ -17,6 +17,7 @@ from orbit.actors.tasks.messages import (
     Diagnose,
     Expire,
     Launch,
+    ListQueuesInUse,
     Retake,
     SetWaiters,
     StopWork,
@@ -157,7 +158,17 @@ class PermitsActor(NamespaceMember):
         quarantined, now = self.context.quarantined, self.dispatcher.now
         explainer = Explainer(self._permits, message.queue, message.holding, message.uncertain, quarantined, now)
         deadlock = self._deadlock()
-        return explainer.of_queue(deadlock) if message.task is None else explainer.of_task(message.task, deadlock)
+        if message.task is not None:
+            return explainer.of_task(message.task, deadlock)
+        return explainer.of_queue(deadlock, self.context.backlog, message.stranded, message.recent)
+
+    def on_list_queues_in_use(self, message: ListQueuesInUse) -> list[str]:
+        backlog, queues = self.context.backlog, self._permits.waiting.queues
+        return [
+            name
+            for name, queue in queues.items()
+            if backlog.sizes[name] or queue.settings.paused or not backlog.limits[name] or backlog.is_memory_full
+        ]
 
     def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
         return [

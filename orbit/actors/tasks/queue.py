@@ -37,7 +37,7 @@ from orbit.actors.tasks.messages import (
     Withdraw,
 )
 from orbit.actors.tasks.queue_state import QueueState
-from orbit.actors.workers.messages import Deliver, Inherit, MakeOffer
+from orbit.actors.workers.messages import Deliver, DescribeWorker, Inherit, MakeOffer
 from orbit.domain import values
 from orbit.domain.base import MILLISECOND, SECOND, Refused
 from orbit.domain.settings import QueueSettings
@@ -298,9 +298,14 @@ class QueueActor(NamespaceMember):
         )
 
     async def on_explain(self, message: Explain) -> Explanation:
-        holding = tuple(hold.ticket.id for hold in self._tasks.holds.values())
+        holds, sessions = list(self._tasks.holds.values()), self.context.sessions
+        holders = dict.fromkeys(() if message.task else (hold.holder.id for hold in holds))
+        asked = {holder: ask(sessions[holder], DescribeWorker()) for holder in holders if holder in sessions}
+        gone = {holder for holder, reply in asked.items() if await reply is None}
+        holding, uncertain = tuple(hold.ticket.id for hold in holds), frozenset(self._tasks.uncertain)
+        stranded = tuple(hold for hold in holds if hold.holder.id in gone)
         return await ask(
-            self._permits, Diagnose(self._settings.id, message.task, holding, frozenset(self._tasks.uncertain))
+            self._permits, Diagnose(self._settings.id, message.task, holding, uncertain, stranded, message.recent)
         )
 
     def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:

@@ -106,6 +106,8 @@ class QueueState:
                 self.started[task.id] = after
             return after
         if task.state not in FINISHED:  # Otherwise a person found that it had its effect, and its maker has gone on.
+            if after.state != "RUNNING":
+                self._context.counts.count_task(task, after, self._context.dispatcher.now)
             self._leave(task, after)
             self.enter(after)
         if self._context.listeners and not is_drive(task):

@@ -70,4 +70,5 @@ def _shared(ticket: Ticket) -> Ticket:
         fairness_key and intern(fairness_key),
         ticket.mutex_key,
         ticket.expires_at,
+        ticket.is_retry,
     )

@@ -216,6 +216,8 @@ class SchedulesActor(NamedRecordsActor[Schedule]):
             self.put(schedule)
         for firing in turn.firings:
             self.writer(FIRINGS).put(firing)
+            if firing.reason is not None:
+                self.context.counts.skipped_ticks.add(schedule.id, firing.reason, firing.ticks)
         self.context.backlog.adjust(turn.settings.queue_id, len(turn.tasks))
         self._tasks += turn.tasks
         self._instances += turn.instances

@@ -65,6 +65,7 @@ class InstanceActor(NamespaceMember):
             finished=run.instance.completed_at is not None,
             blocked=run.instance.is_blocked,
             version=run.instance.version,
+            stuck=None if run.instance.attention else False,  # The parent may know or not, so it will be told.
         )  # As its parent knows it
         self._fetching = 0
 
@@ -195,6 +196,7 @@ class InstanceActor(NamespaceMember):
             False,
             run.instance.is_blocked,
             run.instance.version,
+            run.instance.attention and not finished and interpreter.stuck_compensation(run) is not None,
         )
         if status != self._status or wake_at == 0 or run.blocked or finished:
             self._status = status
@@ -227,6 +229,8 @@ class InstanceActor(NamespaceMember):
             self._store(run.instance)
 
     def _store(self, instance: Instance) -> None:
+        if instance.completed_at is not None and self._stored.completed_at is None:
+            self.context.counts.workflows.add(instance.definition, instance.state)
         self._stored = instance
         self.writer(INSTANCES).put(instance)
 

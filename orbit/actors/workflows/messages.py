@@ -88,6 +88,11 @@ class InstanceStatus(Message, frozen=True):
     broken: bool = False  # It is on its way to quarantine
     blocked: bool = False  # It waits for a worker with other code
     version: int = 0
+    stuck: bool | None = False  # An undo has failed, and waits for a person. None is never sent.
+
+
+class CountTroubled(Ask[tuple[int, int]], frozen=True):
+    """From the metrics, for how many instances are blocked, and how many have a stuck compensation."""
 
 
 class WithdrawTasks(Message, frozen=True):

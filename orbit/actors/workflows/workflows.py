@@ -21,6 +21,7 @@ from orbit.actors.workflows.loading import load_runs, stored_sizes
 from orbit.actors.workflows.messages import (
     Address,
     Advance,
+    CountTroubled,
     InstanceStatus,
     Open,
     Orders,
@@ -101,6 +102,7 @@ class WorkflowsActor(NamespaceMember):
         self._weighed_at = 0
         self._done: list[str] = []
         self._blocked: set[str] = set()  # Code workflows that wait for other code
+        self._stuck: set[str] = set()  # Instances whose compensation has failed
         self._signals_or_starts = SignalsOrStarts(context)
         self._inherited_withdrawals: list[InboxEntry] = []
         self._short_of_room: dict[str, dict[str, None]] = {}
@@ -113,7 +115,8 @@ class WorkflowsActor(NamespaceMember):
         def take(headers: list[InstanceHeader]) -> None:
             self._unfinished.update((header.definition, header.version) for header in headers)
             for header in headers:
-                self._wakes.set(header.id, header.wake_at)
+                # Only a loaded instance can tell whether its compensation is stuck.
+                self._wakes.set(header.id, 0 if state == "SETTLING" else header.wake_at)
                 if header.is_blocked:
                     self._blocked.add(header.id)
 
@@ -177,6 +180,9 @@ class WorkflowsActor(NamespaceMember):
             self._wakes.set(instance_id, 0)
             self._alarm.fire_by(0)
 
+    def on_count_troubled(self, message: CountTroubled) -> tuple[int, int]:
+        return len(self._blocked), len(self._stuck)
+
     async def on_address(self, message: Address[T]) -> T:
         if not self._is_up_to_date(message.id) and message.id not in self.context.quarantined:
             await self._want(message.id)
@@ -199,6 +205,7 @@ class WorkflowsActor(NamespaceMember):
         resident.definition = resident.definition[0], message.version or resident.definition[1]
         self._unfinished[resident.definition] += not message.finished
         (self._blocked.add if message.blocked else self._blocked.discard)(message.id)
+        (self._stuck.add if message.stuck else self._stuck.discard)(message.id)
         resident.finished, resident.size = message.finished, None
         resident.busy = message.fetching or message.wake_at == 0
         self._wakes.set(message.id, message.wake_at)

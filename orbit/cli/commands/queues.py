@@ -1,15 +1,16 @@
 """`orbit queues`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 from msgspec import structs
 
 from orbit.cli.common.options import concurrency_option, limit_of, paging, typed_only, with_client
-from orbit.cli.common.output import Columns, Output
+from orbit.cli.common.output import Columns, Output, as_text, note, print_json
 from orbit_sdk import Client
 from orbit_sdk.durations import parse_ms
 from orbit_sdk.wire.queues import QueueView
+from orbit_sdk.wire.tallies import Span
 
 QUEUE_COLUMNS: Columns = {
     "QUEUE": "queue_id",
@@ -20,6 +21,20 @@ QUEUE_COLUMNS: Columns = {
     "RECONCILING": "counts.reconciling",
     "CONCURRENCY": "max_concurrency",
     "STARTS/S": "max_starts_per_second",
+}
+TALLY_COLUMNS: Columns = {
+    "QUEUE": lambda tally: tally.queue_id or "(others)",
+    "HANDLER": lambda tally: tally.handler or "(others)",
+    "SUCCEEDED": "succeeded",
+    "FAILED": "failed",
+    "CANCELLED": "cancelled",
+    "RETRIED": "retried",
+    "MEAN WAIT": lambda tally: f"{tally.wait_total_ms / tally.attempts / 1000:.3f}s" if tally.attempts else None,
+    "MEAN RUN": lambda tally: f"{tally.run_total_ms / tally.attempts / 1000:.3f}s" if tally.attempts else None,
+}
+HOLDUP_COLUMNS: Columns = {
+    "QUEUE": "queue_id",
+    "CAUSES": lambda holdup: list(dict.fromkeys(cause.code for cause in holdup.causes)),
 }
 
 queue_argument = click.argument("queue", required=False)
@@ -89,6 +104,30 @@ def resume(client: Client, output: Output, queue: str | None) -> None:
 def explain(client: Client, output: Output, queue: str | None) -> None:
     """Say why a queue's tasks wait, and what holds its permits."""
     output.explanation(client.explain_queue(queue))
+
+
+@queues.command()
+@paging(100)
+@with_client
+def holdups(client: Client, output: Output, limit: int | None) -> None:
+    """List the queues that are held up, failing, full or without a worker."""
+    output.table(client.list_holdups(limit=limit), HOLDUP_COLUMNS, limit)
+
+
+@queues.command()
+@queue_argument
+@click.option("--span", type=click.Choice(get_args(Span)), default="day", show_default=True, help="How far back.")
+@click.option("--handler", help="Only this handler.")
+@with_client
+def tallies(client: Client, output: Output, queue: str | None, span: Span, handler: str | None) -> None:
+    """Count what became of tasks, by handler. Without QUEUE, in every queue."""
+    found = client.get_tallies(span, queue_id=queue, handler=handler)
+    if output.as_json:
+        print_json(found)
+        return
+    output.table(found.handlers, TALLY_COLUMNS)
+    missing = " Some work was past the limit on names, and may be missing here." if found.partial else ""
+    note(f"Since {as_text(max(found.start, found.counted_from))}.{missing}")
 
 
 def _set_paused(client: Client, output: Output, queue: str | None, paused: bool) -> None:

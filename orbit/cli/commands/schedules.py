@@ -42,6 +42,7 @@ TICK_COLUMNS: Columns = {
     "CAUSE": "cause",
     "TICKS": lambda tick: tick.count or f"over {MAX_TICKS}",
     "MADE": lambda tick: tick.task_id or tick.workflow_id,
+    "OUTCOME": "outcome",
     "REASON": lambda tick: tick.message or tick.reason,
 }
 

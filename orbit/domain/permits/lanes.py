@@ -47,6 +47,7 @@ class QueuePermits:
         self.running = 0
         self.pending = 0
         self.delayed = 0
+        self.backing_off: dict[str, None] = {}  # The ids of those delayed tasks that wait to try again
         self.ready = [0, 0, 0, 0]
         self.started = [0, 0, 0, 0]
         self.waited = [0, 0, 0, 0]

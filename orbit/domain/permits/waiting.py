@@ -35,10 +35,13 @@ class Waiting:
             self.delayed[ticket.id] = ticket
             self._due_times.add(ticket)
             self.queues[ticket.queue].delayed += ticket.handler_key[0] != RECONCILE
+            if ticket.is_retry:
+                self.queues[ticket.queue].backing_off[ticket.id] = None
 
     def withdraw(self, task_id: str) -> None:
         if ticket := self.delayed.pop(task_id, None):
             self.queues[ticket.queue].delayed -= ticket.handler_key[0] != RECONCILE
+            self.queues[ticket.queue].backing_off.pop(task_id, None)
         elif ticket := self.ready.get(task_id):
             lane = self.queues[ticket.queue].lanes[ticket.handler_key]
             self.remove(ticket, lane)

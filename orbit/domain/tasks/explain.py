@@ -1,14 +1,18 @@
 """Says why a task or a queue is not moving, and what would fix it."""
 
 import shlex
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import islice
 
-from orbit.domain.base import to_text
+from orbit.domain.base import grouped, to_text
 from orbit.domain.permits.lanes import QueuePermits
 from orbit.domain.permits.matching import Permits
+from orbit.domain.settings import Backlog
+from orbit.domain.tallies import reports
+from orbit.domain.tallies.rollups import Figures
 from orbit.domain.tasks import labels
 from orbit.domain.tasks.deadlocks import Deadlock
-from orbit.domain.tasks.records import FINISHED, RECONCILE, Task, handler_of, has_invalid_input, ticket_of
+from orbit.domain.tasks.records import FINISHED, RECONCILE, Hold, Task, handler_of, has_invalid_input, ticket_of
 from orbit_sdk.wire.common import Cause, Explanation
 
 SHOWN = 20
@@ -61,15 +65,37 @@ class Explainer:
             causes.insert(0, Cause(task.error.code, task.error.message, MEND_HANDLER, (task.id,)))
         return summed_up(causes or [Cause("IN_LINE", "it is waiting for its turn", "wait, or use a higher priority")])
 
-    def of_queue(self, deadlock: Deadlock) -> Explanation:
-        causes = [*filter(None, [deadlock.any_cause(self._queue)]), *self._limits()]
+    def of_queue(
+        self, deadlock: Deadlock, backlog: Backlog, stranded: Sequence[Hold], recent: Mapping[str, Figures]
+    ) -> Explanation:
+        causes = [*filter(None, [deadlock.any_cause(self._queue)]), *_lost_workers(stranded), *self._limits()]
         for needed in [needed for needed in self._queue_permits.lanes if needed[0] != RECONCILE][:SHOWN]:
             causes += self._workers(needed)
         causes += map(self._mutex, self._permits.waiting.mutexes.contended(self._queue)[:SHOWN])
         if uncertain := self._uncertain:
             message = f"{len(uncertain)} task(s) have an unknown outcome"
             causes.append(Cause("RECONCILING", message, RESOLVE, tuple(sorted(uncertain)[:SHOWN])))
+        causes += self._fullness(backlog)
+        causes += islice(reports.failing(self._queue, recent), SHOWN)
+        if backing_off := self._queue_permits.backing_off:
+            message = f"{len(backing_off)} task(s) did not succeed, and are waiting to try again"
+            fix = "read their errors with `orbit tasks show ID`, and mend the cause"
+            causes.append(Cause("BACKOFF", message, fix, tuple(islice(backing_off, SHOWN))))
+        is_needed = self._queue_permits.delayed or any(figures.attempts for figures in recent.values())
+        if is_needed and not self._permits.pools_of(self._queue) and all(each.code != "NO_WORKER" for each in causes):
+            message = f"no worker is taking tasks from queue {self._queue!r}"
+            causes.append(Cause("NO_WORKER", message, f"start one with {self._worker_command()}"))
         return summed_up(causes)
+
+    def _fullness(self, backlog: Backlog) -> Iterator[Cause]:
+        if backlog.is_memory_full:
+            message = "the namespace's part of the node's memory is full, so submits are refused"
+            yield Cause("MEMORY_FULL", message, "let work finish, or raise `orbit serve --memory`")
+        elif backlog.room(self._queue) <= 0:
+            limit = backlog.limits[self._queue]
+            command = self._command("set", "--max-backlog", str(_raised(max(limit, backlog.sizes[self._queue]))))
+            message = f"the queue is full at its `max_backlog` of {limit}, so submits are refused"
+            yield Cause("QUEUE_FULL", message, f"let its tasks finish, or raise the limit, as with {command}")
 
     def _limits(self) -> Iterator[Cause]:
         queue_permits, permits, holding = self._queue_permits, self._permits, tuple(self._holding[:SHOWN])
@@ -97,7 +123,7 @@ class Explainer:
         pools = self._permits.pools_of(self._queue)
         able = [pool for pool in pools if needed in pool.handler_keys]
         others = {number for pool in pools for name, number in map(handler_of, pool.handler_keys) if name == handler}
-        start = f"`orbit worker MODULE:APP --queue {shlex.quote(self._queue)}`"
+        start = self._worker_command()
         label = labels.quoted(handler)
         if able:
             if not any(pool.idle for pool in able):
@@ -108,8 +134,8 @@ class Explainer:
             yield Cause("NO_WORKER", message, "upgrade the workers' SDK")
         elif others:
             message = f"no worker has version {version} of {label}, only version(s) {sorted(others)}"
-            alias = "" if labels.workflow_of(handler) else ", or give the handler an alias for it"
-            fix = f"start a worker with version {version}{alias}: {start}"
+            beside = "" if labels.workflow_of(handler) else ", which an app can declare beside its other versions"
+            fix = f"start a worker with version {version}{beside}: {start}"
             yield Cause("WRONG_VERSION", message, fix)
         else:
             message = f"no worker on queue {self._queue!r} has {label}"
@@ -127,9 +153,19 @@ class Explainer:
             kind, fix = "task", "wait for that task's handler to stop"
         return Cause("MUTEX_HELD", f"mutex key {key!r} is held by {kind} {holder}", fix, holders)
 
+    def _worker_command(self) -> str:
+        return f"`orbit worker MODULE:APP --queue {shlex.quote(self._queue)}`"
+
     def _command(self, verb: str, *options: str) -> str:
         words = [*options, "--", self._queue] if self._queue.startswith("-") else [self._queue, *options]
         return f"`orbit queues {verb} {shlex.join(words)}`"
+
+
+def _lost_workers(stranded: Sequence[Hold]) -> Iterator[Cause]:
+    for name, task_ids in grouped((hold.holder.name, hold.ticket.id) for hold in stranded)[:SHOWN]:
+        message = f"worker {name!r} is not connected, and holds {len(task_ids)} task(s)"
+        fix = "see that the worker runs. Unless it is back before its lease ends, these attempts count as lost"
+        yield Cause("WORKER_LOST", message, fix, task_ids[:SHOWN])
 
 
 def _raised(limit: int) -> int:

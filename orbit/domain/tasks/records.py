@@ -152,7 +152,8 @@ class Ticket(Struct, frozen=True, order=True, array_like=True, omit_defaults=Tru
     fairness_key: str | None = None
     mutex_key: str | None = None
     expires_at: int | None = None
-    tie: int = 0  # Equal tickets are ordered by their last field, and None has no order.
+    # 1 if its last attempt went wrong. Equal tickets are ordered by their last field, so that must never be None.
+    is_retry: int = 0
 
 
 class Hold(Record, frozen=True):
@@ -202,6 +203,7 @@ def ticket_of(task: Task) -> Ticket:
         spec.fairness_key,
         spec.mutex_key,
         expiry_of(task),
+        0 if task.error is None else 1,
     )
 
 

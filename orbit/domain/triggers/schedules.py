@@ -52,6 +52,10 @@ class Firing(Record, frozen=True):
     def is_started_tick(self) -> bool:
         return self.reason is None and self.cause != "TRIGGER"
 
+    @property
+    def ticks(self) -> int:
+        return self.count or MAX_TICKS
+
 
 class Schedule(Record, frozen=True):
     """`id` is its name. `uid` tells it from an earlier schedule of that name, and `text` holds its settings.
@@ -119,6 +123,17 @@ def take_ending(schedule: Schedule, ended: Ended) -> Schedule:
     others = tuple(each for each in schedule.running if each != ended.id)
     running = (*others, ended.id)[-REMEMBERED:] if ended.state == "QUEUED" else others
     return schedule if running == schedule.running else replace(schedule, running=running)
+
+
+def skipped_in_pause(schedule: Schedule, now: int) -> Firing | None:
+    """The ticks of a pause that is still on. They are stored when it ends, so a paused schedule costs nothing."""
+    if not schedule.paused or (first := schedule.next_at) is None or first > now:
+        return None
+    calendar = calendar_of(schedule.settings)
+    if not (last := calendar.latest(first, now, 1)):
+        return None
+    count = calendar.count(first, last[0])
+    return Firing(schedule.uid, schedule.uid, "CALENDAR", first, last[0], count, now, reason="PAUSED")
 
 
 def trigger_key_id(schedule: Schedule, key: str) -> str:
@@ -206,7 +221,7 @@ class ScheduleTurn:
         self.effort += 1 + len(value) // BYTES_PER_EFFORT
         self.schedule = replace(
             schedule,
-            last_at=due.at,
+            last_at=schedule.last_at if due.cause == "BACKFILL" else max(due.at, schedule.last_at or 0),
             started=schedule.started + 1,
             running=(*schedule.running, made)[-REMEMBERED:],
             error=None,
@@ -286,4 +301,4 @@ class ScheduleTurn:
         self.firings.append(
             Firing(self._new_id(), uid, cause, first, last, count, self._now, None, None, reason, message)
         )
-        self.schedule = replace(self.schedule, skipped=self.schedule.skipped + (count or MAX_TICKS))
+        self.schedule = replace(self.schedule, skipped=self.schedule.skipped + self.firings[-1].ticks)

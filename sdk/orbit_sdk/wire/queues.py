@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
 
-from orbit_sdk.wire.common import Count, PositiveMilliseconds, Request, Time, View
+from orbit_sdk.wire.common import Cause, Count, PositiveMilliseconds, Request, Time, View
 from orbit_sdk.wire.tasks import Level
 from orbit_sdk.wire.worker import HandlerOffer
 
@@ -49,6 +49,11 @@ class QueueView(View, frozen=True):
     ageing_ms: int | None
     counts: QueueCounts
     priorities: dict[Level, LevelView]
+
+
+class Holdup(View, frozen=True):
+    queue_id: str
+    causes: list[Cause]
 
 
 class UpdateNamespace(Request, frozen=True):

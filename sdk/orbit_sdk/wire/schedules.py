@@ -16,7 +16,8 @@ from orbit_sdk.wire.common import (
     Version,
     View,
 )
-from orbit_sdk.wire.tasks import Policy, Priority
+from orbit_sdk.wire.tasks import Policy, Priority, TaskState
+from orbit_sdk.wire.workflows import WorkflowState
 
 T = TypeVar("T")
 
@@ -113,7 +114,8 @@ class ScheduleView(View, frozen=True):
 class TickView(View, frozen=True):
     """One tick that started, or those from `scheduled_at` through `through` that were skipped. Listed newest first.
 
-    `count` is null for more than 1,000 cron ticks.
+    `count` is null for more than 1,000 cron ticks. In a list, `outcome` is the present state of its task or workflow,
+    until that is purged.
     """
 
     id: str
@@ -128,6 +130,7 @@ class TickView(View, frozen=True):
     reason: SkipReason | None
     message: str | None
     recorded_at: Time
+    outcome: TaskState | WorkflowState | None = None
 
 
 class TriggerSchedule(Control, frozen=True):

@@ -1,6 +1,7 @@
 """The name and meaning of each metric that is worked out for a scrape. A name that ends in `_total` is a counter."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from prometheus_client import Metric
 
@@ -17,6 +18,9 @@ MEANINGS = {
     "orbit_actor_restarts_total": "Restarts of a supervised actor, for any reason.",
     "orbit_tasks_started_total": "Attempts started.",
     "orbit_tasks_finished_total": "Tasks finished.",
+    "orbit_tasks_retried_total": "Times that a task was put back to try again.",
+    "orbit_attempt_wait_seconds": "How long each attempt that ended had been ready before it started.",
+    "orbit_attempt_run_seconds": "How long each attempt that ended ran.",
     "orbit_task_wait_seconds_total": "How long the attempts that started had been ready.",
     "orbit_tasks_ready": "Tasks that are due and have not started.",
     "orbit_oldest_ready_seconds": "How long the oldest ready task has waited.",
@@ -28,8 +32,13 @@ MEANINGS = {
     "orbit_workers": "Connected workers.",
     "orbit_worker_capacity": "How many tasks the connected workers can run at once.",
     "orbit_workflows_unfinished": "Workflow instances that have not finished.",
+    "orbit_workflows_finished_total": "Workflow instances finished.",
+    "orbit_workflows_blocked": "Code workflows that wait for other code, or for a person to try them again.",
+    "orbit_compensations_stuck": "Workflow instances in which an undo has failed, and waits for a person.",
+    "orbit_ticks_skipped_total": "Ticks of schedules that started nothing.",
     "orbit_quarantined": "Tasks and workflows that were set aside.",
 }
+HISTOGRAMS = ("orbit_attempt_wait_seconds", "orbit_attempt_run_seconds")
 
 
 class Families:
@@ -40,10 +49,24 @@ class Families:
         self._families: dict[str, Metric] = {}
 
     def add(self, name: str, value: float, **labels: str) -> None:
+        self.declare(name).add_sample(name, {**self._common, **labels}, float(value))
+
+    def add_histogram(
+        self, name: str, bounds: Sequence[float], counts: Sequence[int], total: float, **labels: str
+    ) -> None:
+        """`counts` has one for each bound, and one for the rest."""
+        family, labels = self.declare(name), {**self._common, **labels}
+        for bound, count in zip([*map(str, bounds), "+Inf"], accumulate(counts), strict=True):
+            family.add_sample(f"{name}_bucket", {**labels, "le": bound}, count)
+        family.add_sample(f"{name}_count", labels, sum(counts))
+        family.add_sample(f"{name}_sum", labels, total)
+
+    def declare(self, name: str) -> Metric:
+        """It is then described even while it has no sample."""
         if name not in self._families:
-            kind = "counter" if name.endswith("_total") else "gauge"
+            kind = "histogram" if name in HISTOGRAMS else "counter" if name.endswith("_total") else "gauge"
             self._families[name] = Metric(name.removesuffix("_total"), MEANINGS[name], kind)
-        self._families[name].add_sample(name, {**self._common, **labels}, float(value))
+        return self._families[name]
 
     def collect(self) -> Iterable[Metric]:
         return self._families.values()

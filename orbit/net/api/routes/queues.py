@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from orbit.actors.forecasts.messages import ListWorkflowNeeds, WantedHandlers
 from orbit.actors.namespace.messages import ListNeeds
 from orbit.actors.runtime.actor import ask
+from orbit.actors.tallies.messages import GetRecent
 from orbit.actors.tasks.messages import Describe, Explain, GetNamespace, SetNamespace, SetQueue
 from orbit.actors.workers.messages import ListWorkers
 from orbit.domain.settings import NamespaceSettings
@@ -44,7 +45,8 @@ async def update_queue(call: Call, queue_id: str, body: UpdateQueue) -> QueueVie
 @route("GET", "/v1/queues/{queue_id}/explain", "queues:read")
 async def explain_queue(call: Call, queue_id: str) -> Explanation:
     """Names what holds a queue's permits or keeps its tasks waiting, and the fix."""
-    return await ask(call.queue(queue_id), Explain())
+    queue, recent = call.queue(queue_id), await call.ask("tallies", GetRecent())
+    return await ask(queue, Explain(recent=recent.get(queue_id, {})))
 
 
 @route("GET", "/v1/namespace", "queues:read")

@@ -4,11 +4,11 @@ from itertools import islice
 
 from msgspec.structs import asdict, replace
 
-from orbit.actors.reads.messages import Select
+from orbit.actors.reads.messages import GetWorkStates, Select
 from orbit.actors.triggers.messages import BackfillSchedule, DeleteNamed, FindNamed, SaveSchedule, SetPaused, Trigger
 from orbit.domain.base import SECOND, to_micros
 from orbit.domain.triggers.calendars import calendar_of
-from orbit.domain.triggers.schedules import Firing, Schedule
+from orbit.domain.triggers.schedules import Firing, Schedule, skipped_in_pause
 from orbit.net.api import named, views
 from orbit.net.api.call import Call
 from orbit.net.api.paging import Pager
@@ -25,6 +25,7 @@ from orbit_sdk.wire.schedules import (
 )
 
 PREVIEW_HORIZON = 200 * 366 * 86_400 * SECOND
+ABOVE_EVERY_ID = "f" * 32
 
 
 @route("POST", "/v1/schedules", "schedules:write", creates=True)
@@ -32,7 +33,7 @@ async def create_schedule(call: Call, body: ScheduleSettings) -> ScheduleView:
     """Creates a schedule. The same name and settings again give it with status 200; other settings are a conflict."""
     schedule, is_new = await _save(call, None, body)
     call.status = 201 if is_new else 200
-    return _view(schedule)
+    return _view(call, schedule)
 
 
 @route("POST", "/v1/schedules/preview", "schedules:read")
@@ -49,37 +50,37 @@ async def preview_schedule(call: Call, body: PreviewSchedule) -> Times:
 async def list_schedules(call: Call, query: PageQuery) -> Page[ScheduleView]:
     """Lists schedules by name."""
     schedules, cursor = await named.page(call, "schedule", Schedule, query)
-    return Page([_view(schedule) for schedule in schedules], cursor)
+    return Page([_view(call, schedule) for schedule in schedules], cursor)
 
 
 @route("GET", "/v1/schedules/{name}", "schedules:read")
 async def get_schedule(call: Call, name: str) -> ScheduleView:
     """Gives a schedule's settings, next tick and counts."""
-    return _view(await call.ask("schedule", FindNamed(Schedule, name, call.token)))
+    return _view(call, await call.ask("schedule", FindNamed(Schedule, name, call.token)))
 
 
 @route("PUT", "/v1/schedules/{name}", "schedules:write")
 async def put_schedule(call: Call, name: str, body: ScheduleSettings) -> ScheduleView:
     """Creates a schedule or replaces all of its settings. Its history stays, and so does `paused` if omitted."""
-    return _view((await _save(call, name, body))[0])
+    return _view(call, (await _save(call, name, body))[0])
 
 
 @route("DELETE", "/v1/schedules/{name}", "schedules:write")
 async def delete_schedule(call: Call, name: str) -> ScheduleView:
     """Deletes a schedule. Work that it has started goes on."""
-    return _view(await call.ask("schedule", DeleteNamed(Schedule, name, call.token, call.operator())))
+    return _view(call, await call.ask("schedule", DeleteNamed(Schedule, name, call.token, call.operator())))
 
 
 @route("POST", "/v1/schedules/{name}/pause", "schedules:write")
 async def pause_schedule(call: Call, name: str, body: Control) -> ScheduleView:
     """Skips the ticks that are waiting, and all until it is resumed."""
-    return _view(await call.ask("schedule", SetPaused(name, True, call.token, call.operator(body.reason))))
+    return _view(call, await call.ask("schedule", SetPaused(name, True, call.token, call.operator(body.reason))))
 
 
 @route("POST", "/v1/schedules/{name}/resume", "schedules:write")
 async def resume_schedule(call: Call, name: str, body: Control) -> ScheduleView:
     """Goes on from the next tick."""
-    return _view(await call.ask("schedule", SetPaused(name, False, call.token, call.operator(body.reason))))
+    return _view(call, await call.ask("schedule", SetPaused(name, False, call.token, call.operator(body.reason))))
 
 
 @route("POST", "/v1/schedules/{name}/trigger", "schedules:write", creates=True)
@@ -105,9 +106,16 @@ async def backfill_schedule(call: Call, name: str, body: Backfill) -> Times:
 async def list_ticks(call: Call, name: str, query: PageQuery) -> Page[TickView]:
     """Lists what a schedule has started and skipped, newest first."""
     schedule = await call.ask("schedule", FindNamed(Schedule, name, call.token))
-    chosen = Select(Firing, query.limit, {"schedule": schedule.uid}, newest_first=True)
-    firings, cursor = await Pager.of(call, query).rows(chosen)
-    return Page([_tick_view(name, firing) for firing in firings], cursor)
+    pager, firings, cursor = Pager.of(call, query), list[Firing](), None
+    if pager.position is None and (skipped := skipped_in_pause(schedule, call.context.clock())):
+        firings, cursor = [skipped], pager.cursor(ABOVE_EVERY_ID)
+    if room := query.limit - len(firings):
+        stored, cursor = await pager.rows(Select(Firing, room, {"schedule": schedule.uid}, newest_first=True))
+        firings += stored
+    task_ids = tuple(each.task_id for each in firings if each.task_id)
+    states = await call.read(GetWorkStates(task_ids, tuple(each.workflow_id for each in firings if each.workflow_id)))
+    ticks = [_tick_view(name, each) for each in firings]
+    return Page([replace(tick, outcome=states.get(tick.task_id or tick.workflow_id or "")) for tick in ticks], cursor)
 
 
 async def _save(call: Call, in_path: str | None, body: ScheduleSettings) -> tuple[Schedule, bool]:
@@ -115,7 +123,8 @@ async def _save(call: Call, in_path: str | None, body: ScheduleSettings) -> tupl
     return await call.ask("schedule", SaveSchedule(name, body, in_path is not None, call.token, call.operator()))
 
 
-def _view(schedule: Schedule) -> ScheduleView:
+def _view(call: Call, schedule: Schedule) -> ScheduleView:
+    in_pause = skipped_in_pause(schedule, call.context.clock())
     arguments = schedule.settings.arguments or NULL
     return ScheduleView(
         **asdict(replace(schedule.settings, name=schedule.id, paused=schedule.paused, arguments=arguments)),
@@ -124,7 +133,7 @@ def _view(schedule: Schedule) -> ScheduleView:
         running=schedule.running,
         waiting=len(schedule.waiting),
         started=schedule.started,
-        skipped=schedule.skipped,
+        skipped=schedule.skipped + (in_pause.ticks if in_pause else 0),
         error=schedule.error,
         created_at=views.time(schedule.created_at),
         updated_at=views.time(schedule.updated_at),

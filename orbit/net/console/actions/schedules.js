@@ -1,10 +1,12 @@
 import { newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { can } from "../core/session.js";
 import { button, buttons } from "../parts/text.js";
 import { action, ask } from "./dialog.js";
 import { optional, reasonField } from "./fields.js";
 
 export function scheduleButtons({ name, paused }) {
+  if (!can("schedules:write")) return null;
   return buttons(
     button("Run now", () => trigger(name)),
     paused ? button("Resume", () => resume(name)) : button("Pause", () => pause(name)),

@@ -7,6 +7,8 @@ export const SELDOM = 10_000;
 
 const REST_PER_LOAD_TIME = 10;
 const LONGEST_REST_MS = 60_000;
+const OVERDUE_MS = 5000;
+const OVERDUE = { code: "UNAVAILABLE", message: "The node has not answered for several seconds." };
 const feeds = new Set();
 
 export class Feed {
@@ -46,12 +48,17 @@ export class Feed {
     if (this.#loading || document.hidden || !feeds.has(this)) return;
     this.#loading = true;
     const began = performance.now();
+    const overdue = setTimeout(() => {
+      this.error ??= OVERDUE;
+      this.redraw();
+    }, OVERDUE_MS);
     try {
       this.value = await this.#load(this.value);
       this.error = undefined;
     } catch (error) {
       this.error = error;
     }
+    clearTimeout(overdue);
     this.#loading = false;
     if (!feeds.has(this)) return;
     const rest = Math.min(LONGEST_REST_MS, Math.max(this.#everyMs, (performance.now() - began) * REST_PER_LOAD_TIME));

@@ -1,17 +1,16 @@
 import { editQueue, pauseQueue, resumeQueue } from "../actions/queues.js";
-import { get, path, withQuery } from "../core/api.js";
+import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
-import { count, duration, limit } from "../core/format.js";
-import { toNumber } from "../core/json.js";
-import { series } from "../core/traffic.js";
+import { duration, limit } from "../core/format.js";
+import { can } from "../core/session.js";
 import { explanation } from "../parts/causes.js";
-import { trafficCharts } from "../parts/chart.js";
+import { historyOf, tally } from "../parts/history.js";
 import { live, panel, quiet } from "../parts/panel.js";
 import { table } from "../parts/table.js";
 import { badge, button, buttons, facts, figure, heading, link, muted } from "../parts/text.js";
 
-export function queuePage({ signal, traffic, id }) {
+export function queuePage({ signal, id }) {
   const feed = new Feed(signal, OFTEN, async () => {
     const [queue, why] = await Promise.all([get(path`/v1/queues/${id}`), get(path`/v1/queues/${id}/explain`)]);
     return { queue, why };
@@ -19,10 +18,10 @@ export function queuePage({ signal, traffic, id }) {
   return [
     live(feed, ({ queue, why }) => [
       header(queue),
-      panel("What is holding work up", explanation(why, { queueId: id })),
+      panel("What is holding work up", feed.error && !why.causes.length ? muted("Not known") : explanation(why, { queueId: id })),
       tallies(queue),
     ]),
-    quiet(traffic, ({ history }) => feed.error?.code !== "NOT_FOUND" && trafficCharts(series(history, id)), signal),
+    historyOf(signal, id),
     quiet(feed, ({ queue }) =>
       h("div.columns", panel("By priority", priorities(queue)), panel("Limits", limits(queue))),
     ),
@@ -33,24 +32,22 @@ function header({ queue_id: id, paused }) {
   return heading(id, {
     beside: paused && badge("PAUSED"),
     below: link("queues", "", "All queues"),
-    actions: buttons(
-      button("Edit limits", () => editQueue(id)),
-      paused ? button("Resume", () => resumeQueue(id)) : button("Pause", () => pauseQueue(id)),
-    ),
+    actions:
+      can("queues:write") &&
+      buttons(
+        button("Edit limits", () => editQueue(id)),
+        paused ? button("Resume", () => resumeQueue(id)) : button("Pause", () => pauseQueue(id)),
+      ),
   });
 }
 
 function tallies({ queue_id, counts }) {
-  const tally = (label, number, state) =>
-    h("a", { href: withQuery("#/tasks", { queue_id, state }) }, muted(label), h("strong", count(number)));
   return h(
     "div.tallies",
-    tally("Ready", counts.ready, "QUEUED"),
-    tally("Delayed", counts.delayed, "QUEUED"),
-    tally("Running", counts.running, "RUNNING"),
-    tally("Uncertain", counts.reconciling, "RECONCILING"),
-    tally("Succeeded", counts.succeeded, "SUCCEEDED"),
-    tally("Failed", counts.failed, "FAILED"),
+    tally("Ready", counts.ready, { queue_id, state: "QUEUED" }),
+    tally("Delayed", counts.delayed, { queue_id, state: "QUEUED" }),
+    tally("Running", counts.running, { queue_id, state: "RUNNING" }),
+    tally("Uncertain", counts.reconciling, { queue_id, state: "RECONCILING" }),
   );
 }
 
@@ -60,8 +57,6 @@ function priorities(queue) {
     Priority: (level) => badge(level.name),
     "#Ready": (level) => figure(level.ready),
     "#Oldest wait": (level) => (level.ready ? duration(level.oldest_wait_ms) : muted("–")),
-    "#Started": (level) => figure(level.started),
-    "#Mean wait": (level) => (level.started ? duration(toNumber(level.wait_total_ms) / level.started) : muted("–")),
   });
 }
 

@@ -3,14 +3,19 @@
 import { editNamespace, editQueue, resumeQueue } from "../actions/queues.js";
 import { resolveTask } from "../actions/tasks.js";
 import { recoverWorkflow } from "../actions/workflows.js";
+import { withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { sentence } from "../core/format.js";
+import { can } from "../core/session.js";
 import { badge, button, buttons, empty, idLink, link } from "./text.js";
 
 const SHOWN_TASKS = 2;
 const TONES = {
-  bad: ["NO_WORKER", "WRONG_VERSION", "FAILED", "COMPENSATION_FAILED", "QUARANTINED", "INPUT_DOES_NOT_FIT"],
-  warn: ["PAUSED", "RECONCILING", "MUTEX_HELD", "QUEUE_CONCURRENCY", "NAMESPACE_QUOTA", "RATE_LIMIT", "QUEUE_FULL"],
+  bad: [
+    ...["NO_WORKER", "WORKER_LOST", "WRONG_VERSION", "QUEUE_FULL", "MEMORY_FULL"],
+    ...["FAILING", "FAILED", "COMPENSATION_FAILED", "QUARANTINED", "INPUT_DOES_NOT_FIT"],
+  ],
+  warn: ["PAUSED", "RECONCILING", "MUTEX_HELD", "QUEUE_CONCURRENCY", "NAMESPACE_QUOTA", "RATE_LIMIT", "BACKOFF"],
 };
 
 const toneOf = ({ code }) => Object.keys(TONES).find((tone) => TONES[tone].includes(code)) ?? "idle";
@@ -60,23 +65,27 @@ function tasks({ message, fix, task_ids }) {
 }
 
 function remedy({ code, fix, task_ids: [taskId] }, { queueId, workflowId, revision }) {
-  const offer = (label, action, id) => id !== undefined && button(label, () => action(id), "primary");
+  const offer = (scope, label, action, id) => can(scope) && id !== undefined && button(label, () => action(id), "primary");
   switch (code) {
     case "PAUSED":
-      return offer("Resume queue", resumeQueue, queueId);
+      return offer("queues:write", "Resume queue", resumeQueue, queueId);
     case "QUEUE_CONCURRENCY":
     case "RATE_LIMIT":
-      return offer("Change limits", editQueue, queueId);
+    case "QUEUE_FULL":
+      return offer("queues:write", "Change limits", editQueue, queueId);
     case "NAMESPACE_QUOTA":
-      return button("Change quota", editNamespace, "primary");
+      return can("queues:write") && button("Change quota", editNamespace, "primary");
     case "RECONCILING":
-      return offer("Resolve", resolveTask, taskId);
+      return offer("tasks:control", "Resolve", resolveTask, taskId);
     case "MUTEX_HELD": // A holder that is merely running needs no one.
-      return fix.includes("orbit tasks resolve") && offer("Resolve the holder", resolveTask, taskId);
+      return fix.includes("orbit tasks resolve") && offer("tasks:control", "Resolve the holder", resolveTask, taskId);
     case "FAILED":
     case "COMPENSATION_FAILED":
-      return fix && offer("Recover", (id) => recoverWorkflow(id, { revision }), workflowId);
+      return fix && offer("workflows:control", "Recover", (id) => recoverWorkflow(id, { revision }), workflowId);
+    case "FAILING":
+      return h("a", { href: withQuery("#/tasks", { queue_id: queueId }) }, "See tasks");
     case "NO_WORKER":
+    case "WORKER_LOST":
     case "WRONG_VERSION":
     case "WORKERS_BUSY":
       return h("a", { href: "#/workers" }, "See workers");

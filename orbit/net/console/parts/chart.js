@@ -1,45 +1,40 @@
-// Line charts of a queue's recent traffic.
+// Line charts of the buckets that `/v1/tallies` gives.
 
 import { h } from "../core/dom.js";
 import { duration, roughly } from "../core/format.js";
+import { toNumber } from "../core/json.js";
 import { muted } from "./text.js";
 
-const MINUTE = 60_000;
-const LONGEST_GAP_MS = 65_000; // Nothing is read while the tab is hidden, and no line should claim otherwise.
+/** For the attempts that ended. It is NaN if none did. */
+export const mean = (tally, total) => toNumber(tally[total]) / tally.attempts;
 
-export function trafficCharts(points) {
+export function charts(tallies) {
+  const counted = (label, name, tone) => ({ label, tone, read: (tally) => tally[name] });
+  const averaged = (total) => [{ label: "Mean", tone: "busy", read: (tally) => mean(tally, total) }];
+  const perBucket = (number) => `${roughly(number)} in ${duration(tallies.bucket_ms)}`;
   return h(
     "div.charts",
-    chart("Throughput", points, (rate) => `${roughly(rate)}/s`, [
-      { name: "succeeded", label: "Succeeded", tone: "good" },
-      { name: "failed", label: "Failed", tone: "bad" },
+    chart("Throughput", tallies, perBucket, [
+      counted("Succeeded", "succeeded", "good"),
+      counted("Failed", "failed", "bad"),
+      counted("Retried", "retried", "warn"),
     ]),
-    chart("Wait", points, duration, [
-      { name: "meanWait", label: "Mean", tone: "busy" },
-      { name: "oldestWait", label: "Oldest", tone: "warn" },
-    ]),
-    chart("Backlog", points, roughly, [
-      { name: "ready", label: "Ready", tone: "warn" },
-      { name: "running", label: "Running", tone: "busy" },
-    ]),
+    chart("Wait", tallies, duration, averaged("wait_total_ms")),
+    chart("Run time", tallies, duration, averaged("run_total_ms")),
   );
 }
 
-function chart(title, points, format, lines) {
-  const last = points.at(-1);
-  const span = Math.max(1, Math.ceil((last.at - points[0].at) / MINUTE)) * MINUTE;
-  const top = ceiling(Math.max(1, ...lines.flatMap(({ name }) => points.map((point) => point[name] || 0))));
-  const place = (point, name) =>
-    `${(100 - (100 * (last.at - point.at)) / span).toFixed(2)} ${(100 - (100 * point[name]) / top).toFixed(2)}`;
-  const stroke = (name) =>
-    points.map((point, index) => {
-      if (Number.isNaN(point[name])) return "";
-      const before = points[index - 1];
-      const joined = before && !Number.isNaN(before[name]) && point.at - before.at < LONGEST_GAP_MS;
-      return joined ? `L${place(point, name)}` : `M${place(point, name)}h0`;
-    });
-  const key = ({ name, label, tone }) =>
-    h(`span.key.${tone}`, muted(label), " ", h("strong", Number.isNaN(last[name]) ? "–" : format(last[name])));
+function chart(title, { buckets, bucket_ms, counted_from }, format, lines) {
+  const wasCounted = (bucket) => Date.parse(bucket.start) + bucket_ms > Date.parse(counted_from);
+  const valuesOf = ({ read }) => buckets.map((bucket) => (wasCounted(bucket) ? read(bucket) : NaN));
+  const top = ceiling(Math.max(1, ...lines.flatMap(valuesOf).filter(Boolean)));
+  const last = buckets.length - 1;
+  const stroke = (value, index, values) => {
+    if (Number.isNaN(value)) return "";
+    const place = `${((100 * index) / last).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
+    return Number.isNaN(values[index - 1] ?? NaN) ? `M${place}h0` : `L${place}`;
+  };
+  const key = ({ label, tone }) => h(`span.key.${tone}`, muted(label));
   return h(
     "figure.chart",
     { "aria-label": title },
@@ -49,9 +44,9 @@ function chart(title, points, format, lines) {
       "svg",
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
       h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
-      lines.toReversed().map(({ name, tone }) => h(`path.line.${tone}`, { d: stroke(name).join("") })),
+      lines.toReversed().map((line) => h(`path.line.${line.tone}`, { d: valuesOf(line).map(stroke).join("") })),
     ),
-    h("div.axis", h("span", `${duration(span)} ago`), h("span", "now")),
+    h("div.axis", h("span", `${duration(last * bucket_ms)} ago`), h("span", "now")),
   );
 }
 

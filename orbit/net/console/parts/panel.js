@@ -14,6 +14,7 @@ export function live(feed, render, signal) {
   const region = h("div.live");
   feed.watch(() => {
     const { value, error } = feed;
+    region.classList.toggle("stale", Boolean(error));
     patch(
       region,
       error && problem(error, value !== undefined),
@@ -26,7 +27,10 @@ export function live(feed, render, signal) {
 /** As `live`, but it leaves loading and errors to another region of the same feed. */
 export function quiet(feed, render, signal) {
   const region = h("div.live");
-  feed.watch(() => patch(region, feed.value !== undefined && render(feed.value)), signal);
+  feed.watch(() => {
+    region.classList.toggle("stale", Boolean(feed.error));
+    patch(region, feed.value !== undefined && render(feed.value));
+  }, signal);
   return region;
 }
 

@@ -11,6 +11,7 @@ from orbit_sdk.wire.access import AuditView, CreateToken, QuarantineView, Scope,
 from orbit_sdk.wire.common import Control, Explanation, Page
 from orbit_sdk.wire.forecasts import Forecast, WorkKind
 from orbit_sdk.wire.queues import (
+    Holdup,
     NamespaceView,
     NeededHandler,
     NeededHandlers,
@@ -19,6 +20,7 @@ from orbit_sdk.wire.queues import (
     UpdateQueue,
     WorkerView,
 )
+from orbit_sdk.wire.tallies import Span, Tallies
 
 
 class QueueSettings(TypedDict, total=False):
@@ -56,6 +58,19 @@ class NamespaceRoutes(BaseClient):
     async def explain_queue(self, queue_id: str | None = None) -> Explanation:
         """What holds the queue's permits, and why its tasks wait."""
         return await self._request("GET", f"{self._queue_path(queue_id)}/explain", Explanation)
+
+    @listing
+    def list_holdups(self, *, limit: int | None = None) -> AsyncIterator[Holdup]:
+        """Every queue that is held up, failing, full or without its worker, with the causes."""
+        return self._list("/v1/holdups", Holdup, limit=limit)
+
+    @operation
+    async def get_tallies(
+        self, span: Span = "day", *, queue_id: str | None = None, handler: str | None = None
+    ) -> Tallies:
+        """What became of tasks in the last hour, day or week. By default it covers every queue."""
+        query = {"span": span, "queue_id": queue_id, "handler": handler}
+        return await self._request("GET", "/v1/tallies", Tallies, query=query)
 
     @operation
     async def get_namespace(self) -> NamespaceView:

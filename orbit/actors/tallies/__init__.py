@@ -1,0 +1,1 @@
+"""The actor that keeps the history of what became of tasks."""
