@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import partial
 from random import Random
 
 import pytest
@@ -47,14 +48,16 @@ def test_each_ending_is_counted_by_handler_and_survives_a_restart(engine):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_crashes_at_any_moment_neither_lose_nor_repeat_a_count(fast_engine, seed):
+    def crash_after(rounds):
+        engine.scheduler.call_soon(partial(crash_after, rounds - 1) if rounds else engine.crash)
+
     engine, random = fast_engine, Random(seed)
     engine.worker("a", "b", run=lambda attempt: attempt.succeed() if random.random() < 0.7 else attempt.fail())
     for _ in range(25):
         engine.send("POST", "/v1/tasks/batch", {"tasks": [body(random.choice("ab")) for _ in range(5)]})
-        steps = iter(range(random.randrange(16)))
-        engine.scheduler.run_until(lambda steps=steps: next(steps, None) is None, 0)
-        if random.random() < 0.6:
-            engine.restart()
+        crash_after(random.randrange(30))
+        engine.run_until_idle()
+        engine.start()
         engine.advance(seconds=random.choice([0, 1, 70]))
     stored = Counter((task["handler"], task["state"].lower()) for task in engine.items("/v1/tasks", limit=100))
     lines = engine.get("/v1/tallies")["handlers"]
@@ -66,9 +69,8 @@ def test_work_leaves_each_span_in_turn_and_old_rows_are_deleted(fast_engine):
     for hours, left in [(2, ["day", "week"]), (23, ["week"]), (7 * 24, [])]:
         fast_engine.advance(hours=hours)
         assert [span for span in SPANS if total(fast_engine, span)] == left
-    submit(fast_engine).cancel()
     flush(fast_engine)
-    assert sql(fast_engine, "SELECT id FROM orbit_rollups ORDER BY id") == [(b"beginning",), (b"open/0",)]
+    assert sql(fast_engine, "SELECT id FROM orbit_rollups ORDER BY id") == [(b"beginning",)]
 
 
 def test_names_are_bounded_and_nothing_goes_uncounted(fast_engine):
@@ -144,6 +146,14 @@ def test_a_queue_without_its_worker_is_a_cause_whether_or_not_tasks_are_running(
     assert holdups(fast_engine) == {}
     worker.leave()
     assert holdups(fast_engine) == {"default": ["NO_WORKER"]}
+
+
+def test_a_limit_holds_a_queue_up_only_while_a_task_is_ready(fast_engine):
+    set_queue(fast_engine, max_concurrency=1)
+    fast_engine.worker("job")
+    for expected in ({}, {"default": ["QUEUE_CONCURRENCY"]}):
+        submit(fast_engine)
+        assert holdups(fast_engine) == expected
 
 
 def test_every_full_queue_is_listed_across_pages(fast_engine):

@@ -31,6 +31,11 @@ def test_the_api_shows_what_it_showed(released):
         reply = engine.request("GET", path, token=tokens["default"]).json
         if path.startswith("/v1/tokens"):
             del reply["items"][0]  # The engine's own
+        # The released version hid the tick that `nightly` has skipped in its pause.
+        if path.startswith("/v1/schedules?"):
+            shown["items"][1]["skipped"] += 1
+        if path.startswith("/v1/schedules/nightly/ticks"):
+            assert reply["items"].pop(0)["reason"] == "PAUSED"
         assert released_part(reply, shown) == shown, path
 
     def statuses(token, *tasks):

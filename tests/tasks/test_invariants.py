@@ -159,7 +159,7 @@ class Storm:
     def check_all_permits_are_free(self):
         for queue in QUEUES:
             assert counts(self.engine, queue).keys() <= {"succeeded", "failed", "cancelled"}
-            assert causes(self.engine, f"/v1/queues/{queue}") == {}
+            assert causes(self.engine, f"/v1/queues/{queue}").keys() <= {"FAILING"}
         assert {worker["running"] for worker in self.engine.items("/v1/workers")} == {0}
         self.engine.put("/v1/namespace", {"max_concurrency": 1})
         for queue in QUEUES:

@@ -6,7 +6,8 @@ buckets of each span and deleted, in one batch.
 """
 
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
-from orbit.actors.namespace.messages import Restore
+from orbit.actors.namespace.messages import AlarmFired, Begin, Restore
+from orbit.actors.runtime.actor import Alarm
 from orbit.actors.tallies.messages import ByName, GetRecent, GetTallies, GetTotals
 from orbit.domain.base import grouped
 from orbit.domain.tallies import reports
@@ -27,6 +28,7 @@ from orbit.store.tables import ROLLUPS
 from orbit_sdk.wire.tallies import Span, Tallies
 
 BEGINNING = "beginning"  # The id of the row that tells when counting began
+PURGE_EVERY = 60 * MINUTE
 
 
 class TalliesActor(NamespaceMember):
@@ -36,6 +38,7 @@ class TalliesActor(NamespaceMember):
         super().__init__(context)
         self._counts, self._stored = context.counts, self.writer(ROLLUPS)
         self._rollups, self._counted_from = Rollups(()), self.dispatcher.now
+        self._alarm = Alarm(self, AlarmFired(), routine=True)
 
     async def on_restore(self, message: Restore) -> None:
         """A damaged row is left out, since no work depends on it."""
@@ -50,8 +53,19 @@ class TalliesActor(NamespaceMember):
         left_open = [row for row in rows.values() if row.span is None]
         for minute, lines in grouped((row.start, line) for row in left_open for line in unpack(row.lines)):
             self._add(minute, list(lines))
-        self._stored.delete(*(row.id for row in left_open), *self._rollups.purge(self.dispatcher.now))
+        self._stored.delete(*(row.id for row in left_open))
         self.context.records.group_commit.before_seal = self._store
+
+    def on_begin(self, message: Begin) -> None:
+        self._purge()
+
+    def on_stop(self) -> None:
+        self._alarm.cancel()
+
+    def on_alarm_fired(self, message: AlarmFired) -> None:
+        self._counts.open_minute(self.dispatcher.now)  # Or the last minute of an idle namespace would stay for ever.
+        self._store()
+        self._purge()
 
     def on_get_tallies(self, message: GetTallies) -> Tallies:
         span, now = message.query.span, self.dispatcher.now
@@ -82,10 +96,14 @@ class TalliesActor(NamespaceMember):
         while counts.closed:
             minute, lines = counts.closed.pop(0)
             self._add(minute, lines)
-            self._stored.delete(*(f"open/{row}" for row in range(len(lines))), *self._rollups.purge(counts.minute))
+            self._stored.delete(*(f"open/{row}" for row in range(len(lines))))
         while counts.changed:
             _, series = counts.changed.popitem()
             self._stored.put(Rollup(f"open/{series.row}", None, counts.minute, pack([series.line()])))
+
+    def _purge(self) -> None:
+        self._stored.delete(*self._rollups.purge(self.dispatcher.now))
+        self._alarm.fire_by(self.dispatcher.now + PURGE_EVERY)
 
     def _add(self, minute: int, lines: list[Line]) -> None:
         for bucket in self._rollups.add(minute, lines):

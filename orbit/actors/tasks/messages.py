@@ -274,8 +274,8 @@ class CountUnserved(Ask[Counter[str]], frozen=True):
     """From the metrics, to learn for each queue how many handler versions have ready tasks and no worker."""
 
 
-class ListQueuesInUse(Ask[list[str]], frozen=True):
-    """From a route, for the queues that have unfinished tasks, or are paused or full."""
+class ListQueuesInUse(Ask[dict[str, int]], frozen=True):
+    """From a route, for the queues that have unfinished tasks, or are paused or full, with how many are ready."""
 
 
 class Diagnose(Ask[Explanation], frozen=True):

@@ -162,13 +162,13 @@ class PermitsActor(NamespaceMember):
             return explainer.of_task(message.task, deadlock)
         return explainer.of_queue(deadlock, self.context.backlog, message.stranded, message.recent)
 
-    def on_list_queues_in_use(self, message: ListQueuesInUse) -> list[str]:
+    def on_list_queues_in_use(self, message: ListQueuesInUse) -> dict[str, int]:
         backlog, queues = self.context.backlog, self._permits.waiting.queues
-        return [
-            name
+        return {
+            name: sum(queue.ready)
             for name, queue in queues.items()
             if backlog.sizes[name] or queue.settings.paused or not backlog.limits[name] or backlog.is_memory_full
-        ]
+        }
 
     def on_list_needs(self, message: ListNeeds) -> list[NeededHandler]:
         return [

@@ -70,5 +70,6 @@ def _shared(ticket: Ticket) -> Ticket:
         fairness_key and intern(fairness_key),
         ticket.mutex_key,
         ticket.expires_at,
+        0,
         ticket.is_retry,
     )

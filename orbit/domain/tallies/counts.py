@@ -69,7 +69,7 @@ class Counts:
         if spec.origin.step == DRIVE:
             return
         if now >= self._closes_at:
-            self._open_minute(now)
+            self.open_minute(now)
         series = self.changed.get((spec.queue, spec.handler)) or self._change((spec.queue, spec.handler))
         if before.state == "RUNNING":
             if (attempt := after.attempt) is not None:
@@ -104,7 +104,8 @@ class Counts:
         self.changed[series.pair] = series
         return series
 
-    def _open_minute(self, now: int) -> None:
+    def open_minute(self, now: int) -> None:
+        """Closes the one that is open, even if it is the same."""
         if self.open:
             self.closed.append((self.minute, [series.line() for series in self.open.values()]))
         for series in self.open.values():

@@ -21,15 +21,16 @@ def tallies(buckets: dict[int, list[Line]], query: TalliesQuery, token: Token, c
         in_reach = pair[0] == OTHER or (token.allows(pair[0]) and query.queue_id in (None, pair[0]))
         return pair[1] == OTHER and in_reach
 
-    totals = by_pair(line for lines in buckets.values() for line in lines)
-    chosen = set(filter(is_chosen, totals))
+    pairs = {pair for lines in buckets.values() for pair, _ in lines}
+    chosen = set(filter(is_chosen, pairs))
+    totals = by_pair(line for lines in buckets.values() for line in lines if line[0] in chosen)
     return Tallies(
         to_datetime(min(buckets)),
         to_datetime(now),
         to_datetime(counted_from),
         SPANS[query.span][0] // MILLISECOND,
-        any(map(may_hide_some, totals.keys() - chosen)),
-        Tally(*_shown(total(totals[pair] for pair in chosen))),
+        any(map(may_hide_some, pairs - chosen)),
+        Tally(*_shown(total(totals.values()))),
         [
             BucketTally(*_shown(total(figures for pair, figures in lines if pair in chosen)), to_datetime(start))
             for start, lines in buckets.items()

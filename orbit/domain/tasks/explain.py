@@ -94,7 +94,7 @@ class Explainer:
         elif backlog.room(self._queue) <= 0:
             limit = backlog.limits[self._queue]
             command = self._command("set", "--max-backlog", str(_raised(max(limit, backlog.sizes[self._queue]))))
-            message = f"the queue is full at its `max_backlog` of {limit}, so submits are refused"
+            message = f"the queue is full at its backlog limit of {limit}, so submits are refused"
             yield Cause("QUEUE_FULL", message, f"let its tasks finish, or raise the limit, as with {command}")
 
     def _limits(self) -> Iterator[Cause]:

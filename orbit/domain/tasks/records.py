@@ -152,8 +152,8 @@ class Ticket(Struct, frozen=True, order=True, array_like=True, omit_defaults=Tru
     fairness_key: str | None = None
     mutex_key: str | None = None
     expires_at: int | None = None
-    # 1 if its last attempt went wrong. Equal tickets are ordered by their last field, so that must never be None.
-    is_retry: int = 0
+    tie: int = 0  # Equal tickets are ordered by their last field, and None has no order.
+    is_retry: bool = False  # Its last attempt went wrong. Format 1 did not store that.
 
 
 class Hold(Record, frozen=True):
@@ -203,7 +203,8 @@ def ticket_of(task: Task) -> Ticket:
         spec.fairness_key,
         spec.mutex_key,
         expiry_of(task),
-        0 if task.error is None else 1,
+        0,
+        task.error is not None,
     )
 
 

@@ -11,6 +11,7 @@ from orbit_sdk.wire.queues import Holdup
 from orbit_sdk.wire.tallies import Tallies, TalliesQuery
 
 ASKED_AT_ONCE = 100  # Renewals and reports wait behind these.
+LIMITS = ("QUEUE_CONCURRENCY", "NAMESPACE_QUOTA", "RATE_LIMIT")  # They hold nothing up unless a task is ready.
 
 
 @route("GET", "/v1/tallies", "queues:read")
@@ -25,13 +26,15 @@ async def get_tallies(call: Call, query: TalliesQuery) -> Tallies:
 async def list_holdups(call: Call, query: PageQuery) -> Page[Holdup]:
     """Lists by name every queue that is held up, failing, full or without its worker, with the causes."""
     pager, found = Pager.of(call, query), list[Holdup]()
-    recent = await call.ask("tallies", GetRecent())
-    in_use = call.context.queues.keys() & {*recent, *await call.ask("permits", ListQueuesInUse())}
+    recent, ready = await call.ask("tallies", GetRecent()), await call.ask("permits", ListQueuesInUse())
+    in_use = call.context.queues.keys() & {*recent, *ready}
     names, _ = pager.names(filter(call.token.allows, in_use), len(in_use))
     for start in range(0, len(names), ASKED_AT_ONCE):
         some = names[start : start + ASKED_AT_ONCE]
         replies = {name: ask(call.queue(name), Explain(recent=recent.get(name, {}))) for name in some}
-        found += [Holdup(name, causes) for name, reply in replies.items() if (causes := (await reply).causes)]
+        for name, reply in replies.items():
+            if causes := [each for each in (await reply).causes if ready.get(name) or each.code not in LIMITS]:
+                found.append(Holdup(name, causes))
         if len(found) > query.limit:
             return Page(found[: query.limit], pager.cursor(found[query.limit - 1].queue_id))
     return Page(found, None)

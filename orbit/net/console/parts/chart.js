@@ -32,21 +32,21 @@ function chart(title, { buckets, bucket_ms, counted_from }, format, lines) {
   const stroke = (value, index, values) => {
     if (Number.isNaN(value)) return "";
     const place = `${((100 * index) / last).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
-    return Number.isNaN(values[index - 1] ?? NaN) ? `M${place}h0` : `L${place}`;
+    return Number.isNaN(values[index - 1] ?? NaN) ? `M${place}h-0.5h0.5` : `L${place}`;
   };
   const key = ({ label, tone }) => h(`span.key.${tone}`, muted(label));
   return h(
     "figure.chart",
     { "aria-label": title },
     h("figcaption", h("h2", title), h("div.keys", lines.map(key))),
-    h("div.axis", format(top)),
+    h("div.scale", format(top)),
     h(
       "svg",
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
       h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
       lines.toReversed().map((line) => h(`path.line.${line.tone}`, { d: valuesOf(line).map(stroke).join("") })),
     ),
-    h("div.axis", h("span", `${duration(last * bucket_ms)} ago`), h("span", "now")),
+    h("div.scale", h("span", `${duration(last * bucket_ms)} ago`), h("span", "now")),
   );
 }
 
