@@ -13,8 +13,8 @@ from orbit_bench.rig.api import Api
 # "Needs attention", taken together, so they ask a little more than any one tab does.
 POLLS = (
     ("/v1/queues?limit=100", 3),
-    ("/v1/queues?limit=100", 3),
-    ("/v1/queues/default/explain", 3),
+    ("/v1/holdups?limit=100", 3),
+    ("/v1/tallies?span=day", 10),
     ("/v1/tasks?state=RECONCILING&limit=10", 10),
     ("/v1/tasks?state=FAILED&limit=10", 10),
     ("/v1/workflows?needs_attention=true&limit=10", 10),
