@@ -75,6 +75,7 @@ class InstanceActor(NamespaceMember):
             finished=run.instance.completed_at is not None,
             blocked=run.instance.is_blocked,
             version=run.instance.version,
+            stuck=None if run.instance.attention else False,  # The parent may know or not, so it will be told.
         )  # As its parent knows it
         self._fetching = 0
 
@@ -207,6 +208,7 @@ class InstanceActor(NamespaceMember):
             False,
             run.instance.is_blocked,
             run.instance.version,
+            run.instance.attention and not finished and interpreter.stuck_compensation(run) is not None,
         )
         if status != self._status or wake_at == 0 or run.blocked or finished:
             self._status = status
@@ -245,6 +247,8 @@ class InstanceActor(NamespaceMember):
             self.writer(OPEN_INSTANCES).put(open_instance(instance))
         elif is_open_instance(self._stored):
             self.writer(OPEN_INSTANCES).delete(instance.id)
+        if instance.completed_at is not None and self._stored.completed_at is None:
+            self.context.counts.workflows.add(instance.definition, instance.state)
         self._stored = instance
         self.writer(INSTANCES).put(instance)
 
