@@ -53,6 +53,23 @@ def test_too_many_open_calls_block_and_a_semaphore_avoids_that(world, monkeypatc
     assert len(world.effects) == 8
 
 
+def test_children_without_end_block_at_the_limit_and_can_be_cancelled(world, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_DEPTH", 3)
+
+    @world.app.workflow
+    async def endless(run: Run):
+        await run.child(endless)
+
+    orbit = world.deploy()
+    handle = endless.start()
+    orbit.run_until_idle()
+    deepest, *parents = orbit.client.list_workflows()
+    assert ("nest past the limit of 3" in world.blocked(deepest), len(parents)) == (True, 3)
+    handle.cancel()
+    orbit.run_until_idle()
+    assert {each.state for each in orbit.client.list_workflows()} == {"CANCELLED"}
+
+
 def test_a_value_that_is_too_large_blocks_on_its_line(world):
     work = world.effect("work")
 

@@ -138,6 +138,8 @@ def _checked_call(run: CodeRun, call: Issued, reach: Guard) -> CallNode:
             raise Refused("INVALID_ARGUMENT", "a step cannot have a `debounce_key`")
         queues = (node.request.queue_id,)
     elif isinstance(node.request, StartWorkflow):
+        if call.kind == "CALL" and run.instance.depth >= wire.MAX_DEPTH:
+            raise Refused("TOO_LARGE", f"children nest past the limit of {wire.MAX_DEPTH}: loop with `run.restart`")
         child, _ = environment.library.start(node.request, Origin("caller", ""), "", run.now)
         queues = environment.library.find(child.definition, child.version).guard
     elif call.kind == "SEND" and not values.is_id(call.key or ""):

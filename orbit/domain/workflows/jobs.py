@@ -73,7 +73,8 @@ def launch(run: Run, activation: Activation, job: Job, scope: Scope, value: byte
     elif job.child is not None:
         check_room(sum(run.environment.unfinished.values()) + len(effects.children))
         start = StartWorkflow(job.child[0], input, version=job.child[1], traceparent=traceparent, **options)
-        effects.children.append(run.environment.library.start(start, origin, job_id, run.now))
+        child, child_input = run.environment.library.start(start, origin, job_id, run.now)
+        effects.children.append((replace(child, depth=run.instance.depth + 1), child_input))
         effects.work += 4  # A child costs several times what a task does.
     effects.work += 1
     effects.size += len(value)

@@ -132,6 +132,7 @@ class Instance(Record, frozen=True):
     size: int | None = None
     code: CodeState | None = None
     dismissal: Action | None = None
+    depth: int = 0  # How many parents are above it
 
     @property
     def is_blocked(self) -> bool:
