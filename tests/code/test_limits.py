@@ -53,6 +53,23 @@ def test_too_many_open_calls_block_and_a_semaphore_avoids_that(world, monkeypatc
     assert len(world.effects) == 8
 
 
+def test_children_without_end_block_at_the_limit_and_can_be_cancelled(world, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_DEPTH", 3)
+
+    @world.app.workflow
+    async def endless(run: Run):
+        await run.child(endless)
+
+    orbit = world.deploy()
+    handle = endless.start()
+    orbit.run_until_idle()
+    deepest, *parents = orbit.client.list_workflows()
+    assert ("nest past the limit of 3" in world.blocked(deepest), len(parents)) == (True, 3)
+    handle.cancel()
+    orbit.run_until_idle()
+    assert {each.state for each in orbit.client.list_workflows()} == {"CANCELLED"}
+
+
 def test_a_value_that_is_too_large_blocks_on_its_line(world):
     work = world.effect("work")
 
@@ -149,3 +166,21 @@ def test_stubs_stand_in_for_steps(world):
     orbit.stub(pay, raises=Permanent("declined"))
     mails = orbit.stub(mail, returns="sent")
     assert (order.start().result(), mails, world.effects) == ("sent", ["declined"], [])
+
+
+def test_the_namespaces_quota_and_a_full_queue_hold_steps_back(world):
+    @world.app.workflow
+    async def wide(run: Run):
+        return await asyncio.gather(*(run.step(charge, cents) for cents in range(3)))
+
+    orbit, bank = world.deploy(), world.bank()
+    for path, limit in (("/v1/namespace", "max_concurrency"), ("/v1/queues/default", "max_backlog")):
+        world.engine.put(path, {limit: 2})
+        handle = wide.start()
+        for count in (2, 1):
+            orbit.run_until_idle()
+            assert len(bank.running) == count
+            for attempt in list(bank.running):
+                attempt.succeed("paid")
+        assert handle.result() == ["paid"] * 3
+        world.engine.put(path, {limit: 100})

@@ -11,6 +11,8 @@ from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.records import Instance
 from orbit.store.sql import Cell
 from orbit_sdk.wire.streams import Chunks
+from orbit_sdk.wire.tasks import TaskState
+from orbit_sdk.wire.workflows import WorkflowState
 
 R = TypeVar("R", bound=Record)
 
@@ -66,6 +68,13 @@ class GetByKey(Ask[list[str]], frozen=True):
 
     kind: type[Task] | type[Instance]
     keys: tuple[str, ...]
+
+
+class GetWorkStates(Ask[dict[str, TaskState | WorkflowState]], frozen=True):
+    """From a route, for the states of those of these tasks and instances that still exist."""
+
+    task_ids: tuple[str, ...]
+    instance_ids: tuple[str, ...]
 
 
 class GetInputs(Ask[list[bytes]], frozen=True):

@@ -155,6 +155,7 @@ class Ticket(Struct, frozen=True, order=True, array_like=True, omit_defaults=Tru
     mutex_key: str | None = None
     expires_at: int | None = None
     tie: int = 0  # Equal tickets are ordered by their last field, and None has no order.
+    is_retry: bool = False  # Its last attempt went wrong. Format 1 did not store that.
 
 
 class Hold(Record, frozen=True):
@@ -204,6 +205,8 @@ def ticket_of(task: Task) -> Ticket:
         spec.fairness_key,
         spec.mutex_key,
         expiry_of(task),
+        0,
+        task.error is not None,
     )
 
 

@@ -1,14 +1,16 @@
-"""Finds the lines of the user's own code."""
+"""Finds the lines of the user's own code, and words its errors."""
 
 import ast
 import linecache
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import FrameType
 from typing import Any
+
+from orbit_sdk.wire.common import MAX_ERROR_BYTES
 
 _ENGINE = ("asyncio.", "orbit_sdk.")
 
@@ -47,11 +49,21 @@ def traceback_of(error: BaseException) -> list[str]:
     return traceback.format_exception(type(error), error, frames, limit=-40)
 
 
+def storable_text(text: str) -> str:
+    """A file's name may have lone surrogates, which JSON cannot carry."""
+    return text[:MAX_ERROR_BYTES].encode(errors="backslashreplace").decode()
+
+
 def frames_of(coroutine: Any) -> Iterator[FrameType]:
     """Of one that is suspended, from the outermost."""
     while frame := getattr(coroutine, "cr_frame", None):
         yield frame
         coroutine = coroutine.cr_await
+
+
+def innermost_of(frames: Sequence[FrameType]) -> str:
+    """The user's line at which those frames of a suspended coroutine wait."""
+    return next((_shown(frame, frame.f_lineno) for frame in reversed(frames) if is_users(frame)), "an unknown line")
 
 
 def is_cleaning_up(frame: FrameType) -> bool:
