@@ -37,7 +37,7 @@ def fail_commits(monkeypatch):
 
 
 def batch_number(engine):
-    return sql(engine, "SELECT batch FROM orbit_namespaces")[0][0]
+    return sql(engine, f"SELECT {cluster.LAST_BATCH} FROM orbit_namespaces")[0][0]
 
 
 def test_a_batch_commits_once_in_order_and_only_behind_the_current_fence(engine):
@@ -51,7 +51,7 @@ def test_a_batch_commits_once_in_order_and_only_behind_the_current_fence(engine)
         return run(partial(cluster.claim, member=member, namespace=1, token=name, seen=0)).fence
 
     def commit(fence, number, changes):
-        run(partial(journal.commit, script=journal.Script(journal.Batch(fence, number, changes, clock=0, direct=()))))
+        run(partial(journal.commit, script=journal.Script(journal.Batch(fence, number, changes, [], clock=0, direct=()))))
 
     old = claim("old")
     commit(old, first, b"once")
@@ -159,7 +159,7 @@ def test_a_node_is_not_ready_until_all_of_its_state_has_loaded(fast_engine, monk
 def test_lost_commits_halt_the_namespace_until_an_operator_resumes_it(engine, noticed_by):
     task = submit(engine)
     flush(engine)
-    sql(engine, "UPDATE orbit_namespaces SET batch = batch - 1")
+    sql(engine, "UPDATE orbit_namespaces SET batch = batch - 2")
 
     if noticed_by == "a commit":
         assert refusal(engine.request("POST", "/v1/tasks", body())) == UNAVAILABLE
@@ -253,3 +253,20 @@ def test_a_row_locked_by_another_session_delays_a_batch_and_harms_nothing(mysql_
 
     assert mysql_engine.wait(reply).status == 201
     assert (task.history(), counts(mysql_engine)) == (("SUCCEEDED", False, ["SUCCEEDED"]), {"ready": 1, "succeeded": 1})
+
+
+@pytest.mark.parametrize("lost", ["last", "last but one"])
+def test_a_lost_batch_that_was_only_in_the_journal_halts_the_namespace(engine, lost):
+    flush(engine)
+    submit(engine), submit(engine)
+    batch = batch_number(engine) - (lost != "last")
+    if lost != "last":  # A later batch shows the gap even to a node that remembers nothing.
+        engine.crash()
+    sql(engine, f"DELETE FROM orbit_journal WHERE batch = {batch}")
+    if lost != "last":
+        with suppress(Exception):
+            engine.start()
+
+    engine.advance(seconds=10)
+
+    assert b"lost commits" in sql(engine, "SELECT halted FROM orbit_namespaces")[0][0]

@@ -156,7 +156,7 @@ def test_a_node_outlasts_a_changed_password_and_a_lost_privilege(server, url, ru
         task = submit(engine)
         for harm, mend in [
             (f"ALTER USER {user} IDENTIFIED BY 'other'", f"ALTER USER {user} IDENTIFIED BY ''"),
-            (f"REVOKE UPDATE ON {name}.* FROM {user}", f"GRANT UPDATE ON {name}.* TO {user}"),
+            (f"REVOKE INSERT ON {name}.* FROM {user}", f"GRANT INSERT ON {name}.* TO {user}"),
         ]:
             query(server.url, harm)
             end_sessions(url)

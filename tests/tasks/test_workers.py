@@ -256,3 +256,17 @@ def test_fencing_numbers_rise_across_queues_and_restarts(fast_engine):
     numbers = [attempt.grant.fencing_number for attempt in worker.attempts]
     assert len(numbers) == 150
     assert numbers == sorted(set(numbers))
+
+
+def test_a_report_accepts_the_work_that_takes_its_slot_and_no_later_work(fast_engine):
+    worker = fast_engine.worker("job", capacity=1)
+    submit(fast_engine), submit(fast_engine)
+
+    worker.start_next().succeed()
+    worker.start_next().succeed()
+    assert sum(isinstance(frame, wire.Offer) for frame in worker.frames) == 1
+
+    worker.freeze()
+    late = submit(fast_engine)
+    fast_engine.advance(minutes=1)
+    assert late.history() == ("QUEUED", False, [])
