@@ -66,7 +66,8 @@ class Ended(Struct, frozen=True, array_like=True, gc=False):
     """Tells whatever made a task or instance what has become of it.
 
     `state` is how it finished. A task may also be RECONCILING, UNFIT while its handler cannot read its input, or QUEUED
-    again after either. A failed child is RECOVERED when a person recovers it by itself.
+    again after either. A failed child is RECOVERED when a person recovers it by itself. A child says TROUBLE,
+    with an `error`, when it begins to wait for a person, and with none when that is over.
     """
 
     id: str
@@ -79,6 +80,7 @@ class Ended(Struct, frozen=True, array_like=True, gc=False):
     left: ChildLeft | None = None
     turn: bytes | None = None  # What the worker reported of a code workflow, and the queues of its token
     reach: tuple[str, ...] | None = None
+    resolved: tuple[str, str | None] | None = None  # Who decided the outcome of a task's latest attempt, and why
 
 
 def to_micros(time: datetime, field: str) -> int:

@@ -1,8 +1,10 @@
 """Handlers that end in each of the ways that bring someone to the console."""
 
 import asyncio
+from dataclasses import dataclass
+from typing import Literal
 
-from orbit_sdk import App, Permanent, Run, current_task
+from orbit_sdk import App, Flow, Permanent, Run, current_task
 
 app = App()
 seen = set()
@@ -42,6 +44,34 @@ def refuse_once(key):
 @app.task
 def unprint(printed):
     raise Permanent("the ink has dried")
+
+
+@dataclass
+class Receipt:
+    number: str
+    cents: int
+
+
+@dataclass
+class Verdict:
+    approved: bool
+    desk: Literal["fraud", "credit"]
+    limit: int | None = None
+
+
+@app.task
+def take_payment(message: str) -> Receipt:
+    raise Permanent(message)
+
+
+@app.workflow
+def purchase(w: Flow, message: str) -> int:
+    return w.task("pay", take_payment, message).cents
+
+
+@app.workflow
+async def loan(run: Run) -> Verdict:
+    return await run.signal("review", Verdict)
 
 
 @app.workflow

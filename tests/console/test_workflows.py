@@ -26,7 +26,7 @@ def test_the_graph_follows_a_workflow_through_a_pause_and_a_signal(console, api,
 
     expect(console.step("<b>ship</b>")).to_contain_text("Succeeded")
     assert at_rest(api, "workflows", workflow)["output"] == BIG
-    console.panel("Timeline").get_by_text("Workflow paused").click()
+    console.panel("Timeline").get_by_text("Workflow paused by").click()
     expect(console.row("Timeline", "Workflow paused")).to_contain_text("Token id")
 
 
@@ -40,7 +40,7 @@ def test_a_failed_step_is_skipped_with_an_output(console, api, unique):
     console.dialog.get_by_label("Output (JSON)").fill(str(BIG))
     console.confirm("Recover")
 
-    expect(console.step("print")).to_contain_text("Succeeded")
+    expect(console.step("print")).to_contain_text("Skipped by hand")
     assert at_rest(api, "workflows", workflow)["output"] == BIG
 
 
@@ -51,7 +51,7 @@ def test_a_workflow_is_found_by_its_id_and_a_map_lists_its_failed_items(console,
     console.page.get_by_label("go to an id").fill(workflow["id"])
     console.press("Filter")
     console.press("Failed items")
-    expect(console.dialog.get_by_role("row")).to_contain_text(["Error", "no ink", "no glue"])
+    expect(console.dialog.get_by_role("listitem")).to_contain_text(["no ink", "no glue"])
 
 
 def test_two_thousand_steps_can_be_searched_walked_and_cancelled(console, api, unique):

@@ -36,7 +36,9 @@ class CodeInstanceActor(InstanceActor):
                     [original] = await reading.load(SIGNALS, [key.signal_id])
                     return any_signals.checked_repeat(request, original), False
         signals.check_room(run, request)
-        return self._answer(lambda: signals.receive(run, any_signals.new_signal(run, request, message.start))), True
+        return self._answer(
+            lambda: signals.receive(run, any_signals.new_signal(run, request, message.sender, message.start))
+        ), True
 
     def _take_ending(self, ended: Ended) -> None:
         driving.take_ending(self._code, ended)

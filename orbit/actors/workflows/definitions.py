@@ -28,6 +28,8 @@ class DefinitionsActor(NamespaceMember):
         context = self.context
         published, is_new = self._library.draft(message.definition, message.token, context.backlog, self.dispatcher.now)
         changed = published if is_new else message.current and self._library.made_current(published, message.token)
+        if not changed and published is not self._library.find(published.name, published.version):
+            changed = published  # Its output schemas are new.
         if changed:
             self._library.add(changed)
             self.writer(DEFINITIONS).put(changed)

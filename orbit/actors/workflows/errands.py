@@ -42,7 +42,9 @@ async def _carry_out(context: NamespaceContext, errand: RunErrand) -> bytes:
         return encode(started[0].id)
     assert isinstance(request, SendSignal) and errand.receiver is not None
     await ask(context.refs["reads"], Find(Instance, errand.receiver, token))
-    signal, _ = await ask(context.refs["workflow"], Address(errand.receiver, DeliverSignal(request)))
+    signal, _ = await ask(
+        context.refs["workflow"], Address(errand.receiver, DeliverSignal(request, f"workflow {origin.id}"))
+    )
     if signal.state == "REJECTED":
         raise Refused("CONFLICT", f"the signal was rejected: {signal.reason}")
     return values.NULL

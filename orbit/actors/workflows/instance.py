@@ -37,7 +37,7 @@ from orbit.domain.workflows.sizes import size_of, size_to_store
 from orbit.store.queries import Selection
 from orbit.store.table import Table
 from orbit.store.tables import ACTIVATIONS, ALL, EVENTS, INSTANCES, ITEMS, SIGNALS
-from orbit_sdk.wire.common import Cause
+from orbit_sdk.wire.common import Cause, Failure
 from orbit_sdk.wire.workflows import Recover
 
 T = TypeVar("T")
@@ -111,7 +111,9 @@ class InstanceActor(NamespaceMember):
     def on_deliver_signal(self, message: DeliverSignal) -> tuple[Signal, bool]:
         if original := signals.check(self._run, message.request):
             return original, False
-        return self._run.signals[self._answer(lambda: signals.receive(self._run, message.request))], True
+        return self._run.signals[
+            self._answer(lambda: signals.receive(self._run, message.request, message.sender))
+        ], True
 
     def on_control_instance(self, message: ControlInstance) -> Instance:
         run, action, by = self._run, message.action, controls.signature(message.by)
@@ -124,8 +126,9 @@ class InstanceActor(NamespaceMember):
             if action == "resolve":
                 return ("resolve", None) if controls.resolve(run, by) else None
             controls.check_order(run, action)
+            late = run.instance.completed_at and f"it changed nothing: the workflow was already {run.instance.state}"
             self._apply_order(action, by)
-            return action.action, None
+            return action.action, late or None
 
         if done := self._answer(apply):
             self.context.audit(message.by, f"workflow.{done[0]}", run.id, done[1])
@@ -214,6 +217,8 @@ class InstanceActor(NamespaceMember):
         wake_at = 0 if run.blocked or effects.item_reads or self._fetching else wake_at
         attention = interpreter.needs_attention(run) or run.instance.is_blocked
         stored = self._stored
+        if attention or stored.trouble:
+            self._note_trouble(explain.trouble(run) if attention else None)
         if (
             effects.records
             or effects.deleted
@@ -225,6 +230,14 @@ class InstanceActor(NamespaceMember):
                 run.instance, wake_at=wake_at, attention=attention, activations=run.activations, size=size_to_store(run)
             )
             self._store(run.instance)
+
+    def _note_trouble(self, trouble: Failure | None) -> None:
+        """A parent that has been recovered waits for the instance under a new origin, and is told again."""
+        run, origin = self._run, self._run.instance.origin
+        if (trouble, origin) != (self._stored.trouble, self._stored.origin):
+            run.instance = replace(run.instance, trouble=trouble)
+            if origin.kind == "workflow" and run.instance.completed_at is None:
+                self.context.announce([Ended(run.id, origin, "TROUBLE", NULL, trouble, False, run.now)])
 
     def _store(self, instance: Instance) -> None:
         self._stored = instance

@@ -149,6 +149,7 @@ class DeliverSignal(Ask[tuple[Signal, bool]], frozen=True):
     """From a route, with a caller's signal. The reply also tells whether it is new."""
 
     request: SendSignal
+    sender: str
     start: bytes | None = None  # Of a successor, if the instance ends without reading it
 
 

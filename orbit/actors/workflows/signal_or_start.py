@@ -62,7 +62,8 @@ class SignalsOrStarts:
                 target = started[0]
             try:
                 return await ask(
-                    context.refs["workflow"], Address(target.id, DeliverSignal(message.signal, encode(start)))
+                    context.refs["workflow"],
+                    Address(target.id, DeliverSignal(message.signal, message.token.name, encode(start))),
                 )
             except signals.Finished:
                 continue

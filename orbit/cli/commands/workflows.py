@@ -26,7 +26,25 @@ from orbit.cli.common.options import (
 from orbit.cli.common.output import Columns, Output
 from orbit_sdk import Client
 from orbit_sdk.handlers.parameters import OMITTED
-from orbit_sdk.wire.workflows import RecoveryAction, StepState, WorkflowState, WorkflowView
+from orbit_sdk.wire.workflows import (
+    EventSummary,
+    InterventionView,
+    ItemView,
+    RecoveryAction,
+    StepState,
+    StepView,
+    WorkflowState,
+    WorkflowView,
+)
+
+
+def _state(work: StepView | ItemView) -> str:
+    return f"{work.state} (uncertain)" if work.effect_uncertain else work.state
+
+
+def _signed(act: InterventionView | EventSummary) -> str | None:
+    return f"{act.by}: {act.reason}" if act.reason else act.by
+
 
 INSTANCE_COLUMNS: Columns = {
     "ID": "id",
@@ -40,18 +58,19 @@ INSTANCE_COLUMNS: Columns = {
 STEP_COLUMNS: Columns = {
     "STEP": lambda step: f"{step.name} (compensation)" if step.compensation else step.name,
     "KIND": "kind",
-    "STATE": "state",
+    "STATE": lambda step: "SKIPPED" if step.skipped else _state(step),
     "ACTIVATION": "activation",
     "TASK OR CHILD": lambda step: step.task_id or step.child_id,
     "STARTED": "started_at",
-    "ERROR": "error",
+    "ERROR": lambda step: step.error or step.trouble,
+    "BY": lambda step: step.intervention and _signed(step.intervention),
 }
 ITEM_COLUMNS: Columns = {
     "INDEX": "index",
-    "STATE": "state",
+    "STATE": _state,
     "TASK OR CHILD": lambda item: item.task_id or item.child_id,
     "INPUT": "input",
-    "OUTPUT OR ERROR": lambda item: item.error or item.output,
+    "OUTPUT OR ERROR": lambda item: item.error or item.trouble or item.output,
 }
 SIGNAL_COLUMNS: Columns = {
     "ID": "id",
@@ -59,9 +78,17 @@ SIGNAL_COLUMNS: Columns = {
     "STATE": "state",
     "CORRELATION KEY": "correlation_key",
     "CREATED": "created_at",
+    "SENT BY": "sent_by",
     "REASON": "reason",
 }
-EVENT_COLUMNS: Columns = {"ID": "id", "AT": "at", "AGGREGATE": "aggregate", "TYPE": "type", "NAME": "name"}
+EVENT_COLUMNS: Columns = {
+    "ID": "id",
+    "AT": "at",
+    "AGGREGATE": "aggregate",
+    "TYPE": "type",
+    "NAME": "name",
+    "BY": lambda event: event.by and _signed(event),
+}
 
 id_argument = click.argument("workflow_id")
 
@@ -150,13 +177,16 @@ def steps(client: Client, output: Output, workflow_id: str, limit: int | None) -
 @id_argument
 @click.argument("step")
 @click.option("--state", type=OneOf(StepState))
+@click.option(
+    "--uncertain", "effect_uncertain", is_flag=True, default=None, help="Only those that may have had their effect."
+)
+@click.option("--needs-attention", is_flag=True, default=None, help="Only those that wait for an operator.")
+@click.option("--compensation", is_flag=True, help="The items of the step's undo.")
 @paging()
 @with_client
-def items(
-    client: Client, output: Output, workflow_id: str, step: str, state: StepState | None, limit: int | None
-) -> None:
+def items(client: Client, output: Output, workflow_id: str, step: str, limit: int | None, **filters: Any) -> None:
     """List the items of a map step."""
-    output.table(client.workflow(workflow_id).items(step, state=state, limit=limit), ITEM_COLUMNS, limit)
+    output.table(client.workflow(workflow_id).items(step, limit=limit, **filters), ITEM_COLUMNS, limit)
 
 
 @workflows.command()
@@ -246,20 +276,28 @@ def resume(client: Client, output: Output, workflow_id: str, reason: str | None)
 @with_client
 def cancel(client: Client, output: Output, workflow_id: str, force: bool, reason: str | None) -> None:
     """Cancel an instance, which then settles and compensates."""
-    _report(output, client.workflow(workflow_id).cancel(force=force, reason=reason))
+    instance = client.workflow(workflow_id).cancel(force=force, reason=reason)
+    late = (
+        ""
+        if instance.ending != "FAILED" and instance.state != "SUCCEEDED"
+        else " The cancel came too late to change how it ends."
+    )
+    output.say(instance, f"Workflow {instance.id} is {instance.state}.{late}")
 
 
 @workflows.command()
 @id_argument
 @click.argument("step", required=False)
-@click.option("--skip", "skip_with", type=JSON, help="Skip STEP, and take this JSON as its output.")
+@click.option(
+    "--skip", "skip_with", type=JSON, help="Skip STEP, and take this JSON as its output. Skip it again to correct that."
+)
 @click.option(
     "--restart", is_flag=True, help="Start a new child workflow, instead of going on with the one that failed."
 )
 @click.option(
     "--force",
     is_flag=True,
-    help="Retry STEP though its task may still have its effect. With no STEP, accept the difference that blocks an "
+    help="Retry STEP though its task may still have its effect, or skip it with an output that does not fit. With no STEP, accept the difference that blocks an "
     "`async def` workflow: its code gets the recorded call's outcome, and the call is not made again.",
 )
 @click.option("--activation", type=click.IntRange(1), help="The activation of STEP that you checked.")

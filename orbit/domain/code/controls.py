@@ -25,6 +25,7 @@ def apply_order(run: CodeRun, order: Order, by: Signature) -> None:
     elif code.cancel is None:
         if instance.paused:
             jobs.order_children(run, Order("resume"))
+        run.sign("CANCEL", by)
         run.change("CANCEL_REQUESTED", by, state="SETTLING", paused=False)
         run.update(cancel="asked", cancel_at=run.now, cancel_error=controls.cancel_error(by))
 
@@ -52,6 +53,7 @@ def recover(run: CodeRun, request: Recover, by: Signature) -> bool:
         recovery.check_seen(run, request)
         by = {**by, "accepted": code.problem.error.message[:2000]}
         run.update(accepted=(*code.accepted, code.problem.number))
+    run.sign("RETRY", by)
     run.change("RECOVERED", by)
     recovery.remember(run, by, request.idempotency_key)
     _begin_again(run)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from orbit.domain.base import to_text
 from orbit.domain.code.run import CodeRun
 from orbit.domain.tasks.explain import SHOWN
-from orbit.domain.workflows import explain, interpreter
+from orbit.domain.workflows import explain
 from orbit_sdk.wire.common import Cause
 
 MEND_CODE = "deploy code that is mended, and it goes on by itself; or cancel it"
@@ -20,8 +20,6 @@ def causes(run: CodeRun) -> list[Cause]:
         fix = MEND_CODE if code.problem.number is None else ACCEPT
         found.append(Cause("BLOCKED", f"the workflow is blocked: {code.problem.error.message}", fix))
     found += explain.of_instance(run)
-    if run.instance.state == "FAILED" and not interpreter.failed_steps(run):  # There is no step to recover.
-        return [replace(cause, fix=None) for cause in found]
     if code.losses and code.drive is None and code.not_before > run.now and run.instance.ending is None:
         found.append(Cause("BACKOFF", f"its code did not finish, and runs again at {to_text(code.not_before)}"))
     if code.drive is not None:

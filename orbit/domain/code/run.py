@@ -85,6 +85,9 @@ class CodeRun(Run):
     def shown(self, step: str) -> str:
         return shown_name(step)
 
+    def output_schema(self, step: str) -> bytes:
+        return bytes(self.nodes[step].call.schema)
+
     def end(
         self, activation: Activation, state: StepState, error: Failure | None = None, output: bytes | None = None
     ) -> None:

@@ -131,6 +131,8 @@ def _checked_call(run: CodeRun, call: Issued, reach: Guard) -> CallNode:
     node, environment = CallNode(call), run.environment
     values.check_key(call.name, "name")
     values.check_key(call.key, "key")
+    if len(call.schema) > wire.MAX_SCHEMA_BYTES:
+        raise Refused("TOO_LARGE", "`schema` is over the limit of 8 KiB: leave it out")
     queues: Guard = ()
     if isinstance(node.request, SubmitTask):
         admission.admit(node.request, Origin("caller", ""), "", run.now)

@@ -101,12 +101,15 @@ class EditableLibrary(Library):
         if len(text := msgspec.json.encode(definition)) > MAX_DEFINITION_BYTES:
             raise Refused("TOO_LARGE", "the definition is over the limit of 8 MiB: split it with CALL steps")
         jobs = [job for node in Plan(definition).nodes.values() for job in node.jobs()]
-        digest = sha256(values.canonical(text)).hexdigest()
+        content = msgspec.json.encode(structs.replace(definition, output_schemas=()))
+        digest = sha256(values.canonical(content)).hexdigest()
         known = self.versions.get(name, {})
         for earlier in sorted(known.values(), key=attrgetter("rank", "version"), reverse=True):
             if earlier.digest == digest and wanted in (None, earlier.version):
                 token.require_reach(earlier.guard)
-                return earlier, False
+                text = msgspec.json.encode(structs.replace(definition, version=earlier.version))
+                has_new_schemas = definition.output_schemas and text != earlier.text and self._may_replace(name, token)
+                return structs.replace(earlier, text=text) if has_new_schemas else earlier, False
         backlog.check_memory()
         if not self._may_replace(name, token):
             raise Refused("PERMISSION_DENIED", f"{name!r} has a version that the token has no access to: rename yours")

@@ -82,6 +82,7 @@ class Node:
         self.correlation = of.get(step, "correlation_key", fields.as_key)
         self.correlation_is_known = self.correlation is not None and not _refers_to_steps(step, "correlation_key")
         self.schema = PayloadSchema(schema, of.where) if (schema := getattr(step, "schema", None)) else None
+        self.reads = of.compiler.outputs  # The steps whose outputs it refers to
         self.needs = dict.fromkeys([*step.after, *of.compiler.outputs, *of.compiler.endings])
         # It runs however those steps ended, or else needs one of them to have succeeded.
         self.always = step.always or bool(of.compiler.endings)
@@ -134,6 +135,13 @@ class Plan:
                 self.waits.setdefault(node.signal, []).append(node)
         self.compensates = any(node.undo for node in self.nodes.values())
         self.internal = {name for name, step in definition.steps.items() if getattr(step, "internal", False)}
+        self.read_steps = set(of.compiler.outputs).union(*(node.reads for node in self.nodes.values()))
+        self.output_schemas = {
+            name: bytes(schema) for name, step in definition.steps.items() if (schema := getattr(step, "schema", None))
+        }
+        for typed in definition.output_schemas:
+            schema = values.checked(typed.schema, "output_schemas")
+            self.output_schemas |= {self._find(name, "`output_schemas`").name: schema for name in typed.steps}
 
     def _find(self, name: str, where: str) -> Node:
         if name not in self.nodes:

@@ -238,7 +238,8 @@ def purgeable_from(task: Task) -> int | None:
 
 def ending_of(task: Task, now: int) -> Ended:
     state = "UNFIT" if has_invalid_input(task) else task.state
-    return Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain, now)
+    ended, last = Ended(task.id, task.spec.origin, state, task.result, task.error, task.uncertain, now), task.decision
+    return replace(ended, resolved=(last.by, last.reason)) if last and last.generation == task.attempt_count else ended
 
 
 def without_outcome(task: Task) -> Task:

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from orbit.domain.access import Operator
 from orbit.domain.base import Refused
 from orbit.domain.workflows import interpreter, jobs, recovery
-from orbit.domain.workflows.records import Force, Order
+from orbit.domain.workflows.records import Force, Instance, Order
 from orbit.domain.workflows.run import Run
 from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.workflows import WorkflowAction
 
 Signature = dict[str, str]
 BY_PARENT: Signature = {"by": "the parent workflow"}
@@ -28,9 +29,11 @@ def apply_order(run: Run, order: Order, by: Signature) -> None:
     elif order.action == "cancel":
         _cancel(run, order.force, by)
     elif order.action == "pause" and instance.state == "RUNNING":
+        run.sign("PAUSE", by)
         run.change("PAUSED", by, state="PAUSED", paused=True)
         jobs.order_children(run, order)
     elif order.action == "resume" and instance.paused:
+        run.sign("RESUME", by)
         run.change("RESUMED", by, state="SETTLING" if instance.ending else "RUNNING", paused=False)
         jobs.order_children(run, order)
 
@@ -42,7 +45,25 @@ def check_order(run: Run, order: Order) -> None:
         raise Refused("CONFLICT", f"the workflow is {state}, so there is nothing to {order.action}")
 
 
+def allowed(instance: Instance, now: int) -> tuple[WorkflowAction, ...]:
+    """What can have an effect on the instance as a whole."""
+    is_live, stuck = instance.completed_at is None, instance.trouble and instance.trouble.code
+    offered: dict[WorkflowAction, bool] = {
+        "signal": is_live and instance.ending is None,
+        "pause": instance.state == "RUNNING",
+        "resume": instance.paused,
+        "cancel": is_live and instance.undo_deadline is None,
+        "recover": instance.can_go_on(now) or instance.is_blocked or stuck == "COMPENSATION_FAILED",
+        "resolve": not is_live and instance.uncertain,
+    }
+    return tuple(action for action, is_allowed in offered.items() if is_allowed)
+
+
 def _cancel(run: Run, force: Force, by: Signature) -> None:
+    if all(act.action != "CANCEL" for act in run.instance.acts):
+        run.sign("CANCEL", by)
+        if run.instance.ending == "FAILED":  # It still ends for its first cause.
+            run.change("CANCEL_REQUESTED", by)
     if run.instance.paused:
         run.instance = replace(run.instance, paused=False)
     interpreter.settle(run, "CANCELLED", cancel_error(by), force, by)
@@ -57,5 +78,6 @@ def resolve(run: Run, by: Signature) -> bool:
     if run.instance.completed_at is None:
         raise Refused("CONFLICT", f"the workflow is {run.instance.state}: resolve its tasks, or recover it")
     if was_uncertain := run.instance.uncertain:
+        run.sign("RESOLVE", by)
         run.change("RESOLVED", by, uncertain=False)
     return was_uncertain

@@ -80,6 +80,8 @@ def settle(
 def activate(run: Run, node: Node, undo: bool = False, by: dict[str, str] | None = None) -> None:
     previous = (run.undos if undo else run.steps).get(node.name)
     new = successor(run, node, previous, undo)
+    if by is not None:  # A recovery has just signed the instance.
+        new = replace(new, act=run.instance.acts[-1])
     try:
         if undo:
             new = replace(new, deadline=run.instance.undo_deadline)
@@ -96,7 +98,7 @@ def successor(run: Run, node: Node, previous: Activation | None, undo: bool = Fa
     new = Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now)
     if previous is not None:
         new = replace(new, number=previous.number + 1, uncertain=previous.uncertain, call=previous.call)
-    return replace(new, undo=True) if undo else new
+    return replace(new, undo=True, call=run.steps[node.name].call) if undo else new
 
 
 def next_wake(run: Run) -> int | None:
@@ -116,7 +118,9 @@ def stuck_compensation(run: Run) -> Activation | None:
 
 
 def needs_attention(run: Run) -> bool:
-    return bool(run.held or run.unfit or (run.to_undo and (run.instance.paused or stuck_compensation(run))))
+    return bool(
+        run.held or run.unfit or run.troubled or (run.to_undo and (run.instance.paused or stuck_compensation(run)))
+    )
 
 
 def failed_steps(run: Run) -> list[Activation]:
@@ -270,4 +274,5 @@ def finish(run: Run, state: Literal["SUCCEEDED", "FAILED", "CANCELLED"], output:
         completed_at=run.now,
         paused=False,
         uncertain=uncertain,
+        no_failed_step=state == "FAILED" and not failed_steps(run),
     )

@@ -12,7 +12,7 @@ from orbit.domain.values import NULL
 from orbit.domain.workflows import jobs, kept
 from orbit.domain.workflows.records import PAGE, Activation, Item, MapProgress, item_id, own_id
 from orbit.domain.workflows.run import ItemRead, Local, MapMemory, Run
-from orbit.domain.workflows.steps import Kind, stop
+from orbit.domain.workflows.steps import Kind, stop, trouble_event
 from orbit_sdk.wire.common import MAX_VALUE_BYTES, Failure
 from orbit_sdk.wire.definitions import MAX_REPEATS, MapStep
 from orbit_sdk.wire.workflows import StepState
@@ -43,7 +43,7 @@ def has_every_result(activation: Activation) -> bool:
 class Map(Kind):
     def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
         if previous is not None and previous.map_progress is not None:
-            map_progress = replace(previous.map_progress, failed=0, retry_from=0)
+            map_progress = replace(previous.map_progress, failed=0, ended_uncertain=0, retry_from=0)
             return replace(new, map_progress=map_progress, rounds=previous.rounds, restart=previous.restart)
         undone = run.steps[node.name].map_progress if new.undo else None
         return replace(new, map_progress=MapProgress(own_id(new), undone.next if undone else 0))
@@ -95,14 +95,22 @@ class MapTurn:
         if item is None or item.job != ended.id:
             return
         held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"
-        run.note_job(ended.id, held, unfit)
-        if held or unfit or ended.state == "QUEUED":
-            memory.in_flight[item.index] = run.effects.records[item.id] = replace(item, held=held, unfit=unfit)
+        trouble = ended.error if ended.state == "TROUBLE" else None
+        run.note_job(ended.id, held, unfit, trouble)
+        if held or item.is_stuck or unfit or trouble:
+            error = bounded(ended.error) if ended.error and (held or unfit) else None
+            item = replace(self._with_event(item, ended), held=held, unfit=unfit, trouble=trouble, error=error)
+            memory.note(item)
+        if held or unfit or ended.state in ("QUEUED", "TROUBLE"):
+            memory.in_flight[item.index] = run.effects.records[item.id] = item
+            self._save()
             return
         del memory.in_flight[item.index]
         run.item_bytes -= item.size
         if ended.state == "SUCCEEDED":
-            run.effects.records[item.id] = Item(item.id, item.index, item.value, "SUCCEEDED", item.job, ended.output)
+            run.effects.records[item.id] = Item(
+                item.id, item.index, item.value, "SUCCEEDED", item.job, ended.output, act=item.act
+            )
             map_progress, size = self._fan, len(ended.output) + 1 if self._collects else 0
             self._fan = replace(
                 map_progress, succeeded=map_progress.succeeded + 1, result_bytes=map_progress.result_bytes + size
@@ -114,9 +122,7 @@ class MapTurn:
                 memory.result_bytes += size
                 run.kept_bytes += size
         else:
-            item = replace(
-                item, held=False, unfit=False, uncertain=item.uncertain or ended.uncertain, child_left=ended.left
-            )
+            item = replace(item, uncertain=item.uncertain or ended.uncertain, child_left=ended.left)
             if ended.left == "spent":
                 self._activation = replace(self._activation, child_left="spent")
             self._fail(item, ended.error, ended.state == "CANCELLED" and self._activation.closing is not None)
@@ -136,6 +142,19 @@ class MapTurn:
         self._run.runnable[self._activation.id] = None
         if self._activation.closing:
             self._conclude()
+
+    def _with_event(self, item: Item, ended: Ended) -> Item:
+        """Only what needs or came from a person is in the timeline, since a map can have millions of items."""
+        run, index = self._run, str(item.index)
+        if ended.state == "RECONCILING":
+            self._activation = run.save(self._activation, "UNCERTAIN", {"item": index, "task_id": ended.id})
+        elif ended.state == "TROUBLE":
+            kind, detail = trouble_event(ended)
+            self._activation = run.save(self._activation, kind, {"item": index, **detail})
+        elif item.held and ended.resolved:
+            self._activation, act = run.note_resolution(self._activation, ended, item=index)
+            return replace(item, act=act)
+        return item
 
     def _has_next(self) -> bool:
         """If an item is not at hand, asks for what will bring it."""
@@ -208,6 +227,7 @@ class MapTurn:
         self._run.effects.records[item.id] = replace(item, state="CANCELLED" if withdrawn else "FAILED", error=error)
         if item.uncertain:
             self._activation = replace(self._activation, uncertain=True)
+            self._fan = replace(self._fan, ended_uncertain=self._fan.ended_uncertain + 1)
         if not withdrawn:
             self._fan = replace(self._fan, failed=self._fan.failed + 1)
             self._last_error = error and replace(error, message=f"item {item.index}: {error.message}")
@@ -317,8 +337,9 @@ class MapTurn:
         )
 
     def _save(self) -> None:
-        if self._fan.in_flight != len(self._memory.in_flight):
-            self._fan = replace(self._fan, in_flight=len(self._memory.in_flight))
+        fan, memory = self._fan, self._memory
+        if fan.in_flight != len(memory.in_flight) or fan.stuck or memory.stuck:
+            self._fan = replace(fan, in_flight=len(memory.in_flight), held=len(memory.held), stuck=len(memory.stuck))
         if (
             self._fan is not self._activation.map_progress
             or self._activation is not self._run.active[self._activation.id]

@@ -10,7 +10,7 @@ from orbit.domain.base import ChildLeft, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.code import Problem
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.workflows import Aggregate, SignalState, StepState, WorkflowState
+from orbit_sdk.wire.workflows import Aggregate, Intervention, SignalState, StepState, WorkflowState
 
 ID_LENGTH = 32
 UNFINISHED: tuple[WorkflowState, ...] = ("RUNNING", "PAUSED", "SETTLING")
@@ -57,6 +57,16 @@ class Recovery(Stored, frozen=True):
     at: int
     by: str
     keys: tuple[str, ...]
+
+
+class Act(Stored, frozen=True):
+    """What a person or a parent asked of an instance, step or item, and why."""
+
+    action: Intervention
+    by: str
+    reason: str | None
+    at: int
+    step: str | None = None
 
 
 class CodeState(Stored, frozen=True):
@@ -129,10 +139,18 @@ class Instance(Record, frozen=True):
     has_arguments: bool = False  # If so, `input` is packed with them
     size: int | None = None
     code: CodeState | None = None
+    acts: tuple[Act, ...] = ()  # The last of each kind
+    trouble: Failure | None = None  # Why it waits for a person
+    no_failed_step: bool = False  # It failed in its output or its code, so a recovery has nothing to run again
 
     @property
     def is_blocked(self) -> bool:
         return self.code is not None and self.code.problem is not None and self.ending is None
+
+    def can_go_on(self, now: int) -> bool:
+        """Whether it has failed, and a recovery can run its failed steps again."""
+        is_overdue = self.deadline is not None and self.deadline <= now
+        return self.state == "FAILED" and not (self.no_failed_step or self.undo_deadline or is_overdue)
 
 
 def purgeable_from(instance: Instance) -> int | None:
@@ -170,6 +188,9 @@ class MapProgress(Stored, frozen=True):
     total: int | None = None
     result_bytes: int = 0
     in_flight: int = 0
+    held: int = 0  # Items in flight whose tasks are RECONCILING
+    stuck: int = 0  # Those, and the others that wait for a person
+    ended_uncertain: int = 0
 
 
 class Activation(Record, frozen=True):
@@ -211,6 +232,8 @@ class Activation(Record, frozen=True):
     call: bytes = b""  # If the workflow is code, the JSON of its call
     dropped: Literal["safe", "unsafe"] | None = None  # The code no longer waits for it
     seen: bool = False  # The code has had its outcome, and it is kept only to be undone
+    act: Act | None = None
+    trouble: Failure | None = None  # Why its child waits for a person
 
 
 class Item(Record, frozen=True):
@@ -226,6 +249,12 @@ class Item(Record, frozen=True):
     held: bool = False
     unfit: bool = False
     child_left: ChildLeft | None = None
+    act: Act | None = None
+    trouble: Failure | None = None
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.held or self.unfit or self.trouble is not None
 
     @property
     def size(self) -> int:
@@ -255,6 +284,7 @@ class Signal(Record, frozen=True):
     wants_reply: bool = False
     reply: bytes | None = None
     start: bytes | None = None
+    sender: str | None = None
 
     @property
     def awaits_reply(self) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orbit.domain import values
 from orbit.domain.base import ChildLeft, Ended, Origin, Refused, to_text, with_key
-from orbit.domain.workflows import interpreter, jobs, kept
+from orbit.domain.workflows import interpreter, jobs, kept, skips
 from orbit.domain.workflows.records import Activation, Recovery, Restart
 from orbit.domain.workflows.run import Run
 from orbit_sdk.wire.common import Failure
@@ -29,7 +29,11 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
     chosen = _recoverable(run, request)
     if request.activation is None and request.revision is None:
         _check_no_repeat(run, request, chosen[0])
+    if output is not None and not request.force:
+        skips.check_output(run, chosen[0], output)
+    misled = skips.misled_by(run, chosen[0]) if chosen[0].skipped else []
     by = {**by, "action": request.action}
+    run.sign(request.action, by, request.step)
     if chosen[0].undo:
         interpreter.renew_undo_budget(run, "RECOVERED", by)
     elif run.instance.state == "FAILED":
@@ -40,6 +44,10 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
     remember(run, by, request.idempotency_key)
     for old in chosen:
         _replace(run, old, output, "all" if request.action == "RESTART" else "none", by)
+    if misled:
+        run.sign("RETRY", by)
+    for old in misled:
+        _replace(run, old, None, "none", {**by, "action": "RETRY"})
     return True
 
 
@@ -50,6 +58,7 @@ def rejoin(run: Run, origin: Origin, by: dict[str, str]) -> None:
     if _left(run) != "can_go_on":
         run.effects.ending_again = True
         return
+    run.sign("RETRY", by)
     _reopen(run, by, "none")
     remember(run, by, None)
     for old in interpreter.failed_steps(run):
@@ -59,7 +68,11 @@ def rejoin(run: Run, origin: Origin, by: dict[str, str]) -> None:
 def take_child_ending(run: Run, ended: Ended) -> None:
     """Takes an ending for a step that has ended, whose child a person has recovered by itself since."""
     step = _latest(run, ended.origin)
-    if step is None or ended.state == "SUCCEEDED" or not (ended.state == "RECOVERED" or step.child_recovered):
+    if (
+        step is None
+        or ended.state in ("SUCCEEDED", "TROUBLE")
+        or not (ended.state == "RECOVERED" or step.child_recovered)
+    ):
         return
     has_ended = run.instance.completed_at is not None
     if ended.state == "RECOVERED":
@@ -143,7 +156,7 @@ def check_seen(run: Run, request: Recover) -> None:
 def _check_no_repeat(run: Run, request: Recover, step: Activation) -> None:
     """A request that does not say what was seen cannot be told from a repeat of an earlier one."""
     recovered_before = run.instance.recovery is not None if request.step is None else step.number > 1
-    if recovered_before and (request.action != "SKIP" or step.state == "ACTIVE"):
+    if recovered_before and (request.action != "SKIP" or step.state == "ACTIVE" or step.skipped):
         field = "`revision`" if request.step is None else "`activation`"
         raise _conflict(f"{_history(run, request.step or '')}. This may be a repeat: give the {field} that you checked")
 
@@ -174,6 +187,8 @@ def _recoverable(run: Run, request: Recover) -> list[Activation]:
     else:
         failed, active = interpreter.failed_steps(run), list(run.active.values())
         hint = "recover names a step that failed or is still active"
+        if request.action == "SKIP" and request.step and instance.code is None:
+            failed += (step for step in run.steps.values() if step.skipped)  # To correct its output
     chosen = failed if request.step is None else [step for step in (*failed, *active) if step.name == request.step]
     if not chosen:
         raise _conflict(f"there is nothing here to recover: {hint}")
@@ -230,7 +245,9 @@ def _replace(run: Run, old: Activation, output: bytes | None, restart: Restart, 
         interpreter.reach(run, node, by=by)
     else:
         new = replace(interpreter.successor(run, node, old, old.undo), map_progress=old.map_progress, skipped=True)
-        run.end(run.save(new, "STARTED", by), "SUCCEEDED", output=output)
+        run.end(replace(new, act=run.instance.acts[-1]), "SUCCEEDED", output=output)
+        if old.skipped:  # The steps that wait for it have now counted it twice.
+            run.rebuild_ready()
 
 
 def _conflict(message: str) -> Refused:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from orbit.domain import arguments
-from orbit.domain.base import Origin, Record, bounded, cut
+from orbit.domain.base import Ended, Origin, Record, bounded, cut
 from orbit.domain.definitions.expressions import Missing, encode
 from orbit.domain.definitions.library import Library, Started
 from orbit.domain.definitions.plan import Node, Plan
@@ -18,6 +18,7 @@ from orbit.domain.tasks.policies import Declarations
 from orbit.domain.workflows import kept
 from orbit.domain.workflows.records import (
     ID_LENGTH,
+    Act,
     Activation,
     Event,
     EventPage,
@@ -30,7 +31,7 @@ from orbit.domain.workflows.records import (
 )
 from orbit.timers import TimerHeap
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.workflows import Aggregate, StepState
+from orbit_sdk.wire.workflows import Aggregate, Intervention, StepState
 
 EVENTS_PER_PAGE = 16
 DETAIL_BYTES = 2048
@@ -94,6 +95,12 @@ class MapMemory(Struct):
     read_all: bool = False
     page_bytes: int = 0
     result_bytes: int = 0
+    held: set[int] = set()  # Indexes of items, counted in `MapProgress`
+    stuck: set[int] = set()
+
+    def note(self, item: Item) -> None:
+        (self.held.add if item.held else self.held.discard)(item.index)
+        (self.stuck.add if item.is_stuck else self.stuck.discard)(item.index)
 
 
 class Run:
@@ -111,6 +118,7 @@ class Run:
         self.blocked: dict[str, dict[str, None]] = {}  # Activations that wait for room, by queue
         self.held: set[str] = set()  # Jobs that are RECONCILING
         self.unfit: set[str] = set()  # Jobs whose handlers cannot read their inputs
+        self.troubled: dict[str, Failure] = {}  # Children that wait for a person, and why
         self.timers: TimerHeap[tuple[int, str]] = TimerHeap()
         self.map_memory: dict[str, MapMemory] = {}
         self.signals: dict[str, Signal] = {}
@@ -131,12 +139,17 @@ class Run:
         """A step's name as people know it."""
         return step
 
+    def output_schema(self, step: str) -> bytes:
+        """Empty if none is known. It may have been published since the instance was loaded."""
+        library = self.environment.library
+        return library.plan(library.find(self.instance.definition, self.instance.version)).output_schemas.get(step, b"")
+
     def restore(self, activations: Iterable[Activation], signals: Iterable[Signal], items: Iterable[Item]) -> None:
         for activation in activations:
             self._index(activation)
         for activation in self.active.values():
             self.watch(activation)
-            self.note_job(activation.job, activation.held, activation.unfit)
+            self.note_job(activation.job, activation.held, activation.unfit, activation.trouble)
         self.signals = {signal.id: signal for signal in signals}
         for signal in self.signals.values():
             self.set_timer(signal.expires_at, signal.id)
@@ -147,9 +160,11 @@ class Run:
             if step.map_progress
         }
         for item in items:
-            map_memory[item.id[: 2 * ID_LENGTH]].in_flight[item.index] = item
+            memory = map_memory[item.id[: 2 * ID_LENGTH]]
+            memory.in_flight[item.index] = item
+            memory.note(item)
             self.item_bytes += item.size
-            self.note_job(item.job, item.held, item.unfit)
+            self.note_job(item.job, item.held, item.unfit, item.trouble)
         self.rebuild_ready()
 
     def rebuild_ready(self) -> None:
@@ -197,6 +212,22 @@ class Run:
         if instance.state != before.state or not before.revision:
             self.effects.states.append(instance)
 
+    def sign(self, action: Intervention, by: dict[str, str], step: str | None = None) -> Act:
+        """Keeps who asked for this on the instance."""
+        act = Act(action, by["by"], by.get("reason"), self.now, step and self.shown(step))
+        others = (each for each in self.instance.acts if each.action != action)
+        self.instance = replace(self.instance, acts=(*others, act))
+        return act
+
+    def note_resolution(self, activation: Activation, ended: Ended, **detail: str) -> tuple[Activation, Act]:
+        """Records who decided the outcome of the step's task, or of one of its items."""
+        assert ended.resolved is not None
+        name, reason = ended.resolved
+        by = {"by": name} if reason is None else {"by": name, "reason": reason}
+        outcome = "RETRY" if ended.state == "QUEUED" else ended.state
+        act = self.sign("RESOLVE", by, activation.name)
+        return self.save(activation, "RESOLVED", {**by, **detail, "task_id": ended.id, "outcome": outcome}), act
+
     def save(self, activation: Activation, kind: str = "", detail: Any = None, **changes: Any) -> Activation:
         """With `kind`, the change is an event of the timeline."""
         if kind:
@@ -232,10 +263,15 @@ class Run:
             uncertain=activation.uncertain and state != "SUCCEEDED",
             held=False,
             unfit=False,
+            trouble=None,
         )
-        self.save(ended, state, error and describe(error))
+        if ended.skipped and ended.act:
+            by = {"by": ended.act.by, "reason": ended.act.reason}
+            self.save(ended, "SKIPPED", {name: text for name, text in by.items() if text})
+        else:
+            self.save(ended, state, error and describe(error))
         node = self.plan.nodes[activation.name]
-        if self.held or self.unfit:
+        if self.held or self.unfit or self.troubled:
             self.note_job(activation.job)
         if node.signal is not None:
             self.ended_waits.add(node.signal)
@@ -278,10 +314,16 @@ class Run:
         if at is not None:
             self.timers.add((at, record_id))
 
-    def note_job(self, job: str | None, held: bool = False, unfit: bool = False) -> None:
+    def note_job(
+        self, job: str | None, held: bool = False, unfit: bool = False, trouble: Failure | None = None
+    ) -> None:
         if job is not None:
             (self.held.add if held else self.held.discard)(job)
             (self.unfit.add if unfit else self.unfit.discard)(job)
+            if trouble is None:
+                self.troubled.pop(job, None)
+            else:
+                self.troubled[job] = trouble
 
     def can_keep(self, size: int, instead_of: int = 0) -> bool:
         return size <= max(kept.ALWAYS_KEPT_BYTES, instead_of) or (

@@ -55,7 +55,7 @@ def checked_repeat(request: SendSignal, original: Signal) -> Signal:
     return original
 
 
-def new_signal(run: Run, request: SendSignal, start: bytes | None = None) -> Signal:
+def new_signal(run: Run, request: SendSignal, sender: str | None = None, start: bytes | None = None) -> Signal:
     if start is not None and run.instance.completed_at is not None:
         raise Finished("CONFLICT", f"the workflow is already {run.instance.state}")
     return Signal(
@@ -68,6 +68,7 @@ def new_signal(run: Run, request: SendSignal, start: bytes | None = None) -> Sig
         None if request.expires_at is None else to_micros(request.expires_at, "expires_at"),
         wants_reply=request.wants_reply,
         start=start,
+        sender=sender,
     )
 
 
@@ -104,8 +105,8 @@ def _open_waits(run: Run, name: str) -> list[Activation]:
     return [wait for wait_id in run.waits.get(name, ()) if not (wait := run.active[wait_id]).closing]
 
 
-def receive(run: Run, request: SendSignal) -> str:
-    add(run, signal := new_signal(run, request))
+def receive(run: Run, request: SendSignal, sender: str) -> str:
+    add(run, signal := new_signal(run, request, sender))
     open_waits = _open_waits(run, signal.name)
     matching = [wait for wait in open_waits if _correlates(wait, signal)]
     if run.instance.completed_at is not None:
@@ -214,5 +215,7 @@ def _offer(run: Run, signal: Signal, waits: list[Activation]) -> None:
 def save(run: Run, signal: Signal, revision: int, event: str | None = None) -> None:
     run.signals[signal.id] = run.effects.records[signal.id] = signal
     details = {"correlation_key": signal.correlation_key, "consumed_by": signal.consumed_by, "reason": signal.reason}
+    if revision == 1:
+        details["by"] = signal.sender
     detail = {name: text for name, text in details.items() if text is not None}
     run.event("workflow_signal", own_id(signal), revision, event or signal.state, signal.name, detail)

@@ -10,7 +10,7 @@ from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
 from orbit.domain.workflows import jobs, kept
 from orbit.domain.workflows.records import Activation, Force, own_id
-from orbit.domain.workflows.run import Local, Run
+from orbit.domain.workflows.run import Local, Run, describe
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.definitions import FailStep, LoopStep, PollStep
 from orbit_sdk.wire.workflows import StepState
@@ -28,6 +28,12 @@ def stop(run: Run, activation: Activation, state: StepState, error: Failure, for
         run.end(activation, activation.closing or state, activation.error or error)
 
 
+def trouble_event(ended: Ended) -> tuple[str, dict[str, str]]:
+    if ended.error is None:
+        return "CHILD_WENT_ON", {"child_id": ended.id}
+    return "CHILD_NEEDS_ATTENTION", {"child_id": ended.id, **describe(ended.error)}
+
+
 class Kind:
     def open(self, run: Run, node: Node, new: Activation, previous: Activation | None) -> Activation:
         """Fixes what must never change afterwards, such as times. `previous` is the activation being recovered."""
@@ -42,14 +48,23 @@ class Kind:
     def take_ending(self, run: Run, node: Node, activation: Activation, ended: Ended) -> None:
         if not activation.busy or ended.id != activation.job:
             return
+        if ended.state == "TROUBLE":
+            run.note_job(ended.id, trouble=ended.error)
+            run.save(activation, *trouble_event(ended), trouble=ended.error)
+            return
         held, unfit = ended.state == "RECONCILING", ended.state == "UNFIT"
-        if held or unfit or run.held or run.unfit:
+        if held or unfit or run.held or run.unfit or run.troubled:
             run.note_job(ended.id, held, unfit)
+        if activation.held and ended.resolved and not held:
+            activation, act = run.note_resolution(activation, ended)
+            activation = run.save(activation, act=act, held=False)
+            if ended.state == "QUEUED":
+                return
         if held or unfit or ended.state == "QUEUED":
             event = "UNCERTAIN" if held else "INPUT_DOES_NOT_FIT" if unfit else "RESOLVED"
             run.save(activation, event, {"task_id": ended.id}, held=held, unfit=unfit)
             return
-        activation = replace(activation, busy=False, held=False, unfit=False, child_left=ended.left)
+        activation = replace(activation, busy=False, held=False, unfit=False, trouble=None, child_left=ended.left)
         if ended.state == "SUCCEEDED":
             self.succeeded(run, node, activation, ended)
         else:

@@ -4,7 +4,6 @@ import msgspec
 
 from orbit.actors.reads.messages import Get, Select
 from orbit.domain.base import under
-from orbit.domain.code.calls import decode_call
 from orbit.domain.code.records import HistoryPage, page_id
 from orbit.domain.workflows.records import Activation, Instance
 from orbit.net.api import workflow_views
@@ -39,9 +38,7 @@ async def calls_of(call: Call, instance: Instance, query: PageQuery) -> Page[Ste
         return Page(shown, pager.cursor(f"{number}.0"))
     above, below = under(instance.id)
     steps, last = await call.read(Select(Activation, query.limit - len(shown), {}, above if dot else page, below))
-    shown += (
-        workflow_views.call(step, instance.revision, decode_call(step.call).line) for step in steps if not step.seen
-    )
+    shown += (workflow_views.open_call(step, instance.revision) for step in steps if not step.seen)
     return Page(shown, pager.cursor(last))
 
 
@@ -58,7 +55,7 @@ async def newest_calls_of(call: Call, instance: Instance, query: PageQuery) -> P
         for step in (step for step in steps if not step.seen):
             if _is_full(shown, query):
                 return Page(shown, pager.cursor(position))
-            shown.append(workflow_views.call(step, instance.revision, decode_call(step.call).line))
+            shown.append(workflow_views.open_call(step, instance.revision))
             position = step.id
     before = (int(page), int(index)) if dot else (code.pages, 0)
     for number in range(min(before[0], code.pages - 1), code.first_page - 1, -1):

@@ -4,16 +4,26 @@ from msgspec import Raw, structs
 
 from orbit.domain import arguments
 from orbit.domain.base import time_of
-from orbit.domain.code.calls import shown_name
+from orbit.domain.code.calls import decode_call, shown_name
 from orbit.domain.definitions.plan import Node
 from orbit.domain.values import NULL
-from orbit.domain.workflows.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
+from orbit.domain.workflows.controls import allowed
+from orbit.domain.workflows.records import ID_LENGTH, Act, Activation, Event, Instance, Item, Signal, own_id
 from orbit.net.api.views import maybe_time, source, time
 from orbit_sdk.wire.common import NO_ARGUMENTS
-from orbit_sdk.wire.workflows import EventSummary, EventView, ItemCounts, ItemView, SignalView, StepView, WorkflowView
+from orbit_sdk.wire.workflows import (
+    EventSummary,
+    EventView,
+    InterventionView,
+    ItemCounts,
+    ItemView,
+    SignalView,
+    StepView,
+    WorkflowView,
+)
 
 
-def workflow(instance: Instance, value: bytes) -> WorkflowView:
+def workflow(instance: Instance, value: bytes, now: int) -> WorkflowView:
     input, named = arguments.unpack(value, instance.has_arguments)
     return WorkflowView(
         id=instance.id,
@@ -37,19 +47,26 @@ def workflow(instance: Instance, value: bytes) -> WorkflowView:
         blocked=instance.code.problem.error
         if instance.code and instance.code.problem and instance.is_blocked
         else None,
+        paused=instance.paused,
+        ending=instance.ending,
+        compensation_started=instance.undo_deadline is not None,
+        trouble=instance.trouble,
+        interventions=tuple(map(intervention, instance.acts)),
+        actions=allowed(instance, now),
     )
 
 
-def step(activation: Activation, runs_children: bool, workflow_revision: int) -> StepView:
+def intervention(act: Act) -> InterventionView:
+    return InterventionView(act.action, act.by, act.reason, time(act.at), act.step)
+
+
+def step(activation: Activation, runs_children: bool, workflow_revision: int, schema: bytes) -> StepView:
     map_progress = activation.map_progress
     is_child = runs_children and not activation.undo and map_progress is None
-    started = (
-        0
-        if map_progress is None
-        else map_progress.succeeded + map_progress.failed
-        if activation.undo
-        else map_progress.next
-    )
+    counts, is_done = _counts(activation), activation.state == "SUCCEEDED"
+    # Format 1 did not record a skip, but only a skip lets these succeed without a task or child.
+    skipped = activation.skipped or (is_done and activation.kind in ("TASK", "CALL") and activation.job is None)
+    takes_output = not activation.undo and (skipped or activation.state in ("ACTIVE", "FAILED", "TIMED_OUT"))
     return StepView(
         id=own_id(activation),
         name=activation.name,
@@ -59,30 +76,61 @@ def step(activation: Activation, runs_children: bool, workflow_revision: int) ->
         compensation=activation.undo,
         output=Raw(activation.output or NULL),
         error=None if activation.state == "ACTIVE" else activation.error,
-        effect_uncertain=activation.uncertain or activation.held,
+        effect_uncertain=activation.uncertain or activation.held or bool(map_progress and map_progress.held),
         task_id=None if is_child else activation.job,
         child_id=activation.job if is_child else None,
         rounds=activation.rounds,
-        items=None if map_progress is None else ItemCounts(started, map_progress.succeeded, map_progress.failed),
+        items=counts,
         correlation_key=activation.correlation_key,
         started_at=time(activation.started_at),
         wake_at=maybe_time(activation.wake_at),
         deadline=maybe_time(activation.deadline),
         ended_at=maybe_time(activation.ended_at),
         workflow_revision=workflow_revision,
+        skipped=skipped,
+        intervention=intervention(activation.act) if activation.act else None,
+        needs_attention=bool(
+            activation.held or activation.unfit or activation.trouble or (counts and counts.needs_attention)
+        ),
+        trouble=activation.trouble,
+        output_schema=Raw(schema if takes_output and schema else NULL),
     )
 
 
-def call(activation: Activation, workflow_revision: int, line: str, output: Raw | None = None) -> StepView:
+def _counts(activation: Activation) -> ItemCounts | None:
+    if (done := activation.map_progress) is None:
+        return None
+    started = done.succeeded + done.failed if activation.undo else done.next
+    return ItemCounts(started, done.succeeded, done.failed, done.held + done.ended_uncertain, done.stuck)
+
+
+def open_call(activation: Activation, workflow_revision: int) -> StepView:
+    issued = decode_call(activation.call)
+    return call(activation, workflow_revision, issued.line, schema=bytes(issued.schema))
+
+
+def call(
+    activation: Activation, workflow_revision: int, line: str, output: Raw | None = None, schema: bytes = b""
+) -> StepView:
     """A step of a code workflow."""
-    view = step(activation, activation.kind == "CALL", workflow_revision)
+    view = step(activation, activation.kind == "CALL", workflow_revision, schema)
     return structs.replace(view, name=shown_name(view.name), line=line, output=output or view.output)
 
 
-def item(stored: Item, node: Node) -> ItemView:
-    jobs = (None, stored.job) if runs_children(node) else (stored.job, None)
-    uncertain = stored.uncertain or stored.held
-    return ItemView(stored.index, stored.state, Raw(stored.value), Raw(stored.output), stored.error, uncertain, *jobs)
+def item(stored: Item, is_child: bool) -> ItemView:
+    return ItemView(
+        index=stored.index,
+        state=stored.state,
+        input=Raw(stored.value),
+        output=Raw(stored.output if stored.state == "SUCCEEDED" else NULL),
+        error=stored.error,
+        effect_uncertain=stored.uncertain or stored.held,
+        task_id=None if is_child else stored.job,
+        child_id=stored.job if is_child else None,
+        intervention=intervention(stored.act) if stored.act else None,
+        needs_attention=stored.is_stuck,
+        trouble=stored.trouble,
+    )
 
 
 def signal(stored: Signal) -> SignalView:
@@ -100,13 +148,24 @@ def signal(stored: Signal) -> SignalView:
         maybe_time(stored.settled_at),
         stored.wants_reply and stored.state == "CONSUMED" and not stored.awaits_reply,
         Raw(stored.reply or NULL),
+        stored.sender,
     )
 
 
 def event(instance_id: str, stored: Event) -> EventSummary:
     at, aggregate_id = time(time_of(stored.id)), stored.aggregate_id or instance_id
+    signed = stored.detail if stored.detail and "by" in stored.detail else {}
     return EventSummary(
-        stored.id, instance_id, at, stored.aggregate, aggregate_id, stored.revision, stored.type, stored.name
+        stored.id,
+        instance_id,
+        at,
+        stored.aggregate,
+        aggregate_id,
+        stored.revision,
+        stored.type,
+        stored.name,
+        signed.get("by"),
+        signed.get("reason"),
     )
 
 

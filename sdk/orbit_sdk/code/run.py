@@ -119,6 +119,7 @@ class Run:
         is_safe = target.policy.safety == "IDEMPOTENT" and options.get("safety") != "RECONCILE_ONLY"
         fields = {
             "request": request,
+            "schema": _schema(target.result_type),
             "undo": undo and extra_task(undo, {"queue": options.get("queue") or target.queue_id or queue}),
         }
         read = partial(_outcome, TASKS, target.result_type)
@@ -163,7 +164,7 @@ class Run:
         until: datetime | None = None,
     ) -> Waiting[Any]:
         """The payload of the oldest unread signal with this name and correlation key, or `TimeoutError`."""
-        return self._wait_for(name, key, timeout, until, False, lambda news: codec.decode(news.value, type))
+        return self._wait_for(name, type, key, timeout, until, False, lambda news: codec.decode(news.value, type))
 
     @overload
     def request(
@@ -199,7 +200,7 @@ class Run:
         def read(news: Delivered) -> Request[Any]:
             return Request(self._execution, news.id or "", codec.decode(news.value, type))
 
-        return self._wait_for(name, key, timeout, until, True, read)
+        return self._wait_for(name, type, key, timeout, until, True, read)
 
     def send(self, workflow_id: str, name: str, payload: object = None, *, key: Key | None = None) -> Waiting[None]:
         """Signals another instance, once. Raises `NotFound`, or `Conflict` if that can never read it."""
@@ -234,6 +235,7 @@ class Run:
             raise TypeError("A child takes no idempotency_key, and an independent instance takes no compensate")
         request = _joined(requests.workflow_prefix(target.name, _without(options, "compensate")), call, key)
         fields = {"request": request, "undo": undo and extra_task(undo, {"queue": self._execution.workflow.queue_id})}
+        fields["schema"] = _schema(target.result_type) if kind == "CALL" else ABSENT
         read = partial(_outcome, WORKFLOWS, target.result_type) if kind == "CALL" else _errand
         fingerprint, child = (
             fingerprints.of_call(call, target.parameters, args, kwargs),
@@ -244,6 +246,7 @@ class Run:
     def _wait_for(
         self,
         name: str,
+        type: object,
         key: Key | None,
         timeout: Duration | None,
         until: datetime | None,
@@ -264,7 +267,7 @@ class Run:
 
         fingerprint = f"key={_digest(key)}" + ("" if due_at is None else f" seconds={(due_at - now) / 1e6:.3f}")
         fields = {"due_at": due_at, "key": None if key is None else str(key), "answers": answers}
-        return self._call("SIGNAL", name, fingerprint, fields, read_or_time_out)
+        return self._call("SIGNAL", name, fingerprint, {**fields, "schema": _schema(type)}, read_or_time_out)
 
     def _call(
         self,
@@ -355,6 +358,11 @@ def _errand(news: Delivered) -> object:
     if news.error is None:
         return codec.decode(news.value)
     return _Raise(from_api_error(ApiError(news.error.code, news.error.message, "")))  # type: ignore[arg-type]
+
+
+def _schema(annotation: object) -> Raw:
+    schema = codec.codec_for(annotation).known_schema
+    return Raw(schema) if 0 < len(schema) <= wire.MAX_SCHEMA_BYTES else ABSENT
 
 
 def _storable(value: object) -> Raw:

@@ -157,7 +157,7 @@ def _is_failure(entries: Sequence[object]) -> bool:
 def _how_many_fit(entries: Sequence[object], at_least: int) -> int:
     size = 0
     for index, entry in enumerate(entries):
-        size += len(entry.request) if type(entry) is Issued else 0
+        size += len(entry.request) + len(entry.schema) if type(entry) is Issued else 0
         if index >= at_least and (index >= ENTRIES_PER_TURN or size >= BYTES_PER_TURN):
             return index
     return len(entries)

@@ -63,6 +63,15 @@ class Codec:
         return schema_for(self.annotation)
 
     @cached_property
+    def known_schema(self) -> bytes:
+        """`schema` as JSON. It is empty if the type has none, or allows everything."""
+        try:
+            schema = self.schema()
+            return msgspec.json.encode(schema) if schema else b""
+        except Exception:  # A type's own hook may raise anything, and its values can still be read.
+            return b""
+
+    @cached_property
     def _comparison(self) -> Comparison:
         return comparison_for(self.annotation)
 

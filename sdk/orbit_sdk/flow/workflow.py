@@ -136,7 +136,7 @@ class Workflow(ChildWorkflow[Input, Output]):
         by_name = {each.name: given.pop(each.name) for each in self._own_parameters if each.kind is each.KEYWORD_ONLY}
         result = flow._checker.run(self.function, flow, *given.values(), **by_name)
         steps, output = flow._finish(result, self.result_type)
-        fields = {"parameters": self._declared_parameters(), **self._timeouts}
+        fields = {"parameters": self._declared_parameters(), "output_schemas": flow._output_schemas(), **self._timeouts}
         return Definition(name=self.name, steps=steps, output=output, **fields), flow
 
     def _type_of(self, name: str) -> Any:

@@ -23,6 +23,7 @@ RESTART_DUE_BYTES = 16 << 20
 MAX_OPEN_CALLS = 20_000
 MAX_TURN_BYTES = 10 << 20
 MAX_WORKFLOW_NAME_BYTES = 200
+MAX_SCHEMA_BYTES = 8 << 10  # Each open call keeps its own
 
 CANCEL = 0  # The number of the news that the instance is to be cancelled
 LATEST = 64_000_000_000_000_000  # In the year 3998
@@ -57,6 +58,7 @@ class Issued(Tagged, frozen=True):
 
     The request is a `SubmitTask` for TASK, a `StartWorkflow` for CALL and START, and a `SendSignal` for SEND, whose
     `key` is the receiver. TIMER ends at `due_at`. So does SIGNAL, unless a signal with its name and `key` has come.
+    `schema` is the JSON Schema of the result or payload that the code expects. The history does not keep it.
     """
 
     number: Count
@@ -69,6 +71,7 @@ class Issued(Tagged, frozen=True):
     due_at: Moment | None = None
     key: Name | None = None
     answers: bool = False  # The code will reply to the signal
+    schema: Raw = ABSENT
 
 
 class Dropped(Tagged, frozen=True):

@@ -154,8 +154,18 @@ class Code(Request, frozen=True):
     queue_id: Name = "default"
 
 
+class OutputSchema(Request, frozen=True):
+    """The JSON Schema of these steps' outputs. Only what a person gives at a skip is checked against it."""
+
+    steps: tuple[str, ...]
+    schema: Raw
+
+
 class Definition(Request, frozen=True, kw_only=True):
-    """The first of `parameters` is the input, and the rest are the arguments. With none, it takes only an input."""
+    """The first of `parameters` is the input, and the rest are the arguments. With none, it takes only an input.
+
+    `output_schemas` describe the handlers, so they are no part of a version's content: those published last count.
+    """
 
     name: Name
     version: Version | None = None
@@ -166,6 +176,7 @@ class Definition(Request, frozen=True, kw_only=True):
     compensation_timeout_ms: PositiveMilliseconds = 7 * 86_400_000
     failure_policy: Literal["FAIL_AFTER_SETTLED"] = "FAIL_AFTER_SETTLED"
     code: Code | None = None
+    output_schemas: tuple[OutputSchema, ...] = ()
 
 
 class DefinitionSummary(View, frozen=True):

@@ -26,6 +26,8 @@ WorkflowState = Literal["RUNNING", "PAUSED", "SETTLING", "SUCCEEDED", "FAILED", 
 StepState = Literal["ACTIVE", "SUCCEEDED", "FAILED", "TIMED_OUT", "SKIPPED", "CANCELLED"]
 SignalState = Literal["PENDING", "CONSUMED", "REJECTED", "EXPIRED"]
 RecoveryAction = Literal["RETRY", "SKIP", "RESTART"]
+Intervention = Literal["PAUSE", "RESUME", "CANCEL", "RETRY", "SKIP", "RESTART", "RESOLVE"]
+WorkflowAction = Literal["signal", "pause", "resume", "cancel", "recover", "resolve"]
 Aggregate = Literal["workflow", "workflow_step", "workflow_signal"]
 
 
@@ -45,7 +47,21 @@ class StartWorkflows(Request, frozen=True):
     workflows: list[Raw]
 
 
+class InterventionView(View, frozen=True):
+    """What someone asked for, and why. `by` is their token's name."""
+
+    action: Intervention
+    by: str
+    reason: str | None
+    at: Time
+    step: str | None = None
+
+
 class WorkflowView(View, frozen=True):
+    """`ending` is how it ends once it has settled, and it may be `paused` meanwhile. `trouble` is why it, or a child,
+    waits for a person. `interventions` has the last of each kind, oldest first. `actions` are what its state allows.
+    """
+
     id: str
     definition: str
     version: int
@@ -65,6 +81,12 @@ class WorkflowView(View, frozen=True):
     arguments: Raw = NO_ARGUMENTS
     is_code: bool = False
     blocked: Failure | None = None
+    paused: bool = False
+    ending: Literal["FAILED", "CANCELLED"] | None = None
+    compensation_started: bool = False
+    trouble: Failure | None = None
+    interventions: tuple[InterventionView, ...] = ()
+    actions: tuple[WorkflowAction, ...] = ()
 
 
 class WorkflowQuery(PageQuery, frozen=True):
@@ -78,14 +100,23 @@ class WorkflowQuery(PageQuery, frozen=True):
     created_before: Time | None = None
 
 
-class ItemCounts(View, frozen=True):
+class ItemCounts(View, frozen=True, omit_defaults=True):
+    """An `uncertain` item may have had its effect. It waits for a person, or it is also counted as `failed`."""
+
     started: int
     succeeded: int
     failed: int
+    uncertain: int = 0
+    needs_attention: int = 0
 
 
 class StepView(View, frozen=True):
-    """One activation of a step, or of its compensation. Listed oldest first; a step not yet reached has none."""
+    """One activation of a step, or of its compensation. Listed oldest first; a step not yet reached has none.
+
+    One that a person `skipped` is SUCCEEDED, with the output that they gave. `intervention` says who began, skipped or
+    resolved it. `trouble` is why its child waits for a person. While a skip or a signal can give it an output,
+    `output_schema` is the JSON Schema of that, if one is known.
+    """
 
     id: str
     name: str
@@ -107,6 +138,11 @@ class StepView(View, frozen=True):
     ended_at: Time | None
     workflow_revision: int = 0
     line: str | None = None
+    skipped: bool = False
+    intervention: InterventionView | None = None
+    needs_attention: bool = False
+    trouble: Failure | None = None
+    output_schema: Raw = NULL
 
 
 class ItemView(View, frozen=True):
@@ -120,11 +156,19 @@ class ItemView(View, frozen=True):
     effect_uncertain: bool
     task_id: str | None
     child_id: str | None
+    intervention: InterventionView | None = None
+    needs_attention: bool = False
+    trouble: Failure | None = None
 
 
 class ItemQuery(PageQuery, frozen=True, kw_only=True):
+    """With `compensation`, the items of the step's undo."""
+
     step: Name
     state: StepState | None = None
+    compensation: bool = False
+    effect_uncertain: bool | None = None
+    needs_attention: bool | None = None
 
 
 class SendSignal(Request, frozen=True):
@@ -166,6 +210,7 @@ class SignalView(View, frozen=True):
     settled_at: Time | None
     answered: bool = False
     reply: Raw = NULL
+    sent_by: str | None = None
 
 
 class CancelWorkflow(Control, frozen=True):
@@ -180,6 +225,8 @@ class Recover(Control, frozen=True):
     RETRY goes on with a step's child workflow, and RESTART starts a new one. Retrying a step whose RECONCILE_ONLY task
     or child is still in flight needs `force`, since both may have an effect. So does recovering a child that its
     parent has replaced, and replacing a child that someone has recovered.
+
+    An `output` that does not fit the step is refused without `force`. To correct one, skip the step again.
 
     `activation` and `compensation` are the step's, and `revision` is the workflow's, as they were seen. It is a
     conflict if someone has recovered it since. A repeat with the same `idempotency_key` changes nothing.
@@ -196,6 +243,8 @@ class Recover(Control, frozen=True):
 
 
 class EventSummary(View, frozen=True):
+    """`by` and `reason` are given if someone asked for what happened."""
+
     id: str
     workflow_id: str
     at: Time
@@ -204,7 +253,9 @@ class EventSummary(View, frozen=True):
     revision: int
     type: str
     name: str | None
+    by: str | None = None
+    reason: str | None = None
 
 
-class EventView(EventSummary, frozen=True):
+class EventView(EventSummary, frozen=True, kw_only=True):
     detail: dict[str, str]

@@ -22,7 +22,7 @@ REPEATS_WITHIN = 3600 * SECOND
 async def send_signal(call: Call, workflow_id: str, body: SendSignal) -> SignalView:
     """Sends a signal, and gives what became of it. Repeating an idempotency key gives the original, with status 200."""
     await find(call, Instance, workflow_id)
-    signal, is_new = await call.ask("workflow", Address(workflow_id, DeliverSignal(body)))
+    signal, is_new = await call.ask("workflow", Address(workflow_id, DeliverSignal(body, call.token.name)))
     if not is_new:
         call.status = 200
     return workflow_views.signal(signal)

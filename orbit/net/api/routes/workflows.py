@@ -1,6 +1,7 @@
 """Starting and reading workflow instances."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Raw
@@ -34,6 +35,8 @@ from orbit_sdk.wire.workflows import (
     WorkflowView,
 )
 
+ITEM_READS = 20  # For one page that is filtered by what has no index
+
 _start_decoder = msgspec.json.Decoder(StartWorkflow)
 
 
@@ -41,7 +44,7 @@ _start_decoder = msgspec.json.Decoder(StartWorkflow)
 async def start_workflow(call: Call, body: StartWorkflow) -> WorkflowView:
     """Starts an instance. Repeating an idempotency key gives the original, with status 200, also after a deploy."""
     [start] = await call.ask("definitions", StartInstances(call.traced(body), call.token))
-    return workflow_views.workflow(*batches.made(call, start))
+    return workflow_views.workflow(*batches.made(call, start), call.node_state.clock.now())
 
 
 @route("POST", "/v1/workflows/batch", "workflows:start")
@@ -102,7 +105,12 @@ async def list_steps(call: Call, workflow_id: str, query: PageQuery) -> Page[Ste
     plan = plan_of(call, instance)
     steps, cursor = await Pager.of(call, query).rows(Select(Activation, query.limit, {}, *under(workflow_id)))
     shown = [
-        workflow_views.step(step, workflow_views.runs_children(plan.nodes[step.name]), instance.revision)
+        workflow_views.step(
+            step,
+            workflow_views.runs_children(plan.nodes[step.name]),
+            instance.revision,
+            plan.output_schemas.get(step.name, b""),
+        )
         for step in steps
         if step.name not in plan.internal
     ]
@@ -117,14 +125,39 @@ async def list_items(call: Call, workflow_id: str, query: ItemQuery) -> Page[Ite
         raise Refused("NOT_FOUND", f"`step` {query.step[:255]!r} is not a MAP step of this workflow")
     pager, steps = Pager.of(call, query), await call.read(SelectUnder(Activation, workflow_id))
     map_progress = next(
-        (step.map_progress for step in steps if step.name == node.name and step.map_progress and not step.undo), None
+        (
+            step.map_progress
+            for step in steps
+            if step.name == node.name and step.map_progress and step.undo == query.compensation
+        ),
+        None,
     )
     if map_progress is None:
         return Page([])
     prefix = workflow_id + map_progress.id
-    chosen = Select(Item, query.limit, {"state": query.state}, item_id(prefix, PAGE), under(prefix)[1])
-    items, cursor = await pager.rows(chosen)
-    return Page([workflow_views.item(item, node) for item in items], cursor)
+    states = (
+        "ACTIVE" if query.needs_attention else ("ACTIVE", "FAILED", "CANCELLED") if query.effect_uncertain else None
+    )
+    chosen = Select(Item, query.limit, {"state": query.state or states}, item_id(prefix, PAGE), under(prefix)[1])
+    is_child = workflow_views.runs_children(node) and not query.compensation
+    if query.effect_uncertain is not None or query.needs_attention is not None:
+        chosen = msgspec.structs.replace(chosen, limit=1000)
+    for _ in range(ITEM_READS):
+        items, cursor = await pager.rows(chosen)
+        shown = [view for item in items if _matches(view := workflow_views.item(item, is_child), query)]
+        if len(shown) > query.limit:
+            return Page(shown[: query.limit], pager.cursor(item_id(prefix, shown[query.limit - 1].index)))
+        if shown or cursor is None:
+            break
+        pager = Pager(call, cursor, query)
+    return Page(shown, cursor)
+
+
+def _matches(item: ItemView, query: ItemQuery) -> bool:
+    return query.effect_uncertain in (None, item.effect_uncertain) and query.needs_attention in (
+        None,
+        item.needs_attention,
+    )
 
 
 @route("GET", "/v1/workflows/{workflow_id}/signals", "workflows:read")
@@ -157,7 +190,7 @@ async def explain_workflow(call: Call, workflow_id: str) -> Explanation:
 async def instance_views(call: Call, instances: Sequence[Instance]) -> list[WorkflowView]:
     """Of as many as fit a page."""
     inputs = await inputs_of(call, [(instance.id, instance.input) for instance in instances])
-    return list(map(workflow_views.workflow, instances, inputs))
+    return list(map(partial(workflow_views.workflow, now=call.node_state.clock.now()), instances, inputs))
 
 
 def _published(call: Call, instance: Instance) -> Published:

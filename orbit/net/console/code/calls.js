@@ -1,16 +1,17 @@
 // A code workflow's steps and waits, a page at a time, on a time axis.
 
 import { ask } from "../actions/dialog.js";
-import { recoverWorkflow, sendSignal } from "../actions/workflows.js";
+import { sendSignal, waitOf } from "../actions/signals.js";
+import { recoverWorkflow } from "../actions/workflows.js";
 import { path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { OFTEN } from "../core/feed.js";
 import { between, duration } from "../core/format.js";
-import { activationFacts } from "../graph/detail.js";
-import { stateOf } from "../graph/progress.js";
+import { can } from "../core/session.js";
+import { activationFacts, intervention, stateBadges, stateOf, trouble } from "../graph/activation.js";
 import { paged } from "../parts/panel.js";
 import { byId, table } from "../parts/table.js";
-import { badge, button, facts, failure, json, muted, toneOf, when } from "../parts/text.js";
+import { button, facts, failure, json, muted, toneOf, when } from "../parts/text.js";
 
 export function calls(signal, workflowId) {
   return paged(signal, path`/v1/workflows/${workflowId}/calls`, {
@@ -31,10 +32,10 @@ function callTable(workflowId, steps) {
   const newestFirst = steps.toSorted((one, other) => start(other) - start(one));
   return table(newestFirst, byId, {
     Step: (step) => [button(label(step), () => showCall(step), "name"), h("div", muted(step.line))],
-    State: (step) => badge(stateOf(step)),
+    State: (step) => [stateBadges(step), step.intervention && h("div", intervention(step.intervention))],
     [`Over ${duration(length)}`]: (step) => h("div.axis", { title: step.started_at }, bar(step)),
     "#Took": (step) => between(step.started_at, step.ended_at),
-    Actions: (step) => control(workflowId, step),
+    Actions: (step) => control(workflowId, step, steps),
   });
 }
 
@@ -43,10 +44,13 @@ function label({ kind, name, compensation }) {
   return prefix ? `${prefix} ${name}` : name;
 }
 
-function control(workflowId, step) {
+function control(workflowId, step, steps) {
   if (step.kind === "SIGNAL" && step.state === "ACTIVE")
-    return button("Send", () => sendSignal(workflowId, { name: step.name, correlationKey: step.correlation_key }));
-  const isStuck = stateOf(step) === "COMPENSATION_FAILED";
+    return can("workflows:signal") && button("Send", () => sendSignal(workflowId, [waitOf(step.name, step)]));
+  if (!can("workflows:control")) return null;
+  if (step.needs_attention) return button("Skip", () => recoverWorkflow(workflowId, { step, canRetry: false }));
+  // Undos run one at a time, so only the newest can be stuck.
+  const isStuck = stateOf(step) === "COMPENSATION_FAILED" && step === steps.find(({ compensation }) => compensation);
   return isStuck && button("Retry or skip", () => recoverWorkflow(workflowId, { step }));
 }
 
@@ -54,7 +58,9 @@ function showCall(step) {
   ask({
     title: label(step),
     content: [
-      facts({ State: badge(stateOf(step)), Line: step.line, Started: when(step.started_at), ...activationFacts(step) }),
+      facts({ State: stateBadges(step), Line: step.line, Started: when(step.started_at), ...activationFacts(step) }),
+      step.intervention && h("p", intervention(step.intervention)),
+      trouble(step),
       failure(step.error),
       step.state === "SUCCEEDED" && json("Output", step.output),
     ],

@@ -4,6 +4,7 @@ import { acceptDifference, retryCode } from "../actions/workflows.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
+import { can } from "../core/session.js";
 import { live, panel } from "../parts/panel.js";
 import { button, buttons, empty, failure, json } from "../parts/text.js";
 import { calls } from "./calls.js";
@@ -23,10 +24,11 @@ export function blockedPanel(workflow, causes) {
       "div.stack",
       failure({ ...blocked, message: blocked.message.replace(`${blocked.type} at `, "at ") }, { open: true }),
       h("p.muted", "Nothing has been undone. It goes on by itself once a worker has code that gets past this."),
-      buttons(
-        button("Try again", () => retryCode(workflow)),
-        canAccept && button("Accept the difference", () => acceptDifference(workflow)),
-      ),
+      can("workflows:control") &&
+        buttons(
+          button("Try again", () => retryCode(workflow)),
+          canAccept && button("Accept the difference", () => acceptDifference(workflow)),
+        ),
     ),
   );
 }

@@ -1,71 +1,88 @@
-// The step that is chosen in the graph.
+// The step that is chosen in the graph, and apart from it its undo.
 
-import { action, ask } from "../actions/dialog.js";
-import { recoverWorkflow, sendSignal } from "../actions/workflows.js";
-import { get, path } from "../core/api.js";
+import { sendSignal, waitOf } from "../actions/signals.js";
+import { correctOutput, recoverWorkflow } from "../actions/workflows.js";
 import { h } from "../core/dom.js";
-import { between, count, words } from "../core/format.js";
-import { table } from "../parts/table.js";
-import { ago, badge, button, buttons, clipped, facts, failure, idLink, json } from "../parts/text.js";
+import { words } from "../core/format.js";
+import { can } from "../core/session.js";
+import { button, buttons, facts, failure, json } from "../parts/text.js";
+import { activationFacts, intervention, stateBadges, trouble, work } from "./activation.js";
+import { itemButtons } from "./items.js";
 
-const RECOVERABLE = ["ACTIVE", "FAILED", "TIMED_OUT"];
+const SHOWN_EARLIER = 5;
 
-export function stepDetail(workflowId, { name, spec, state, latest, activations }) {
-  const isWaitingForSignal = spec.signal && latest?.state === "ACTIVE" && !latest.compensation;
-  const signal = { name: spec.signal, correlationKey: latest?.correlation_key };
-  return h(
-    "section.panel.stack.detail",
-    { "aria-label": "Chosen step", "data-key": name },
-    h("div.title", h("h2", name), badge(state)),
-    facts({
-      Kind: words(spec.kind),
-      Handler: spec.handler,
-      Calls: spec.definition,
-      Signal: spec.signal,
-      ...(latest && activationFacts(latest)),
-      Earlier: activations.length > 1 && activations.slice(-6, -1).map((earlier) => [badge(earlier.state), " "]),
-    }),
-    failure(latest?.error),
-    latest?.state === "SUCCEEDED" && json("Output", latest.output),
-    buttons(
-      isWaitingForSignal && button("Send this signal", () => sendSignal(workflowId, signal), "primary"),
-      latest?.items?.failed > 0 && button("Failed items", () => showFailedItems(workflowId, name)),
-      RECOVERABLE.includes(latest?.state) &&
-        button("Retry or skip", () => recoverWorkflow(workflowId, { step: latest })),
-    ),
-  );
+export function stepDetail(workflow, step) {
+  const { name, spec, latest, undo, activations } = step;
+  const earlier = (last) => activations.filter((each) => each !== last && each.compensation === last.compensation);
+  const section = (label, title, activation, about, ...controls) =>
+    h(
+      "section.panel.stack.detail",
+      { "aria-label": label, "data-key": `${label} ${name}` },
+      h("div.title", h("h2", title), stateBadges(activation)),
+      activation?.intervention && h("p", intervention(activation.intervention)),
+      facts({ ...about, ...(activation && activationFacts(activation)) }),
+      activation && [
+        trouble(activation),
+        failure(activation.error),
+        activation.state === "SUCCEEDED" &&
+          !(activation.skipped && activation.compensation) &&
+          json("Output", activation.output),
+        history(earlier(activation)),
+        buttons(controls, activation.items && itemButtons(workflow.id, activation)),
+      ],
+    );
+  const about = { Kind: words(spec.kind), Handler: spec.handler, Calls: spec.definition, Signal: spec.signal };
+  return [
+    section("Chosen step", name, latest, about, signalButton(workflow, step), recoverButton(workflow, step, latest)),
+    undo &&
+      section(
+        "Its undo",
+        `Undo of ${name}`,
+        undo,
+        { Handler: spec.compensate.handler ?? spec.compensate },
+        recoverButton(workflow, step, undo),
+      ),
+  ];
 }
 
-export function activationFacts(activation) {
-  const { items, ended_at } = activation;
-  return {
-    "Correlation key": activation.correlation_key,
-    Work: work(activation),
-    Rounds: ["POLL", "LOOP"].includes(activation.kind) && count(activation.rounds),
-    Items:
-      items && `${count(items.started)} started, ${count(items.succeeded)} succeeded, ${count(items.failed)} failed`,
-    [ended_at ? "Took" : "Active for"]: between(activation.started_at, ended_at),
-    Wakes: !ended_at && ago(activation.wake_at),
-    Deadline: !ended_at && ago(activation.deadline),
-  };
+function history(activations) {
+  const row = (each) =>
+    h(
+      "li",
+      { "data-key": each.id },
+      h("div.title", `Activation ${each.activation}`, stateBadges(each), h("span.muted", work(each))),
+      each.intervention && h("p", intervention(each.intervention)),
+      failure(each.error),
+      each.skipped && json("Output", each.output),
+    );
+  const shown = activations.slice(-SHOWN_EARLIER).reverse();
+  return shown.length > 0 && h("details", h("summary", "Earlier activations"), h("ol.rows", shown.map(row)));
 }
 
-function work({ task_id, child_id }) {
-  return child_id ? ["Workflow ", idLink("workflows", child_id)] : task_id && ["Task ", idLink("tasks", task_id)];
+function signalButton({ id, actions }, { spec, latest }) {
+  const isWaiting = spec.signal && latest?.state === "ACTIVE" && actions.includes("signal") && can("workflows:signal");
+  return isWaiting && button("Send this signal", () => sendSignal(id, [waitOf(spec.signal, latest)]), "primary");
 }
 
-const showFailedItems = action(async (workflowId, step) => {
-  const { items, next_cursor } = await get(path`/v1/workflows/${workflowId}/items`, {
-    step,
-    state: "FAILED",
-    limit: 100,
-  });
-  ask({
-    title: `${next_cursor ? "The first failed" : "Failed"} items of ${step}`,
-    content: table(items, (item) => item.index, {
-      Item: (item) => count(item.index),
-      Work: work,
-      Error: (item) => clipped(item.error?.message),
-    }),
-  });
-});
+function recoverButton(workflow, { spec, isUsed }, activation) {
+  if (!activation || !can("workflows:control")) return null;
+  const { id, state, ending, actions, compensation_started, deadline } = workflow;
+  const offer = (label, canRetry) => button(label, () => recoverWorkflow(id, { step: activation, canRetry }));
+  if (activation.state === "ACTIVE") {
+    const { items, compensation, child_id, effect_uncertain } = activation;
+    if (items && (compensation || items.started > items.succeeded + items.failed)) return null;
+    const isSafe = !child_id && !effect_uncertain && (compensation || !ending);
+    return isSafe ? offer("Retry or skip", true) : offer("Skip", false);
+  }
+  if (activation.compensation) return activation.state !== "SUCCEEDED" && offer("Retry or skip", true);
+  if (activation.skipped) {
+    const isOpen = !ending || (state === "FAILED" && !compensation_started && !(Date.parse(deadline) <= Date.now()));
+    return (
+      isOpen && state !== "SUCCEEDED" && !isUsed && button("Correct the output", () => correctOutput(id, activation))
+    );
+  }
+  const isRouted = spec.on_failure || (activation.state === "TIMED_OUT" && spec.on_timeout);
+  const hasFailed =
+    ["FAILED", "TIMED_OUT"].includes(activation.state) && !isRouted && !spec.tolerate?.includes(activation.state);
+  return hasFailed && (!ending || (state === "FAILED" && actions.includes("recover"))) && offer("Retry or skip", true);
+}

@@ -31,9 +31,10 @@ export function draw({ rows, columns, edges }, steps, { first, last, chosen, cho
   );
 }
 
-function box(place, { name, spec, state, latest }, isChosen, onclick) {
-  const items = latest?.items;
-  const note = items ? `${count(items.succeeded)}/${count(items.started)}` : spec.kind.toLowerCase();
+function box(place, { name, spec, state, latest, undo }, isChosen, onclick) {
+  const { items, effect_uncertain } = undo ?? latest ?? {};
+  const progress = items ? `${count(items.succeeded)}/${count(items.started)}` : spec.kind.toLowerCase();
+  const note = effect_uncertain && state !== "UNCERTAIN" ? "uncertain" : progress;
   return h(
     `div.step.${toneOf(state)}${latest && state !== "SKIPPED" ? "" : ".unreached"}`,
     {

@@ -2,10 +2,11 @@
 
 import { get, path } from "../core/api.js";
 import { Feed, OFTEN } from "../core/feed.js";
+import { stateOf } from "./activation.js";
 
 /**
  * Its value has the definition's `needs`, and `steps`: a map from each name to
- * `{ name, spec, state, latest, activations }`. `mark` changes whenever a step or the instance does.
+ * `{ name, spec, state, latest, undo, activations, isUsed }`. `mark` changes whenever a step or the instance does.
  */
 export function progressFeed(signal, workflowFeed) {
   const settledPages = new Map();
@@ -24,12 +25,18 @@ export function progressFeed(signal, workflowFeed) {
       if (definition.needs[join.name].every(passed) || steps.some(({ name }) => followed(name)))
         join.state = "SUCCEEDED";
     }
+    for (const each of steps.filter(({ latest }) => latest?.skipped)) {
+      // Its output can be corrected until a step has gone on with it.
+      const reference = JSON.stringify(["steps", each.name]).slice(0, -1);
+      const hasGoneOn = ({ state }) => ["SUCCEEDED", "SKIPPED", "ACTIVE", "UNCERTAIN"].includes(state);
+      each.isUsed = steps.some((other) => hasGoneOn(other) && JSON.stringify(other.spec).includes(reference));
+    }
     const active = activations.filter(({ state }) => state === "ACTIVE");
     return {
       needs: definition.needs,
       steps: new Map(steps.map((each) => [each.name, each])),
       revision: workflow.revision,
-      mark: [workflow.revision, activations.length, active.length, workflow.needs_attention].join(),
+      mark: [workflow.revision, activations.length, active.length, workflow.trouble?.message].join(),
     };
   });
   workflowFeed.watch(() => {
@@ -50,14 +57,7 @@ async function readSteps(id, settledPages) {
 }
 
 function step(name, spec, activations = []) {
-  const latest = activations.at(-1);
-  return { name, spec, state: stateOf(latest), latest, activations };
-}
-
-export function stateOf(activation) {
-  if (!activation) return "NOT_REACHED";
-  const { state, compensation, effect_uncertain } = activation;
-  if (state === "ACTIVE" && effect_uncertain) return "UNCERTAIN";
-  if (!compensation) return state;
-  return { ACTIVE: "COMPENSATING", SUCCEEDED: "COMPENSATED" }[state] ?? "COMPENSATION_FAILED";
+  const latest = activations.findLast(({ compensation }) => !compensation);
+  const undo = activations.findLast(({ compensation }) => compensation);
+  return { name, spec, state: stateOf(undo ?? latest), latest, undo, activations };
 }

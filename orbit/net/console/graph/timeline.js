@@ -37,6 +37,9 @@ export function timeline(signal, workflowId, progress) {
   return paged(signal, target, { limit: 50, nothing: "Nothing has happened yet.", render });
 }
 
+const happened = ({ aggregate, type }) =>
+  aggregate === "workflow_signal" && type === "PENDING" ? "sent" : words(type).toLowerCase();
+
 function entry(event, detail, open) {
   const subject = { workflow: "Workflow", workflow_step: event.name, workflow_signal: `Signal ${event.name}` };
   const named = detail && Object.entries(detail).map(([name, value]) => [words(name), value]);
@@ -48,7 +51,13 @@ function entry(event, detail, open) {
       h(
         `summary.${toneOf(event.type)}`,
         { onclick: () => open(event.id) },
-        h("span.what", h("strong", subject[event.aggregate]), " ", words(event.type).toLowerCase()),
+        h(
+          "span.what",
+          h("strong", subject[event.aggregate]),
+          " ",
+          happened(event),
+          event.by && muted(` by ${event.by}`, event.reason && `: ${event.reason}`),
+        ),
         h("time.muted", { datetime: event.at, title: event.at }, clock.format(new Date(event.at))),
       ),
       named ? facts({ At: event.at, ...Object.fromEntries(named) }) : muted("Loading…"),

@@ -7,7 +7,16 @@ import { COLUMN, ROW, draw, optionId, top } from "./drawing.js";
 import { layOut } from "./layout.js";
 
 const SPARE_ROWS = 3;
-const MOST_PRESSING = ["COMPENSATION_FAILED", "UNCERTAIN", "FAILED", "TIMED_OUT", "COMPENSATING", "ACTIVE"];
+const MOST_PRESSING = [
+  "COMPENSATION_FAILED",
+  "UNCERTAIN",
+  "NEEDS_A_PERSON",
+  "UNDO_SKIPPED",
+  "FAILED",
+  "TIMED_OUT",
+  "COMPENSATING",
+  "ACTIVE",
+];
 
 /** Calls `show` with the chosen step whenever the choice or the step may have changed. */
 export function graphView(progress, show) {

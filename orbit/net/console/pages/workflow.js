@@ -1,10 +1,14 @@
 // One instance: why it waits, its graph or its code's steps beside its timeline, its signals and its data.
 
-import { cancelWorkflow, pauseWorkflow, resumeWorkflow, sendSignal } from "../actions/workflows.js";
+import { action } from "../actions/dialog.js";
+import { sendSignal, waitOf } from "../actions/signals.js";
+import { cancelWorkflow, pauseWorkflow, resolveWorkflow, resumeWorkflow } from "../actions/workflows.js";
 import { blockedPanel, codePanels } from "../code/panels.js";
 import { get, path } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
+import { can } from "../core/session.js";
+import { intervention } from "../graph/activation.js";
 import { stepDetail } from "../graph/detail.js";
 import { progressFeed } from "../graph/progress.js";
 import { timeline } from "../graph/timeline.js";
@@ -24,16 +28,19 @@ export function workflowPage({ signal, id }) {
     return { workflow, why, mark: workflow.revision };
   });
   const body = h("div.stack");
+  let progress;
   feed.watch(() => {
-    if (feed.value && !body.hasChildNodes()) body.append(sections(signal, feed));
+    if (!feed.value || progress) return;
+    progress = feed.value.workflow.is_code ? feed : progressFeed(signal, feed);
+    body.append(sections(signal, feed, progress));
+    if (progress !== feed) progress.watch(() => progress.value && !progress.error && feed.redraw());
   });
-  return [live(feed, summary), body];
+  return [live(feed, (value) => summary(value, progress?.value?.steps)), body];
 }
 
-function sections(signal, feed) {
+function sections(signal, feed, progress) {
   const { id, is_code } = feed.value.workflow;
-  const progress = is_code ? feed : progressFeed(signal, feed);
-  const detail = h("div.live");
+  const detail = h("div.live.chosen");
   const signals = paged(signal, path`/v1/workflows/${id}/signals`, {
     limit: 10,
     nothing: "None has been sent.",
@@ -43,7 +50,7 @@ function sections(signal, feed) {
     "div.columns.flow",
     h(
       "div.stack",
-      is_code ? codePanels(signal, id) : graphPanel(id, progress, detail),
+      is_code ? codePanels(signal, id) : graphPanel(feed, progress, detail),
       streamPanel(signal, path`/v1/workflows/${id}`),
       panel("Signals", signals),
       quiet(feed, ({ workflow }) => panel("Data", data(workflow))),
@@ -57,31 +64,28 @@ function sections(signal, feed) {
   );
 }
 
-function graphPanel(id, progress, detail) {
+function graphPanel(feed, progress, detail) {
   return panel(
     "Steps",
     live(progress, () => null),
-    graphView(progress, (step) => patch(detail, step && stepDetail(id, step))),
+    graphView(progress, (step) => patch(detail, step && stepDetail(feed.value.workflow, step))),
   );
 }
 
-function summary({ workflow, why }) {
+function summary({ workflow, why }, steps) {
   const { id, state } = workflow;
   // A cause with a fix is worth more than the twenty steps that merely wait.
   const waits = why.causes.filter(({ code }) => code !== "BLOCKED");
   const causes = waits.toSorted((one, other) => !one.fix - !other.fix).slice(0, MOST_CAUSES);
   return [
     heading(workflow.definition, {
-      beside: workflowBadges(workflow),
+      beside: [
+        workflowBadges(workflow),
+        workflow.paused && state !== "PAUSED" && badge("PAUSED"),
+        workflow.effect_uncertain && badge("UNCERTAIN"),
+      ],
       below: [workflow.business_key && `${workflow.business_key} · `, `Version ${workflow.version} · `, h("code", id)],
-      actions:
-        !workflow.completed_at &&
-        buttons(
-          button("Send signal", () => sendSignal(id)),
-          state === "RUNNING" && button("Pause", () => pauseWorkflow(id)),
-          state === "PAUSED" && button("Resume", () => resumeWorkflow(id), "primary"),
-          button("Cancel workflow", () => cancelWorkflow(id)),
-        ),
+      actions: controls(workflow, steps),
     }),
     workflow.blocked && blockedPanel(workflow, why.causes),
     causes.length > 0 &&
@@ -89,8 +93,50 @@ function summary({ workflow, why }) {
         state === "FAILED" ? "Why it stopped" : "What it is waiting for",
         explanation({ causes }, { workflowId: id, revision: workflow.revision }),
       ),
+    workflow.interventions.length > 0 &&
+      panel(
+        "What people did",
+        h(
+          "ul.acts",
+          workflow.interventions.map((each) => h("li", intervention(each, each.step))),
+        ),
+      ),
   ];
 }
+
+function controls({ id, actions, is_code }, steps) {
+  const offer = (name, label, act, style) =>
+    actions.includes(name) &&
+    can(name === "signal" ? "workflows:signal" : "workflows:control") &&
+    button(label, () => act(id), style);
+  const waits = graphWaits(steps);
+  return buttons(
+    is_code && offer("signal", "Send signal", signalCode),
+    waits.length > 0 && offer("signal", "Send signal", () => sendSignal(id, waits)),
+    offer("pause", "Pause", pauseWorkflow),
+    offer("resume", "Resume", resumeWorkflow, "primary"),
+    offer("cancel", "Cancel workflow", cancelWorkflow),
+    offer("resolve", "Mark as checked", resolveWorkflow),
+  );
+}
+
+/** Those that are open, and then those that are still to come. */
+function graphWaits(steps = new Map()) {
+  const waiting = (state) => [...steps.values()].filter(({ spec, latest }) => spec.signal && latest?.state === state);
+  return [...waiting("ACTIVE"), ...waiting(undefined)].map(({ spec, latest }) =>
+    waitOf(spec.signal, latest ?? { output_schema: spec.schema }),
+  );
+}
+
+const signalCode = action(async (id) => {
+  const { items } = await get(path`/v1/workflows/${id}/calls`, { limit: 100 });
+  const waits = items.filter(({ kind, state }) => kind === "SIGNAL" && state === "ACTIVE");
+  sendSignal(
+    id,
+    waits.map((wait) => waitOf(wait.name, wait)),
+    { takesOthers: true },
+  );
+});
 
 function signalList(signals) {
   const item = (signal) =>
@@ -102,7 +148,7 @@ function signalList(signals) {
         h("strong", signal.name),
         badge(signal.state),
         muted(signal.correlation_key),
-        muted(ago(signal.created_at)),
+        muted(signal.sent_by && `sent by ${signal.sent_by} `, ago(signal.created_at)),
       ),
       signal.reason && h("p", signal.reason),
       json("Payload", signal.payload),

@@ -5,6 +5,7 @@ import { resolveTask } from "../actions/tasks.js";
 import { recoverWorkflow } from "../actions/workflows.js";
 import { h } from "../core/dom.js";
 import { sentence } from "../core/format.js";
+import { can } from "../core/session.js";
 import { badge, button, buttons, empty, idLink, link } from "./text.js";
 
 const SHOWN_TASKS = 2;
@@ -49,7 +50,7 @@ function message({ code, message, task_ids }) {
   const child = (piece, index) => (index % 2 ? idLink("workflows", piece) : piece);
   return sentence(message)
     .split(/\b([0-9a-f]{32})\b/)
-    .map(code === "WAITING_FOR_CHILD" ? child : linked);
+    .map(code.includes("CHILD") ? child : linked);
 }
 
 /** Those that neither the message nor the fix has named. */
@@ -70,12 +71,12 @@ function remedy({ code, fix, task_ids: [taskId] }, { queueId, workflowId, revisi
     case "NAMESPACE_QUOTA":
       return button("Change quota", editNamespace, "primary");
     case "RECONCILING":
-      return offer("Resolve", resolveTask, taskId);
+      return can("tasks:control") && offer("Resolve", resolveTask, taskId);
     case "MUTEX_HELD": // A holder that is merely running needs no one.
       return fix.includes("orbit tasks resolve") && offer("Resolve the holder", resolveTask, taskId);
     case "FAILED":
     case "COMPENSATION_FAILED":
-      return fix && offer("Recover", (id) => recoverWorkflow(id, { revision }), workflowId);
+      return fix && can("workflows:control") && offer("Recover", (id) => recoverWorkflow(id, { revision }), workflowId);
     case "NO_WORKER":
     case "WRONG_VERSION":
     case "WORKERS_BUSY":

@@ -7,7 +7,21 @@ import { count, relative, words } from "../core/format.js";
 const TONES = {
   good: ["SUCCEEDED", "CONSUMED", "RESOLVED", "RECOVERED", "FLOWING", "CONNECTED"],
   busy: ["RUNNING", "ACTIVE", "STARTED", "RESUMED", "UNBLOCKED"],
-  warn: ["RECONCILING", "UNKNOWN", "UNCERTAIN", "PAUSED", "SETTLING", "TIMED_OUT", "DRAINING", "RESTARTING"],
+  warn: [
+    "RECONCILING",
+    "UNKNOWN",
+    "UNCERTAIN",
+    "PAUSED",
+    "SETTLING",
+    "TIMED_OUT",
+    "DRAINING",
+    "RESTARTING",
+    "NEEDS_A_PERSON",
+    "CHILD_NEEDS_ATTENTION",
+    "SKIPPED_BY_HAND",
+    "COMPENSATION_SKIPPED",
+    "UNDO_SKIPPED",
+  ],
   bad: ["FAILED", "REJECTED", "COMPENSATION_FAILED", "BLOCKED"],
 };
 const SHOWN_CHARACTERS = 5000;

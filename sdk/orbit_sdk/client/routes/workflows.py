@@ -99,10 +99,26 @@ class WorkflowRoutes(BaseClient):
 
     @listing
     def list_items(
-        self, workflow_id: str, /, step: str, *, state: StepState | None = None, limit: int | None = None
+        self,
+        workflow_id: str,
+        /,
+        step: str,
+        *,
+        state: StepState | None = None,
+        compensation: bool = False,
+        effect_uncertain: bool | None = None,
+        needs_attention: bool | None = None,
+        limit: int | None = None,
     ) -> AsyncIterator[ItemView]:
-        """The items of a map step, in order."""
-        return self._list(_instance(workflow_id, "/items"), ItemView, {"step": step, "state": state}, limit)
+        """The items of a map step, or with `compensation` of its undo, in order."""
+        query = {
+            "step": step,
+            "state": state,
+            "compensation": compensation or None,
+            "effect_uncertain": effect_uncertain,
+            "needs_attention": needs_attention,
+        }
+        return self._list(_instance(workflow_id, "/items"), ItemView, query, limit)
 
     @listing
     def list_signals(self, workflow_id: str, /, *, limit: int | None = None) -> AsyncIterator[SignalView]:
@@ -262,12 +278,13 @@ class WorkflowRoutes(BaseClient):
     async def _intended_activation(self, workflow_id: str, step: str, action: RecoveryAction, has_looked: bool) -> int:
         """The activation to name when the caller gave none, so that the node refuses a recovery that is out of date.
 
-        A caller who has not read the workflow may be repeating a retry, or skipping a step that someone has retried.
+        A caller who has not read the workflow may be repeating a retry, or skipping a step that someone has recovered.
         """
         if not has_looked and action != "SKIP":
             return 1
         every = [each async for each in self._list(_instance(workflow_id, "/steps"), StepView) if each.name == step]
-        return every[-1].activation if every and (has_looked or every[-1].state != "ACTIVE") else 1
+        is_current = every and (has_looked or not (every[-1].state == "ACTIVE" or every[-1].skipped))
+        return every[-1].activation if is_current else 1
 
     async def _answer_to(self, request: SignalView, timeout: Duration | None) -> SignalView | None:
         deadline = math.inf if timeout is None else monotonic() + to_ms(timeout, "timeout") / 1000

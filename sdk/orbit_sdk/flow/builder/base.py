@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar, get_args, get_origin
 import msgspec
 from msgspec import inspect as types
 
+from orbit_sdk.codec import codec_for
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.builder.arguments import Arguments, fixed
 from orbit_sdk.flow.checks.checker import Checker
@@ -37,6 +38,7 @@ class Base:
         # These convert the arguments of a step, and those of each item of a map or loop.
         self._once, self._each = Arguments(self._graph), Arguments(self._graph, repeating=True)
         self._children: dict[str, Any] = {}
+        self._typed_steps: dict[bytes, list[str]] = {}  # By the JSON Schema of their output
         # The error for each block that was made and has not been entered.
         self._unentered: dict[object, str] = {}
         # How each step that is tested for success may end instead, if an `otherwise` follows the test.
@@ -60,6 +62,13 @@ class Base:
             Value(reference("steps", name), shape, name, frozenset({Need(added)}), omits_defaults, step=added)
         )
 
+    def _note_output(self, name: str, annotation: Any) -> None:
+        if schema := codec_for(annotation).known_schema:
+            self._typed_steps.setdefault(schema, []).append(name)
+
+    def _output_schemas(self) -> tuple[wire.OutputSchema, ...]:
+        return tuple(wire.OutputSchema(tuple(names), msgspec.Raw(each)) for each, names in self._typed_steps.items())
+
     def _child(self, workflow: object, version: int | None) -> dict[str, Any]:
         if isinstance(workflow, str):
             return fixed(definition=workflow, version=version)
@@ -72,8 +81,12 @@ class Base:
         return {"definition": workflow.name}
 
 
+def result_type_of(work: object) -> Any:
+    return getattr(work, "result_type", Any)
+
+
 def result_of(work: object) -> Shape:
-    return shapes.shape_of(getattr(work, "result_type", Any))
+    return shapes.shape_of(result_type_of(work))
 
 
 def wrapped_result(handler: object, wrapper: type, rule: str) -> Any:

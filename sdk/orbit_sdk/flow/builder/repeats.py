@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Optional, Unpack, overload
 
 from msgspec import inspect as types
 
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.builder import inputs
 from orbit_sdk.flow.builder.arguments import MapOptions, RepeatOptions, boolean, extra_task, fixed, handler_fields
-from orbit_sdk.flow.builder.base import Base, ChildWorkflow, result_of, wrapped_result
+from orbit_sdk.flow.builder.base import Base, ChildWorkflow, result_of, result_type_of, wrapped_result
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.expressions import reference
 from orbit_sdk.flow.graph import IN_REPEAT
@@ -75,6 +75,8 @@ class Repeats(Base):
             inputs.check_shape(work, shape, item.label)
         step = self._map(work, item, options, items=self._once.expression(items))
         result = shapes.union([result_of(work), types.NoneType()]) if step.tolerated_failures else result_of(work)
+        each = Optional[result_type_of(work)] if step.tolerated_failures else result_type_of(work)  # noqa: UP045
+        self._note_output(name, list[each])  # type: ignore[valid-type]
         return self._add(name, step, types.ListType(result))
 
     @overload
@@ -108,6 +110,7 @@ class Repeats(Base):
             inputs.check_shape(work, shape, item.label)
         inputs.check_members(source, "the request", input=value_of(query).shape)
         step = self._map(work, item, options, source=extra_task(source, options, input=self._once.input(query)))
+        self._note_output(name, MapCounts)
         return self._add(name, step, shapes.shape_of(MapCounts))
 
     @overload
@@ -154,6 +157,7 @@ class Repeats(Base):
                 reference_to(boolean(self._checker.call_for_items(until, reference_to(current)), "until"))
             ),
         )
+        self._note_output(name, result_type_of(work))
         return self._add(name, step, shape)
 
     def _map(self, work: object, item: Value, options: dict[str, Any], **origin: Any) -> wire.MapStep:

@@ -12,7 +12,7 @@ from orbit_sdk.durations import Duration, to_ms
 from orbit_sdk.flow import shapes
 from orbit_sdk.flow.builder import inputs
 from orbit_sdk.flow.builder.arguments import Key, StepOptions, fixed, handler_fields
-from orbit_sdk.flow.builder.base import ChildWorkflow, result_of, wrapped_result
+from orbit_sdk.flow.builder.base import ChildWorkflow, result_of, result_type_of, wrapped_result
 from orbit_sdk.flow.builder.branches import Branches, Wait
 from orbit_sdk.flow.errors import BuildError
 from orbit_sdk.flow.messages import Compensation, Done, Pending
@@ -53,6 +53,7 @@ class Steps(Branches):
             raise BuildError("A step's first argument is its name: write w.task(name, handler, input)")
         target = handler_fields(handler, options)
         work = self._once.work(handler, inputs.checked(handler, input, options.get("arguments")), compensate, options)
+        self._note_output(name, result_type_of(handler))
         return self._add(name, wire.TaskStep(**target, **work), result_of(handler))
 
     def call(
@@ -70,6 +71,7 @@ class Steps(Branches):
         child = self._child(workflow, version)
         options = {"business_key": business_key, "arguments": arguments}
         work = self._once.work(workflow, inputs.checked(workflow, input, arguments), compensate, options, True)
+        self._note_output(name, result_type_of(workflow))
         return self._add(name, wire.CallStep(**child, **work), result_of(workflow))
 
     def sleep(self, name: str, duration: Duration) -> None:
@@ -106,6 +108,7 @@ class Steps(Branches):
             correlation_key=self._once.text(key, "key"),
             schema=ABSENT if signal is None else _schema(output),
         )
+        self._note_output(name, output)
         return self._add(name, step, shapes.shape_of(output), omits_defaults=signal is not None)
 
     def signal(
