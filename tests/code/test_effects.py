@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from orbit_sdk import Compensation, Permanent, Run, TaskFailed, WorkflowCancelled, WorkflowFailed
+from orbit_sdk import Compensation, InvalidArgument, Permanent, Run, TaskFailed, WorkflowCancelled, WorkflowFailed
 from tests.code.conftest import charge, look_up
 
 
@@ -324,6 +324,27 @@ def test_a_failed_step_is_recovered_without_repeating_the_others(world):
     [attempt] = bank.running
     attempt.succeed("paid")
     assert (retried.result(), skipped.result(), world.effects) == ("paid", "waived", ["reserve", "reserve"])
+
+
+def test_a_skip_must_fit_the_type_that_the_code_reads(world):
+    @world.app.task
+    def count() -> int:
+        raise Permanent("the ledger is down")
+
+    @world.app.workflow
+    async def stocktake(run: Run):
+        return await run.step(count) + 1
+
+    world.deploy()
+    handle = stocktake.start()
+    with pytest.raises(WorkflowFailed):
+        handle.result()
+    with pytest.raises(InvalidArgument, match="does not fit step 'count'"):
+        handle.recover("count", action="SKIP", output="seven")
+    handle.recover("count", action="SKIP", output=7, reason="counted by hand")
+
+    assert handle.result() == 8
+    assert [step.intervention.reason for step in handle.steps() if step.skipped] == ["counted by hand"]
 
 
 def test_limits_bind_steps(world):

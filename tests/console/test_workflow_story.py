@@ -83,6 +83,7 @@ def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_nothing_to_p
     expect(console.step("charge")).to_contain_text("Undo skipped")
     expect(console.panel("Its undo")).to_contain_text(f"Skipped by {me}: refunded at the till")
     expect(console.panel("Timeline")).to_contain_text(f"charge compensation skipped by {me}: refunded at the till")
+    expect(console.panel("What people did")).to_contain_text("Skipped (the undo of charge)")
     console.step("decline").click()
     expect(console.panel("Why it stopped")).to_be_visible()
     expect(offered(console)).to_have_count(0)

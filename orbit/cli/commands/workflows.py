@@ -297,8 +297,9 @@ def cancel(client: Client, output: Output, workflow_id: str, force: bool, reason
 @click.option(
     "--force",
     is_flag=True,
-    help="Retry STEP though its task may still have its effect, or skip it with an output that does not fit. With no STEP, accept the difference that blocks an "
-    "`async def` workflow: its code gets the recorded call's outcome, and the call is not made again.",
+    help="Retry STEP though its task may still have its effect, or skip it with an output that does not fit. "
+    "With no STEP, accept the difference that blocks an `async def` workflow: its code gets the recorded call's "
+    "outcome, and the call is not made again.",
 )
 @click.option("--activation", type=click.IntRange(1), help="The activation of STEP that you checked.")
 @click.option("--revision", type=click.IntRange(0), help="The revision of the workflow that you checked.")

@@ -67,6 +67,7 @@ class Act(Stored, frozen=True):
     reason: str | None
     at: int
     step: str | None = None
+    undo: bool = False
 
 
 class CodeState(Stored, frozen=True):

@@ -33,7 +33,7 @@ def recover(run: Run, request: Recover, by: dict[str, str]) -> bool:
         skips.check_output(run, chosen[0], output)
     misled = skips.misled_by(run, chosen[0]) if chosen[0].skipped else []
     by = {**by, "action": request.action}
-    run.sign(request.action, by, request.step)
+    run.sign(request.action, by, chosen[0] if len(chosen) == 1 else None)
     if chosen[0].undo:
         interpreter.renew_undo_budget(run, "RECOVERED", by)
     elif run.instance.state == "FAILED":

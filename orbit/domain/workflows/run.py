@@ -212,9 +212,11 @@ class Run:
         if instance.state != before.state or not before.revision:
             self.effects.states.append(instance)
 
-    def sign(self, action: Intervention, by: dict[str, str], step: str | None = None) -> Act:
+    def sign(self, action: Intervention, by: dict[str, str], step: Activation | None = None) -> Act:
         """Keeps who asked for this on the instance."""
-        act = Act(action, by["by"], by.get("reason"), self.now, step and self.shown(step))
+        act = Act(action, by["by"], by.get("reason"), self.now)
+        if step is not None:
+            act = replace(act, step=self.shown(step.name), undo=step.undo)
         others = (each for each in self.instance.acts if each.action != action)
         self.instance = replace(self.instance, acts=(*others, act))
         return act
@@ -225,7 +227,7 @@ class Run:
         name, reason = ended.resolved
         by = {"by": name} if reason is None else {"by": name, "reason": reason}
         outcome = "RETRY" if ended.state == "QUEUED" else ended.state
-        act = self.sign("RESOLVE", by, activation.name)
+        act = self.sign("RESOLVE", by, activation)
         return self.save(activation, "RESOLVED", {**by, **detail, "task_id": ended.id, "outcome": outcome}), act
 
     def save(self, activation: Activation, kind: str = "", detail: Any = None, **changes: Any) -> Activation:

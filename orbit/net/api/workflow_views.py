@@ -57,7 +57,7 @@ def workflow(instance: Instance, value: bytes, now: int) -> WorkflowView:
 
 
 def intervention(act: Act) -> InterventionView:
-    return InterventionView(act.action, act.by, act.reason, time(act.at), act.step)
+    return InterventionView(act.action, act.by, act.reason, time(act.at), act.step, act.undo)
 
 
 def step(activation: Activation, runs_children: bool, workflow_revision: int, schema: bytes) -> StepView:

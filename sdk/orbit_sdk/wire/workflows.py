@@ -55,6 +55,7 @@ class InterventionView(View, frozen=True):
     reason: str | None
     at: Time
     step: str | None = None
+    compensation: bool = False
 
 
 class WorkflowView(View, frozen=True):

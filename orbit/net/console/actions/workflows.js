@@ -83,8 +83,8 @@ export function recoverWorkflow(id, { step, revision, canRetry = true }) {
     content: [
       step?.effect_uncertain && h("p.notice.warn", "Its effect may already have happened once."),
       step?.state === "ACTIVE" &&
-        step.task_id &&
-        h("p.notice.warn", "Its task may be running, and may still take effect."),
+        (step.task_id || step.child_id) &&
+        h("p.notice.warn", `Its ${step.child_id ? "child" : "task"} may be running, and may still take effect.`),
       step ? ways : everything,
       reasonField(),
     ],

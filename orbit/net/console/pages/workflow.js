@@ -98,7 +98,9 @@ function summary({ workflow, why }, steps) {
         "What people did",
         h(
           "ul.acts",
-          workflow.interventions.map((each) => h("li", intervention(each, each.step))),
+          workflow.interventions.map((each) =>
+            h("li", intervention(each, each.compensation ? `the undo of ${each.step}` : each.step)),
+          ),
         ),
       ),
   ];
