@@ -91,6 +91,9 @@ class CodeRun(Run):
             changes["call"] = encode(replace(self.nodes[activation.name].call, request=ABSENT))
         return super().save(activation, kind, detail, **changes)
 
+    def output_schema(self, step: str) -> bytes:
+        return bytes(self.nodes[step].call.schema)
+
     def end(
         self, activation: Activation, state: StepState, error: Failure | None = None, output: bytes | None = None
     ) -> None:

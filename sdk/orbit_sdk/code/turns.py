@@ -158,7 +158,7 @@ def _how_many_fit(entries: Sequence[object], at_least: int) -> int:
     """A call that has been given up goes with its `Dropped`, or the node would start it."""
     size, dropped_at = 0, {each.number: index for index, each in enumerate(entries) if type(each) is Dropped}
     for index, entry in enumerate(entries):
-        size += len(entry.request) if type(entry) is Issued else 0
+        size += len(entry.request) + len(entry.schema) if type(entry) is Issued else 0
         if index >= at_least and (index >= ENTRIES_PER_TURN or size >= BYTES_PER_TURN):
             return index
         if type(entry) is Issued:
