@@ -54,7 +54,7 @@ function message({ code, message, task_ids }) {
   const child = (piece, index) => (index % 2 ? idLink("workflows", piece) : piece);
   return sentence(message)
     .split(/\b([0-9a-f]{32})\b/)
-    .map(code === "WAITING_FOR_CHILD" ? child : linked);
+    .map(code.includes("CHILD") ? child : linked);
 }
 
 /** Those that neither the message nor the fix has named. */
