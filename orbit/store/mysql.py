@@ -69,8 +69,8 @@ class MySqlDialect:
         """Half the size of hex. A doubled quote ends no literal, under any SQL mode."""
         if len(data) > self._longest_binary:
             return f"X'{data.hex()}'"
-        escaped = data.decode("latin-1").replace("\\", "\\\\").replace("'", "''")
-        return f"_binary'{escaped}'"
+        escaped = data.replace(b"\\", b"\\\\").replace(b"'", b"''")
+        return f"_binary'{escaped.decode('latin-1')}'"
 
     def is_server(self, server: str) -> str:
         return f"{SERVER}='{server}'"

@@ -51,7 +51,11 @@ def test_a_batch_commits_once_in_order_and_only_behind_the_current_fence(engine)
         return run(partial(cluster.claim, member=member, namespace=1, token=name, seen=0)).fence
 
     def commit(fence, number, changes):
-        run(partial(journal.commit, script=journal.Script(journal.Batch(fence, number, changes, [], clock=0, direct=()))))
+        run(
+            partial(
+                journal.commit, script=journal.Script(journal.Batch(fence, number, changes, [], clock=0, direct=()))
+            )
+        )
 
     old = claim("old")
     commit(old, first, b"once")

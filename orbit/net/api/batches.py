@@ -1,12 +1,13 @@
 """Submits and starts, one at a time or in batches whose items fail alone."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
+from orbit.actors.runtime.promise import Promise
 from orbit.domain.base import Refused
-from orbit.net.api.call import Call
+from orbit.net.api.call import Call, Work
 from orbit.net.api.routing import decoded
 from orbit.net.http import api_error
 from orbit_sdk.wire.common import MAX_BATCH, Receipt, Receipts
@@ -22,11 +23,11 @@ def check_size(items: Sequence[object], field: str) -> None:
 async def admit_each(
     call: Call,
     items: list[msgspec.Raw],
-    decoder: "msgspec.json.Decoder[T]",
-    check: Callable[[T], None] | None,
-    admit: Callable[[tuple[T, ...]], Awaitable[Sequence[tuple[Any, bytes, bool] | Refused]]],
+    decoder: "msgspec.json.Decoder[Work]",
+    check: Callable[[Work], None] | None,
+    admit: Callable[[tuple[Work, ...]], Promise[list[Any]]],
 ) -> Receipts:
-    requests, refused = list[T](), dict[int, Refused]()
+    requests, refused = list[Work](), dict[int, Refused]()
     for index, item in enumerate(items):
         try:
             request = decoded(decoder, item)
@@ -35,7 +36,8 @@ async def admit_each(
             requests.append(request)
         except Refused as refusal:
             refused[index] = refusal.bare()
-    results = list(await admit(tuple(requests))) if requests else []
+    alike, size = (call.context, call.token.id, decoder), len(call.request.body)
+    results = await call.merger.admit(alike, call.traced(*requests), size, admit) if requests else []
     for index, early in refused.items():
         results.insert(index, early)
     return Receipts(

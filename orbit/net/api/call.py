@@ -13,6 +13,7 @@ from orbit.actors.runtime.supervisor import Supervisor
 from orbit.domain.access import Operator, Token
 from orbit.domain.base import Origin
 from orbit.domain.settings import no_such_queue
+from orbit.net.api.merging import Merger
 from orbit.net.api.metrics.scrape import Metrics
 from orbit.net.http import Request
 from orbit_sdk.wire.tasks import SubmitTask
@@ -56,9 +57,10 @@ class NodeCall(TokenCall):
 class Call(TokenCall):
     """A request with a valid token, on the node that owns its namespace."""
 
-    __slots__ = ("context",)
+    __slots__ = ("context", "merger")
 
     context: NamespaceHandle
+    merger: Merger
 
     @property
     def origin(self) -> Origin:

@@ -11,6 +11,7 @@ from orbit.domain.access import Token
 from orbit.net.api import routing
 from orbit.net.api.authentication import Authenticator
 from orbit.net.api.call import Call, NodeCall, OpenCall
+from orbit.net.api.merging import Merger
 from orbit.net.api.metrics.scrape import Metrics
 from orbit.net.http import Forward, Request, Response, error_response, json_response
 
@@ -21,6 +22,7 @@ class Api:
         self._root = root
         self._inspector = InspectorActor(node_state, root, root.crash).actor_ref
         self._metrics = Metrics(node_state, self._inspector)
+        self._merger = Merger(node_state.scheduler)
         self._random = Random(node_state.entropy(16))
 
     def request_id(self) -> str:
@@ -47,7 +49,7 @@ class Api:
                 if isinstance(admitted, Forward):
                     return admitted
                 call = Call(self.node_state, self._root, request, request_id, status)
-                call.token, call.context = admitted
+                (call.token, call.context), call.merger = admitted, self._merger
                 _require(call.token, route.scope)
             reply = await route.handler(call, **route.arguments(parameters, query, request.body))
             return reply if isinstance(reply, Response) else json_response(reply, call.status)

@@ -224,7 +224,7 @@ class Connection:
         request_id = self._api.request_id()
         self.scope.deadline = trio.current_time() + LINGER_SECONDS
         await self._stream.send_all(render_response(error_response(refusal, request_id), request_id, False))
-        if isinstance(self._stream, trio.SocketStream):
+        if isinstance(self._stream, trio.abc.HalfCloseableStream):
             await self._stream.send_eof()
         # Closing with input unread would reset the connection, and the client might never see why.
         while await self._stream.receive_some(RECEIVE_BYTES):

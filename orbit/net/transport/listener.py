@@ -19,6 +19,7 @@ from orbit.net.transport.dealing import Accept, Dealt, accept_from, keep_trying
 from orbit.net.transport.forwarding import Forwarder
 from orbit.net.transport.group import Group
 from orbit.net.transport.intake import Intake
+from orbit_sdk.sockets import QuickStream
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +103,8 @@ class Listener:
             nursery.start_soon(self._serve, accepted, tls, dealt)
 
     async def _serve(self, accepted: trio.socket.SocketType, tls: ssl.SSLContext | None, dealt: bool) -> None:
-        stream: trio.abc.Stream = trio.SocketStream(accepted)
+        plain = QuickStream(accepted)
+        stream: trio.abc.Stream = plain
         if tls is not None:
             stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
         connection = Connection(stream, self._api, self._forwarder, self._intake, dealt)
@@ -114,7 +116,7 @@ class Listener:
         except Exception:
             log.exception("a connection failed")
         finally:
-            accepted.close()
+            plain.socket.close()
             self._connections.remove(connection)
             self._slots.release()
             self._note_quiet()

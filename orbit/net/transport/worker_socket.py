@@ -13,7 +13,7 @@ from orbit.actors.namespace.context import NamespaceHandle
 from orbit.actors.node.refusals import as_refusal
 from orbit.actors.runtime.actor import Ref, ask, tell
 from orbit.actors.runtime.promise import Promise, resolved, spawn
-from orbit.actors.runtime.scheduler import SECOND
+from orbit.actors.runtime.scheduler import MILLISECOND, SECOND, Scheduler
 from orbit.actors.workers.messages import Attach, Connect, Detach, ReceiveFrame
 from orbit.domain import memory
 from orbit.domain.access import Token
@@ -27,13 +27,14 @@ from orbit.net.transport.intake import Intake
 from orbit.net.transport.outgoing import Outgoing
 from orbit.net.transport.parser import render_request
 from orbit.net.transport.redial import Redialing
-from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Hello, NodeFrame, Refusal, WorkerFrame
+from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Ack, Grants, Hello, NodeFrame, Refusal, WorkerFrame
 
 HANDSHAKE_SECONDS = 10
 CLOSE_SECONDS = 1
 MOST_UNANSWERED = 2000
 LARGE_FRAME_BYTES = 4 << 10
 MOST_UNSENT = 100_000
+ACKNOWLEDGE_WITHIN = 50 * MILLISECOND  # A worker only forgets a report then, so many can share a frame.
 
 frame_decoder: "msgspec.json.Decoder[WorkerFrame]" = msgspec.json.Decoder(WorkerFrame)
 
@@ -72,7 +73,9 @@ async def serve(
                 wsproto.WSConnection(wsproto.ConnectionType.SERVER).receive_data(head)
             except (wsproto.utilities.RemoteProtocolError, UnicodeError) as error:
                 return Refused("INVALID_ARGUMENT", f"the WebSocket handshake is not valid: {str(error)[:200]}")
-            await WorkerSocket(*admitted, request_id, intake).run(Replayed(head + early, stream))
+            await WorkerSocket(*admitted, request_id, intake, api.node_state.scheduler).run(
+                Replayed(head + early, stream)
+            )
             return None
         try:
             where = redialing.for_worker(request, admitted.address)
@@ -104,7 +107,10 @@ class Replayed(trio.abc.Stream):
 
 
 class WorkerSocket:
-    def __init__(self, token: Token, context: NamespaceHandle, request_id: str, intake: Intake) -> None:
+    def __init__(
+        self, token: Token, context: NamespaceHandle, request_id: str, intake: Intake, scheduler: Scheduler
+    ) -> None:
+        self._scheduler, self._acknowledged = scheduler, list[str]()
         self._token, self._context, self._request_id, self._intake = token, context, request_id, intake
         self._unsent = Outgoing()
         self._sent = resolved(None)  # Settled while nothing is being written, or ever will be
@@ -119,7 +125,22 @@ class WorkerSocket:
     def send(self, frame: NodeFrame) -> None:
         if len(self._unsent) > MOST_UNSENT:
             self._scope.cancel()
-        elif not self._closed:
+        elif type(frame) is Ack:
+            if not self._acknowledged:
+                self._scheduler.call_later(ACKNOWLEDGE_WITHIN, self._send_acknowledgements)
+            self._acknowledged += frame.tokens
+        else:
+            if type(frame) is not Grants:
+                self._send_acknowledgements()
+            self._queue(frame)
+
+    def _send_acknowledgements(self) -> None:
+        if self._acknowledged:
+            self._queue(Ack(self._acknowledged))
+            self._acknowledged = []
+
+    def _queue(self, frame: NodeFrame) -> None:
+        if not self._closed:
             self._unsent.add(frame)
             if self._sent.done:
                 self._sent = Promise()

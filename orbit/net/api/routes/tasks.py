@@ -41,7 +41,7 @@ async def submit_tasks(call: Call, body: SubmitTasks) -> Receipts:
         body.tasks,
         _submit_decoder,
         None if call.token.queues is None else lambda request: call.token.require_queues(request.queue_id),
-        lambda requests: call.ask("admission", Submit(call.traced(*requests), call.origin)),
+        lambda requests: call.ask("admission", Submit(requests, call.origin)),
     )
 
 

@@ -56,7 +56,7 @@ async def start_workflows(call: Call, body: StartWorkflows) -> Receipts:
         body.workflows,
         _start_decoder,
         None,
-        lambda each: call.ask("definitions", StartInstances(call.traced(*each), call.token)),
+        lambda each: call.ask("definitions", StartInstances(each, call.token)),
     )
 
 

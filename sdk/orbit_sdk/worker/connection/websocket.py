@@ -13,6 +13,7 @@ from wsproto.utilities import ProtocolError
 
 from orbit_sdk.credentials import certificate_fix
 from orbit_sdk.errors import explain_foreign_reply
+from orbit_sdk.sockets import QuickStream
 from orbit_sdk.wire.common import REDIAL_HEADER, ErrorReply, Redial
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, WORKER_PATH
 from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, refusal
@@ -34,7 +35,7 @@ class NotOwner(ConnectionLost):
 class _Transport(trio.abc.Stream):
     """trio-websocket waits for ever when the peer hangs up during the handshake, so this raises instead."""
 
-    def __init__(self, stream: trio.SocketStream) -> None:
+    def __init__(self, stream: QuickStream) -> None:
         self.stream: trio.abc.Stream = stream
         self._socket = stream.socket
         self.shaking_hands = True
@@ -72,7 +73,7 @@ async def open_websocket(
     host, secure = parts.hostname or "", parts.scheme == "https"
     offered = [(REDIAL_HEADER.encode(), ", ".join(offers).encode())] if offers else []
     try:
-        stream: Any = await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))
+        stream: Any = QuickStream((await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))).socket)
         async with _Transport(stream) as transport, trio.open_nursery() as nursery:
             if secure:
                 assert tls is not None
@@ -87,7 +88,7 @@ async def open_websocket(
                 extra_headers=[(b"Authorization", b"Bearer " + token.encode()), *offered],
                 message_queue_size=16,
                 max_message_size=MAX_FRAME_BYTES,
-                receive_buffer_size=1 << 16,
+                receive_buffer_size=256 << 10,
             )
             transport.shaking_hands = False
             yield socket
