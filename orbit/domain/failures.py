@@ -32,7 +32,13 @@ class OpenTask(OpenFailure, frozen=True):
 
 
 class OpenInstance(OpenFailure, frozen=True):
-    pass
+    """If it is `recoverable`, that lasts until its `deadline`."""
+
+    recoverable: bool = False
+    deadline: int | None = None
+
+    def can_be_recovered(self, now: int) -> bool:
+        return self.recoverable and (self.deadline is None or now < self.deadline)
 
 
 def is_open_task(task: Task) -> bool:
@@ -68,9 +74,12 @@ def open_instance(instance: Instance) -> OpenInstance:
     name, version, state, error = instance.definition, instance.version, instance.state, _shortened(instance.error)
     # Tokens reach a workflow by its version. The step that failed is quoted, and is no mere detail.
     step = error.message.partition(": ")[0] if error.message.startswith("step ") else ""
-    group = _group(instance.uncertain, error, state, name, version, step)
-    at = instance.completed_at or instance.created_at
-    return OpenInstance(instance.id, group, name, version, None, state, instance.uncertain, error, at)
+    at, uncertain = instance.completed_at or instance.created_at, instance.uncertain
+    recoverable = state == "FAILED" and instance.undo_deadline is None
+    group = _group(uncertain, error, state, name, version, step, recoverable)
+    return OpenInstance(
+        instance.id, group, name, version, None, state, uncertain, error, at, recoverable, instance.deadline
+    )
 
 
 def _shortened(error: Failure | None) -> Failure:

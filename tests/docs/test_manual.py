@@ -75,6 +75,10 @@ def test_the_page_on_tasks(follow):
     assert follow(None, "-c", "\n".join(python_blocks("docs/reference/tasks.md"))) == ""
 
 
+def test_the_page_on_incidents(follow):
+    assert follow(None, "-c", "\n".join(python_blocks("docs/how-to/incidents.md"))) == ""
+
+
 def test_the_pages_on_apps_and_policies(follow):
     shop = "\n".join(python_blocks("docs/how-to/apps.md"))
     assert follow(shop, "-c", SEND) == "Hi, a\n"

@@ -119,3 +119,31 @@ def test_a_failed_workflow_is_open_until_it_is_dismissed_or_recovered(engine):
     worker.start_next().fail()
     assert engine.request("POST", f"/v1/workflows/{flow.id}/dismiss", {"revision": seen["revision"]}).status == 409
     assert [each["id"] for each in engine.items("/v1/workflows", open_failure="true")] == [flow.id]
+
+
+def test_an_action_on_named_tasks_reports_each_that_the_token_reaches(engine):
+    [done], waiting, unnamed = failed(engine, ["a"]), submit(engine, "unserved"), submit(engine, "unserved")
+    engine.put("/v1/queues/other", {})
+    hidden = submit(engine, queue_id="other")
+    named = {"task_ids": [done, waiting.id, waiting.id, hidden.id, "0" * 32]}
+    limited = engine.post("/v1/tokens", {"name": "a", "scopes": ["tasks:control"], "queues": ["default"]})["token"]
+
+    reply = engine.request("POST", "/v1/tasks/cancel", {"filter": named}, token=limited).json
+
+    outcomes = [(item["task_id"], item["state"], item["reason"]) for item in reply["items"]]
+    assert outcomes == [(waiting.id, "CANCELLED", None), (done, "FAILED", "it is already FAILED")]
+    assert unnamed["state"] == hidden["state"] == "QUEUED"
+    assert engine.post("/v1/tasks/cancel", {"filter": {"task_ids": []}})["items"] == []
+    assert engine.request("POST", "/v1/tasks/cancel", {"filter": {**named, "handler": "job"}}).status == 400
+
+
+def test_a_cancel_of_running_tasks_spares_one_that_started_after_the_dry_run(fast_engine):
+    engine, running = fast_engine, {"filter": {"state": "RUNNING"}}
+    counted, later = submit(engine), submit(engine, "other")
+    engine.worker("job").start_next()
+    as_of = engine.post("/v1/tasks/cancel", {**running, "dry_run": True})["as_of"]
+    engine.advance(seconds=1)
+    engine.worker("other").start_next()
+
+    assert engine.post("/v1/tasks/cancel", {**running, "as_of": as_of})["task_ids"] == [counted.id]
+    assert not later["cancel_requested"]

@@ -109,9 +109,12 @@ def _rested_at(task: Task) -> int:
     return task.completed_at or (task.attempt and task.attempt.ended_at) or task.spec.created_at
 
 
-def why_not_cancel(task: Task, as_of: str | None = None) -> str | None:
+def why_not_cancel(task: Task, as_of: str | None = None, seen_running: bool = False) -> str | None:
+    """With `seen_running`, only running tasks were looked at, so an attempt that began later was not among them."""
     if task.state in FINISHED:
         return f"it is already {task.state}"
+    if seen_running and as_of is not None and task.attempt and task.attempt.authorized_at > time_of(as_of):
+        return "its attempt started after the tasks were looked at"
     if task.cancel_requested and task.interrupt:
         return f"it has already been asked to stop, and is still {task.state}"
     return "it was made after the tasks were looked at" if as_of is not None and task.id > as_of else None

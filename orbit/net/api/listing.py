@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from orbit.actors.reads.messages import GetAny, Select
 from orbit.domain import searching
 from orbit.domain.access import reaches
-from orbit.domain.base import Record, time_of
+from orbit.domain.base import Record, Refused, time_of
 from orbit.domain.failures import OpenInstance, OpenTask, is_open_instance, is_open_task, open_instance, open_task
 from orbit.domain.tasks.records import Task
 from orbit.domain.workflows.records import Instance
@@ -51,6 +51,8 @@ class Matches(Struct, Generic[R], frozen=True):
 
 
 async def matching_tasks(call: Call, chosen: TaskQuery | TaskFilter, below: str | None, limit: int) -> Matches[Task]:
+    if isinstance(chosen, TaskFilter) and chosen.task_ids is not None:
+        return await _named_tasks(call, chosen, below)
     if chosen.queue_id is not None:
         call.token.require_queues(chosen.queue_id)
     where: dict[str, Any] = {
@@ -73,6 +75,15 @@ async def matching_tasks(call: Call, chosen: TaskQuery | TaskFilter, below: str 
     found = found.those(is_wanted) if wanted is not None or group else found
     found = await _with_text(call, found, chosen.text, lambda task: (task.spec.input, task.spec.has_arguments))
     return found.first(limit)
+
+
+async def _named_tasks(call: Call, chosen: TaskFilter, below: str | None) -> Matches[Task]:
+    if chosen != TaskFilter(task_ids=chosen.task_ids):
+        raise Refused("INVALID_ARGUMENT", "`task_ids` goes with no other filter: leave the others out")
+    ids = sorted({each for each in chosen.task_ids or () if below is None or each < below}, reverse=True)
+    tasks, count = await call.read(GetAny(Task, tuple(ids)))
+    found = Matches(tasks, ids[count - 1] if count < len(ids) else None)
+    return found.those(lambda task: call.token.allows(task.spec.queue))
 
 
 async def matching_instances(call: Call, chosen: WorkflowQuery, below: str | None) -> Matches[Instance]:

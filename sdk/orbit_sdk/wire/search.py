@@ -33,6 +33,7 @@ class FailureGroup(View, frozen=True):
     """Open failures of one handler or workflow whose errors differ only in numbers, ids and quoted text.
 
     `name` is the handler or the definition. `error` is that of `example_id`, without its traceback.
+    Workflows are not `recoverable` once they have been compensated, or are past their deadline.
     """
 
     id: str
@@ -45,3 +46,4 @@ class FailureGroup(View, frozen=True):
     count: int
     first_at: Time
     last_at: Time
+    recoverable: bool = False

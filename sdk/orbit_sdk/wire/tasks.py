@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from orbit_sdk.wire.common import (
     ABSENT,
+    MAX_BATCH,
     NO_ARGUMENTS,
     NULL,
     ActionView,
@@ -221,6 +222,8 @@ class RetryTask(Control, frozen=True):
 
 
 class TaskFilter(Request, frozen=True):
+    """`task_ids` goes with no other field."""
+
     queue_id: Name | None = None
     state: TaskState | None = None
     handler: Name | None = None
@@ -230,6 +233,7 @@ class TaskFilter(Request, frozen=True):
     needs_attention: bool | None = None
     failure_group: GroupId | None = None
     text: Text | None = None
+    task_ids: Annotated[tuple[Id, ...], Meta(max_length=MAX_BATCH)] | None = None
 
 
 class Bulk(Request, frozen=True):

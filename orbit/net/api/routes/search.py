@@ -114,6 +114,7 @@ async def _groups(
             count,
             views.time(first),
             views.time(last),
+            isinstance(each, OpenInstance) and each.can_be_recovered(call.context.clock()),
         )
         for each, count, first, last in found[: query.limit]
         if not isinstance(each, OpenInstance) or may_read(call, each)

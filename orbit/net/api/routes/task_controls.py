@@ -26,7 +26,7 @@ from orbit.net.api.paging import Pager, foreign_cursor
 from orbit.net.api.routes.tasks import task_views
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import MAX_BATCH, Control
-from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskView
+from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskFilter, TaskView
 
 SET_ASIDE = "it is in quarantine, or has been purged"
 
@@ -92,7 +92,7 @@ async def cancel_tasks(call: Call, body: Bulk) -> BulkResult:
     return await _bulk(
         call,
         body,
-        lambda task: controls.why_not_cancel(task, body.as_of),
+        lambda task: controls.why_not_cancel(task, body.as_of, body.filter.state == "RUNNING"),
         lambda tasks, by: _command_many(call, tasks, lambda ids: CancelTasks(ids, by, body.as_of)),
     )
 
@@ -171,11 +171,7 @@ async def _bulk(
     outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}
     if not body.dry_run and (chosen := [task for task, reason in outcomes.values() if reason is None]):
         outcomes |= {task.id: (task, SET_ASIDE) for task in chosen}
-        shown = {
-            name: str(value).lower() if type(value) is bool else value
-            for name, value in to_builtins(body.filter).items()
-        }
-        await call.ask("audit", BeginBulk(entry_id, shown))
+        await call.ask("audit", BeginBulk(entry_id, _as_text(body.filter)))
         try:
             acted = await act(chosen, replace(call.operator(body.reason), bulk_entry=entry_id))
         finally:
@@ -188,6 +184,12 @@ async def _bulk(
     cursor = pager.cursor(found.resume_at and entry_id + found.resume_at)
     changed = [item.task_id for item in items if item.changed]
     return BulkResult(body.dry_run, changed, len(items) - len(changed), cursor, items, body.as_of or now_id)
+
+
+def _as_text(chosen: TaskFilter) -> dict[str, str]:
+    if chosen.task_ids is not None:
+        return {"task_ids": f"{len(chosen.task_ids)} given"}
+    return {name: str(value).lower() if type(value) is bool else value for name, value in to_builtins(chosen).items()}
 
 
 def _result(outcome: Resolution, result: Raw) -> bytes:

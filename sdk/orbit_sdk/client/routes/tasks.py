@@ -45,6 +45,7 @@ class BulkOptions(TaskFilters, total=False):
     With the `as_of` of a dry run, a task that has changed since then is skipped.
     """
 
+    task_ids: list[str] | tuple[str, ...] | None
     dry_run: bool
     as_of: str | None
     idempotency_key: str | None
