@@ -76,4 +76,5 @@ def api(shop):
 
 @pytest.fixture
 def unique():
-    return uuid.uuid4().hex[:12]
+    """It has no digits, so errors that have it are a group of their own."""
+    return uuid.uuid4().hex[:12].translate(str.maketrans("0123456789", "ghijklmnop"))

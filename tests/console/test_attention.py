@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from contextlib import closing
 
@@ -11,7 +12,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>`bold`</b>"
 
 
 def test_an_uncertain_task_is_resolved_with_an_exact_result(console, api, unique):
-    task = settled(api, "tasks", {"handler": "charge", "input": "the bank did not answer", "business_key": unique})
+    task = settled(api, "tasks", {"handler": "charge", "input": f"{unique}: the bank did not answer"})
     console.open("attention")
     console.press("Resolve", console.row("Uncertain tasks", unique))
     expect(console.dialog).to_contain_text("the bank did not answer")
@@ -37,7 +38,8 @@ def test_a_bulk_action_spares_a_task_that_was_not_counted(console, api, unique):
     console.press("Resolve all that match")
     console.dialog.get_by_label("run it again").check()
     latecomer = settled(api, "tasks", body)
-    console.confirm("Resolve 7 tasks")
+    console.press("Resolve 7 tasks")
+    expect(console.dialog.get_by_role("status")).to_contain_text("7 tasks resolved")
 
     assert [at_rest(api, "tasks", task)["result"] for task in counted] == ["charged"] * 7
     assert at_rest(api, "tasks", latecomer)["state"] == "RECONCILING"
@@ -46,12 +48,12 @@ def test_a_bulk_action_spares_a_task_that_was_not_counted(console, api, unique):
 def test_a_failed_task_is_retried_once_however_often_it_is_asked_for(console, api, unique):
     settled(api, "tasks", {"handler": "refuse_once", "input": unique, "business_key": unique})
     console.open("attention")
-    console.press("Retry", console.row("Failed tasks", unique))
+    console.press("Retry", console.row("Failed tasks", "out of paper"))
     console.confirm("Retry task")
     expect(console.page.get_by_role("group", name="Result")).to_have_text('"printed"')
 
     console.open("attention")
-    expect(console.row("Failed tasks", unique)).to_contain_text("Open its retry")
+    expect(console.panel("Failed tasks")).not_to_contain_text(re.compile("Loading|out of paper"))
     assert len(api.get("/v1/tasks", business_key=unique)["items"]) == 2
 
 
@@ -129,8 +131,8 @@ def test_a_task_is_released_from_quarantine_once_its_row_is_mended(console, shop
 
 def test_a_dialog_that_a_colleague_has_overtaken_runs_nothing_again(console, api, unique):
     task = settled(api, "tasks", {"handler": "never_answers", "business_key": unique})
-    console.open("attention")
-    console.press("Resolve", console.row("Uncertain tasks", unique))
+    console.open(f"tasks?needs_attention=true&business_key={unique}")
+    console.press("Resolve")
     expect(console.dialog).to_contain_text("reference 1")
     api.post(f"/v1/tasks/{task['id']}/resolve", {"outcome": "RETRY", "generation": 1})
     at_rest(api, "tasks", task)

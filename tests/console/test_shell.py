@@ -55,14 +55,12 @@ def test_signing_in_with_the_credentials_file_and_out_again(visitor, shop):
 
 def test_a_missing_scope_costs_one_panel_and_a_revoked_token_signs_out(visitor, api, unique):
     token = api.post("/v1/tokens", {"name": "reader", "scopes": ["tasks:read"]})
-    settled(api, "tasks", {"handler": "refuse", "input": "no ink", "business_key": unique})
+    settled(api, "tasks", {"handler": "refuse", "input": unique})
     visitor.open("attention")
     visitor.page.get_by_label("Paste a token").fill(token["token"])
     visitor.press("Sign in")
     expect(visitor.panel("Failed workflows")).to_contain_text("workflows:read")
-    visitor.press("Retry", visitor.row("Failed tasks", unique))
-    visitor.press("Retry task")
-    expect(visitor.dialog.get_by_role("alert")).to_contain_text("tasks:control")
+    expect(visitor.row("Failed tasks", unique)).to_be_visible()
 
     api.post(f"/v1/tokens/{token['id']}/revoke")
     visitor.page.evaluate(SET_HIDDEN, False)

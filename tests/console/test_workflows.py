@@ -48,8 +48,9 @@ def test_a_workflow_is_found_by_its_id_and_a_map_lists_its_failed_items(console,
     steps = {"print": {"kind": "MAP", "handler": "refuse", "items": ["no ink", "no glue"], "tolerated_failures": 1}}
     workflow = at_rest(api, "workflows", start(api, unique, steps))
     console.open("workflows")
-    console.page.get_by_label("go to an id").fill(workflow["id"])
-    console.press("Filter")
+    console.page.get_by_role("searchbox").fill(workflow["id"])
+    console.page.keyboard.press("Enter")
+    console.panel("Workflows").get_by_role("link", name=workflow["id"]).click()
     console.press("Failed items")
     expect(console.dialog.get_by_role("row")).to_contain_text(["Error", "no ink", "no glue"])
 

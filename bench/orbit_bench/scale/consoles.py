@@ -15,11 +15,10 @@ POLLS = (
     ("/v1/queues?limit=100", 3),
     ("/v1/queues?limit=100", 3),
     ("/v1/queues/default/explain", 3),
-    ("/v1/tasks?state=RECONCILING&limit=10", 10),
-    ("/v1/tasks?state=FAILED&limit=10", 10),
-    ("/v1/workflows?needs_attention=true&limit=10", 10),
-    ("/v1/workflows?state=FAILED&limit=10", 10),
-    ("/v1/quarantine?limit=10", 10),
+    ("/v1/tasks/failures?limit=100", 10),
+    ("/v1/workflows?needs_attention=true&limit=25", 10),
+    ("/v1/workflows/failures?limit=100", 10),
+    ("/v1/quarantine?limit=100", 10),
     ("/metrics", 15),
 )
 

@@ -6,7 +6,7 @@ import { button, buttons, prose } from "../parts/text.js";
 
 const TOAST_MS = 6000;
 
-/** `submit` gets the form's values, and gives the words to announce. If it throws, the form stays as it was typed. */
+/** `submit` gets the form's values, and gives words to announce, or words and a tone. If it throws, the form stays. */
 export function ask({ title, content, confirm, style = "primary", submit }) {
   const problem = h("div", { role: "alert" });
   const confirming = h(`button.${style}`, confirm);
@@ -14,7 +14,7 @@ export function ask({ title, content, confirm, style = "primary", submit }) {
     event.preventDefault();
     confirming.disabled = true;
     try {
-      toast(await submit(Object.fromEntries(new FormData(event.target))));
+      toast(...[await submit(Object.fromEntries(new FormData(event.target)))].flat());
       dialog.close();
     } catch (error) {
       if (dialog.open) patch(problem, h("p.notice.bad", prose(error.message)));
@@ -24,12 +24,27 @@ export function ask({ title, content, confirm, style = "primary", submit }) {
     refreshAll();
   };
   const closing = button("Close", () => dialog.close());
-  const form = h("form", { onsubmit }, h("h2", title), content, problem, buttons(closing, submit && confirming));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  const form = h("form", { onsubmit }, content, footer(problem, closing, submit && confirming));
+  const { dialog } = openDialog(title, form);
+}
+
+/** It stays in view however long the form is, and so does the problem. */
+export const footer = (problem, ...controls) => h("footer", problem, buttons(controls));
+
+/** `closed` is a signal. */
+export function openDialog(title, form) {
+  const closing = new AbortController();
+  const onclose = () => {
+    closing.abort();
+    dialog.remove();
+  };
+  const dialog = h("dialog", { "aria-label": title, onclose }, form);
+  form.prepend(h("h2", title));
   document.querySelector("dialog")?.close();
   document.body.append(dialog);
   dialog.showModal();
   form.querySelector("input, select, textarea")?.focus();
+  return { dialog, closed: closing.signal };
 }
 
 /** Makes a button's action from `work`. What it gives or throws is announced. */
@@ -43,11 +58,12 @@ export function action(work) {
       }
     } catch (error) {
       toast(error.message, "bad");
+      refreshAll();
     }
   };
 }
 
-function toast(message, tone = "good") {
+export function toast(message, tone = "good") {
   const element = h(`p.notice.${tone}`, prose(message));
   document.getElementById("toasts")?.append(element);
   setTimeout(() => element.remove(), tone === "bad" ? 2 * TOAST_MS : TOAST_MS);

@@ -1,14 +1,23 @@
 import { get, newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, plural, words } from "../core/format.js";
-import { button, facts, failure, given, idLink, json, link } from "../parts/text.js";
+import { handlerName, words } from "../core/format.js";
+import { can } from "../core/session.js";
+import { button, facts, failure, given, idLink, json } from "../parts/text.js";
 import { action, ask } from "./dialog.js";
 import { choice, jsonField, optional, reasonField, typedJson } from "./fields.js";
 
-/** What can be done to a task: the fields to ask for, and the request's body. */
-const CONTROLS = {
+const AFTER_CANCEL = {
+  CANCELLED: ["cancelled", "good"],
+  RUNNING: ["asked to stop, but still running, and may yet succeed", "warn"],
+  RECONCILING: ["left with an unknown outcome, which someone must resolve", "warn"],
+  SUCCEEDED: ["succeeded in spite of the cancel", "bad"],
+  FAILED: ["failed, and not cancelled", "warn"],
+};
+
+/** What can be done to a task: the fields to ask for, the request's body, and the words and tone of the outcome. */
+export const CONTROLS = {
   resolve: {
-    done: "resolved",
+    outcome: ({ state }) => [`resolved, and now ${state.toLowerCase()}`, "good"],
     fields: (task) =>
       h(
         "fieldset",
@@ -21,41 +30,47 @@ const CONTROLS = {
     body: ({ outcome, result }) => ({ outcome, result: outcome === "SUCCEEDED" ? typedJson(result) : undefined }),
   },
   retry: {
-    done: "retried",
+    outcome: () => ["retried", "good"],
     fields: () => h("p", "A retry is a new task with the same input and fresh budgets."),
-    body: () => ({}),
+  },
+  dismiss: {
+    outcome: () => ["dismissed", "good"],
+    fields: () => h("p", "A dismissed task stays failed, and no longer needs attention."),
   },
   cancel: {
-    done: "cancelled",
+    outcome: ({ state }) => AFTER_CANCEL[state],
     style: "danger",
     fields: () =>
       h("p", "A waiting task never runs. A running one is interrupted, which can leave its outcome unknown."),
-    body: () => ({}),
   },
 };
-const VERBS = { RECONCILING: "resolve", FAILED: "retry", CANCELLED: "retry", QUEUED: "cancel", RUNNING: "cancel" };
 
-export function taskButton(task) {
-  const verb = VERBS[task.state];
-  return [task.completed_at && task.effect_uncertain && button("Resolve", () => control("resolve", task)), offer(verb, task)];
+/** What the node would accept for the task as it is. */
+function verbsFor(task) {
+  if (task.state === "RECONCILING") return ["resolve"];
+  if (!task.completed_at) return task.cancel_requested && task.actions.at(-1)?.action === "cancel" ? [] : ["cancel"];
+  return [
+    task.effect_uncertain && "resolve",
+    task.state !== "SUCCEEDED" && !task.retried_as && task.source.kind !== "workflow" && "retry",
+    task.needs_attention && !task.effect_uncertain && "dismiss",
+  ].filter(Boolean);
 }
 
-function offer(verb, task) {
-  if (task.retried_as) return link("tasks", task.retried_as, "Open its retry");
-  if (verb === "retry" && task.source.kind === "workflow") return link("workflows", task.source.id, "Open workflow");
-  return verb && button(verb === "cancel" ? "Cancel task" : words(verb), () => control(verb, task));
+export function taskButtons(task) {
+  const offer = (verb) => button(verb === "cancel" ? "Cancel task" : words(verb), () => control(verb, task));
+  return can("tasks:control") && verbsFor(task).map(offer);
 }
 
-export function bulkButton(filter) {
-  const verb = VERBS[filter.state];
-  return verb && button(`${words(verb)} all that match`, () => controlAll(verb, filter));
-}
-
-export const resolveTask = action(async (id) => {
+export const controlTask = action(async (verb, id) => {
   const task = await get(path`/v1/tasks/${id}`);
-  if (task.state !== "RECONCILING") return `The task is ${task.state} by now, so there is nothing to resolve.`;
-  control("resolve", task);
+  if (verbsFor(task).includes(verb)) return control(verb, task);
+  const last = task.actions.at(-1);
+  throw new Error(
+    `There is nothing to ${verb}: the task is ${task.state}${last ? `, after a ${last.action} by ${last.by}` : ""}.`,
+  );
 });
+
+export const resolveTask = (id) => controlTask("resolve", id);
 
 export function release({ id, kind }) {
   ask({
@@ -69,8 +84,8 @@ export function release({ id, kind }) {
   });
 }
 
-function bodyOf(verb, form) {
-  return { ...CONTROLS[verb].body(form), reason: optional(form.reason) };
+export function bodyOf(verb, form) {
+  return { ...CONTROLS[verb].body?.(form), reason: optional(form.reason) };
 }
 
 /** What a handler left for whoever must find out what it did. */
@@ -86,10 +101,10 @@ function control(verb, task) {
   const { fields, style } = CONTROLS[verb];
   const seen = {
     generation: verb === "resolve" ? task.attempt_count : undefined,
-    idempotency_key: verb === "cancel" ? undefined : newKey(),
+    idempotency_key: ["resolve", "retry"].includes(verb) ? newKey() : undefined,
   };
   ask({
-    title: `${words(verb)} ${task.handler}`,
+    title: `${words(verb)} ${handlerName(task.handler)}`,
     content: [
       facts({ Task: idLink("tasks", task.id), "Business key": task.business_key }),
       verb === "resolve" && [failure(task.error), given(task), evidence(task)],
@@ -102,49 +117,16 @@ function control(verb, task) {
     submit: async (form) => {
       const after = await post(path`/v1/tasks/${task.id}/${verb}`, { ...bodyOf(verb, form), ...seen });
       if (after.id !== task.id) location.hash = path`#/tasks/${after.id}`;
-      if (after.cancel_requested && after.state === "RUNNING") return "The worker has been asked to stop the task.";
+      if (verb === "dismiss") return `The task is dismissed, by ${after.dismissal.by}.`;
+      if (verb === "cancel") return cancelOutcome(after);
       return `The ${after.id === task.id ? "task" : "retry"} is ${after.state.toLowerCase()}.`;
     },
   });
 }
 
-/** Acts on the very tasks that the dry run counted: one that changes later is not what the person judged. */
-const controlAll = action(async (verb, filter) => {
-  const { fields, style, done } = CONTROLS[verb];
-  const outcome = verb === "resolve" ? "FAILED" : undefined; // Even a dry run needs one.
-  const counted = await everyPage(verb, { filter, dry_run: true, outcome });
-  const total = counted.items.filter((item) => item.changed).length;
-  const skipped = counted.items.length - total;
-  const seen = { filter, as_of: counted.as_of, idempotency_key: newKey() };
-  ask({
-    title: `${words(verb)} ${plural(total, "task")}`,
-    content: [
-      skipped > 0 && h("p.notice.idle", `${count(skipped)} more match, but cannot be ${done} in bulk.`),
-      total > 0 && [fields(), reasonField()],
-    ],
-    confirm: `${words(verb)} ${plural(total, "task")}`,
-    style,
-    submit: total > 0 && (async (form) => report(verb, total, await everyPage(verb, { ...bodyOf(verb, form), ...seen }))),
-  });
-});
-
-async function everyPage(verb, body) {
-  const pages = [await post(`/v1/tasks/${verb}`, body)];
-  while (pages.at(-1).next_cursor) {
-    pages.push(await post(`/v1/tasks/${verb}`, { ...body, cursor: pages.at(-1).next_cursor }));
-  }
-  return { as_of: pages[0].as_of, items: pages.flatMap((page) => page.items) };
-}
-
-function report(verb, total, { items }) {
-  const changed = items.filter((item) => item.changed);
-  const stopping = changed.filter((item) => verb === "cancel" && item.state !== "CANCELLED").length;
-  const left = total - changed.length;
-  const reason = items.find((item) => !item.changed)?.reason ?? "it no longer matches";
-  const parts = [
-    `${plural(changed.length - stopping, "task")} ${CONTROLS[verb].done}`,
-    stopping > 0 && `${count(stopping)} asked to stop, which may still succeed`,
-    left > 0 && `${count(left)} left alone, one because ${reason}`,
-  ];
-  return `${parts.filter(Boolean).join("; ")}.`;
+function cancelOutcome({ state }) {
+  if (state === "CANCELLED") return "The task is cancelled.";
+  if (state === "RUNNING") return ["The worker has been asked to stop the task, which may still succeed.", "warn"];
+  if (state === "RECONCILING") throw new Error("Too late: the task has run, and its outcome is unknown. Resolve it.");
+  throw new Error(`Too late: the task had already ${state.toLowerCase()}.`);
 }

@@ -7,6 +7,7 @@ import { queuePage } from "../pages/queue.js";
 import { queuesPage } from "../pages/queues.js";
 import { schedulePage } from "../pages/schedule.js";
 import { schedulesPage } from "../pages/schedules.js";
+import { searchPage } from "../pages/search.js";
 import { signInPage } from "../pages/sign-in.js";
 import { taskPage } from "../pages/task.js";
 import { tasksPage } from "../pages/tasks.js";
@@ -16,6 +17,7 @@ import { workflowsPage } from "../pages/workflows.js";
 import { markCurrent, sidebar } from "../parts/sidebar.js";
 import { empty, heading } from "../parts/text.js";
 import { get } from "./api.js";
+import { attentionFeeds } from "./attention.js";
 import { h } from "./dom.js";
 import { me, session, token } from "./session.js";
 import { trafficFeed } from "./traffic.js";
@@ -29,6 +31,7 @@ const SECTIONS = [
   { name: "workers", title: "Workers", list: workersPage },
   { name: "actors", title: "Actors", list: actorsPage },
   { name: "audit", title: "Audit", list: auditPage },
+  { name: "search", title: "Search", list: searchPage, isUnlisted: true },
 ];
 
 let signedIn = new AbortController();
@@ -46,29 +49,30 @@ async function start(reason) {
   Object.assign(me, await get("/v1/token").catch(() => ({ name: null, scopes: null })));
   if (signal.aborted) return;
   const traffic = trafficFeed(signedIn.signal);
+  const attention = attentionFeeds(signal);
   const main = h("main", { tabindex: -1 });
   const toasts = h("div", { id: "toasts", role: "status" });
-  document.body.replaceChildren(sidebar(SECTIONS, traffic, signedIn.signal), main, toasts);
+  document.body.replaceChildren(sidebar(SECTIONS, attention, signedIn.signal), main, toasts);
 
   let shown = new AbortController();
   const navigate = () => {
     shown.abort();
     shown = new AbortController();
-    show(main, traffic, AbortSignal.any([shown.signal, signedIn.signal]));
+    show(main, { traffic, attention }, AbortSignal.any([shown.signal, signedIn.signal]));
   };
   addEventListener("hashchange", navigate, { signal: signedIn.signal });
   navigate();
 }
 
-function show(main, traffic, signal) {
+function show(main, feeds, signal) {
   const { name, id, query } = address();
   const section = SECTIONS.find((each) => each.name === name);
   const page = (id ? section?.one : section?.list) ?? missingPage;
   const focused = main.contains(document.activeElement) && document.activeElement.id;
   document.querySelector("dialog")?.close();
   document.title = `${section?.title ?? "Not found"} · Orbit`;
-  markCurrent(name);
-  main.replaceChildren(h("div.page", page({ signal, traffic, id, query })));
+  markCurrent(name, query);
+  main.replaceChildren(h("div.page", page({ signal, ...feeds, id, query })));
   (document.getElementById(focused) ?? main).focus({ preventScroll: true }); // A filter keeps the focus.
   scrollTo(0, 0);
 }

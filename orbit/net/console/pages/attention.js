@@ -1,71 +1,105 @@
-// Everything that waits for a person, the most pressing first.
+// Everything that waits for a person, the most pressing first. Failures that are alike take one row.
 
-import { release, taskButton } from "../actions/tasks.js";
+import { action } from "../actions/dialog.js";
+import { dismissWorkflow, workflowGroupButtons } from "../actions/failed-workflows.js";
+import { taskGroupButtons } from "../actions/many-tasks.js";
+import { controlTask, release } from "../actions/tasks.js";
 import { recoverWorkflow } from "../actions/workflows.js";
-import { withQuery } from "../core/api.js";
+import { get, path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { words } from "../core/format.js";
-import { paged, panel } from "../parts/panel.js";
-import { ago, button, buttons, clipped, heading, idLink, link, muted } from "../parts/text.js";
+import { handlerName, plural, words } from "../core/format.js";
+import { can } from "../core/session.js";
+import { live, panel } from "../parts/panel.js";
+import { row } from "../parts/row.js";
+import { ago, badge, button, empty, heading, idLink, link } from "../parts/text.js";
 
-export function attentionPage({ signal }) {
-  const list = (title, target, query, nothing, describe, more) =>
-    panel(
-      title,
-      more && h("a.corner", { href: withQuery(more, query) }, "Filter, or act on all"),
-      paged(signal, target, { query, limit: 10, nothing, render: (items) => h("ul.rows", items.map(describe)) }),
-    );
+export function attentionPage({ signal, attention }) {
+  for (const feed of Object.values(attention)) if (feed.value) feed.refresh();
+  const { taskGroups, stuckWorkflows, workflowGroups, quarantine } = attention;
+  const list = (title, feed, nothing, describe, { all, part = (page) => page } = {}) => {
+    const render = ({ items, next_cursor }) => [
+      items.length ? h("ul.rows", items.map(describe)) : !next_cursor && empty(nothing),
+      next_cursor && empty("There may be more, which move up as these are closed."),
+    ];
+    const content = live(feed, (page) => render(part(page)), signal);
+    return panel(title, all && h("a.corner", { href: all }, "As a list"), content);
+  };
   return [
     heading("Needs attention"),
-    list("Uncertain tasks", "/v1/tasks", { state: "RECONCILING" }, "Every outcome is known.", task, "#/tasks"),
-    list(
-      "Workflows that need a person",
-      "/v1/workflows",
-      { needs_attention: true },
-      "None is waiting for you.",
-      workflow,
-    ),
-    list("Failed workflows", "/v1/workflows", { state: "FAILED" }, "No workflow has failed.", workflow),
-    list("Failed tasks", "/v1/tasks", { state: "FAILED" }, "No task has failed.", task, "#/tasks"),
-    list("Quarantine", "/v1/quarantine", {}, "Nothing has been set aside.", quarantined),
+    list("Uncertain tasks", taskGroups, "Every outcome is known.", taskGroup, { part: uncertain }),
+    list("Workflows that need a person", stuckWorkflows, "None is waiting for you.", stuckWorkflow, {
+      all: "#/workflows?needs_attention=true",
+    }),
+    list("Failed workflows", workflowGroups, "No failure is open.", workflowGroup, {
+      all: "#/workflows?open_failure=true",
+    }),
+    list("Failed tasks", taskGroups, "No failure is open.", taskGroup, {
+      all: "#/tasks?state=FAILED&needs_attention=true",
+      part: certain,
+    }),
+    list("Quarantine", quarantine, "Nothing has been set aside.", quarantined),
   ];
 }
 
-function row(section, id, name, { about, problem, control }) {
-  const notes = about.filter(Boolean).map((note) => muted(note));
-  return h(
-    "li.case",
-    { "data-key": id },
-    h("div", h("div.title", h("strong", link(section, id, name)), notes), clipped(problem)),
-    buttons(control),
-  );
+const isUncertain = (group) => group.effect_uncertain;
+const certain = (page) => ({ ...page, items: page.items.filter((group) => !isUncertain(group)) });
+
+/** They come first, so more can follow only if the page has no others. */
+function uncertain({ items, next_cursor }) {
+  return { items: items.filter(isUncertain), next_cursor: items.every(isUncertain) && next_cursor };
 }
 
-function task(item) {
-  return row("tasks", item.id, item.handler, {
-    about: [item.business_key, `in ${item.queue_id}`, ago(item.completed_at ?? item.created_at)],
-    problem: item.error?.message,
-    control: taskButton(item),
+/** A group of one leads to its member, and a larger one to its list. */
+function groupRow(noun, group, filter, control) {
+  const isOne = group.count === 1;
+  const href = isOne ? `#/${noun}s/${group.example_id}` : withQuery(`#/${noun}s`, filter);
+  return row(group.id, h("a", { href }, handlerName(group.name)), {
+    badges: [
+      h(`span.badge.${isUncertain(group) ? "warn" : "bad"}`, plural(group.count, noun)),
+      isUncertain(group) && group.state !== "RECONCILING" && [badge(group.state), badge("UNCERTAIN")],
+    ],
+    about: [
+      group.queue_id && `in ${group.queue_id}`,
+      isOne ? ago(group.last_at) : ["first ", ago(group.first_at), ", last ", ago(group.last_at)],
+    ],
+    text: `${group.error.type ?? group.error.code}: ${group.error.message}`,
+    control,
   });
 }
 
-function workflow(item) {
-  const hasFailed = item.state === "FAILED";
-  return row("workflows", item.id, item.definition, {
-    about: [item.business_key, ago(item.completed_at ?? item.created_at)],
-    problem: item.blocked
+function taskGroup(group) {
+  const filter = { state: group.state, queue_id: group.queue_id, handler: group.name, failure_group: group.id };
+  const offer = (verb) => button(words(verb), () => controlTask(verb, group.example_id));
+  const forOne = can("tasks:control") && (isUncertain(group) ? ["resolve"] : ["retry", "dismiss"]).map(offer);
+  return groupRow("task", group, filter, group.count === 1 ? forOne : taskGroupButtons(filter, group));
+}
+
+function workflowGroup(group) {
+  const filter = { definition: group.name, failure_group: group.id };
+  const recover = ({ id, revision }) => recoverWorkflow(id, { revision });
+  const read = (control) => action(async () => control(await get(path`/v1/workflows/${group.example_id}`)));
+  const forOne = can("workflows:control") && [
+    group.recoverable && button("Recover", read(recover)),
+    button("Dismiss", read(dismissWorkflow)),
+  ];
+  const control = group.count === 1 ? forOne : workflowGroupButtons(filter, group);
+  return groupRow("workflow", group, filter, !isUncertain(group) && control);
+}
+
+function stuckWorkflow(item) {
+  return row(item.id, link("workflows", item.id, item.definition), {
+    about: [item.business_key, ago(item.created_at)],
+    text: item.blocked
       ? `Its code is blocked: ${item.blocked.message}`
-      : (item.error?.message ?? "A step's outcome is unknown."),
-    control: hasFailed
-      ? button("Recover", () => recoverWorkflow(item.id, { revision: item.revision }))
-      : link("workflows", item.id, "See why"),
+      : ((item.trouble ?? item.error)?.message ?? "It cannot go on by itself."),
+    control: link("workflows", item.id, "See why"),
   });
 }
 
 function quarantined(item) {
-  return row(`${item.kind}s`, item.id, words(item.kind), {
+  return row(item.id, link(`${item.kind}s`, item.id, words(item.kind)), {
     about: [idLink(`${item.kind}s`, item.id), ago(item.at)],
-    problem: item.reason,
-    control: button("Release", () => release(item)),
+    text: item.reason,
+    control: can("tasks:control") && button("Release", () => release(item)),
   });
 }

@@ -1,19 +1,38 @@
-import { evidence, taskButton } from "../actions/tasks.js";
+import { evidence, taskButtons } from "../actions/tasks.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
 import { between, count, duration, handlerName, words } from "../core/format.js";
 import { explanation } from "../parts/causes.js";
+import { taskBadges } from "../parts/endings.js";
 import { live, paged, panel, quiet } from "../parts/panel.js";
 import { streamPanel } from "../parts/stream.js";
-import { ago, badge, facts, failure, given, heading, json, link, muted, source, when } from "../parts/text.js";
+import {
+  ago,
+  badge,
+  buttons,
+  facts,
+  failure,
+  given,
+  heading,
+  idLink,
+  json,
+  link,
+  muted,
+  source,
+  when,
+} from "../parts/text.js";
+
+const DONE = { cancel: "Asked to cancel", resolve: "Resolved", retry: "Retried", dismiss: "Dismissed" };
+const RESOLVED_AS = { SUCCEEDED: "it happened", FAILED: "it did not happen", RETRY: "run it again" };
 
 export function taskPage({ signal, id }) {
   const target = path`/v1/tasks/${id}`;
   const feed = new Feed(signal, OFTEN, async (last) => {
     if (last?.task.state === "SUCCEEDED") return last;
     const [task, why] = await Promise.all([get(target), get(`${target}/explain`)]);
-    return { task, why };
+    const retry = task.retried_as && (await get(path`/v1/tasks/${task.retried_as}`).catch(() => null));
+    return { task, why, retry };
   });
   const attempts = paged(signal, `${target}/attempts`, {
     every: OFTEN,
@@ -35,17 +54,41 @@ export function taskPage({ signal, id }) {
   ];
 }
 
-function summary({ task, why }) {
+function summary({ task, why, retry }) {
   const isWaiting = why.causes.length > 0;
   return [
     heading(handlerName(task.handler), {
-      beside: [badge(task.state), task.effect_uncertain && task.state !== "RECONCILING" && badge("UNCERTAIN")],
+      beside: taskBadges(task),
       below: ["Task ", h("code", task.id)],
-      actions: task.state !== "RECONCILING" && taskButton(task),
+      actions: task.state !== "RECONCILING" && buttons(taskButtons(task)),
     }),
+    (task.retried_as || ["retry", "workflow"].includes(task.source.kind)) && relatives(task, retry),
     isWaiting && panel("Why it is not running", explanation(why, { queueId: task.queue_id })),
     !isWaiting && task.error && panel("Error", failure({ ...task.error, traceback: null })),
+    actionPanel(task),
   ];
+}
+
+function relatives(task, retry) {
+  return h(
+    "div.notice.idle",
+    task.source.kind === "retry" && h("p", source(task.source)),
+    task.source.kind === "workflow" && h("p", "A step of workflow ", idLink("workflows", task.source.id)),
+    task.retried_as && h("p.title", "Retried as ", idLink("tasks", task.retried_as), retry && taskBadges(retry)),
+  );
+}
+
+/** A task that an earlier release stored has only its last resolution. */
+function actionPanel({ actions, resolution }) {
+  const isListed = !resolution || actions.some(({ action }) => action === "resolve");
+  const all = isListed ? actions : [{ ...resolution, action: "resolve" }, ...actions];
+  const item = ({ action, outcome, by, reason, at }) =>
+    h(
+      "li",
+      h("div.title", h("strong", `${DONE[action]} by ${by}`, outcome && `: ${RESOLVED_AS[outcome]}`), muted(when(at))),
+      reason ? h("p", reason) : muted("No reason was given."),
+    );
+  return all.length > 0 && panel("What people did", h("ol.rows", all.map(item)));
 }
 
 function attemptList(attempts) {
@@ -68,11 +111,7 @@ function attemptList(attempts) {
 }
 
 function data(task) {
-  return [
-    given(task),
-    evidence(task),
-    task.state === "SUCCEEDED" && json("Result", task.result),
-  ];
+  return [given(task), evidence(task), task.state === "SUCCEEDED" && json("Result", task.result)];
 }
 
 function details({ policy, ...task }) {
@@ -89,9 +128,6 @@ function details({ policy, ...task }) {
     "Fairness key": task.fairness_key,
     "Idempotency key": task.idempotency_key,
     Source: source(task.source),
-    Resolved:
-      task.resolution &&
-      `Attempt ${task.resolution.generation}, as ${task.resolution.outcome} by ${task.resolution.by}`,
     Cancel: task.cancel_requested && "Requested",
     Created: when(task.created_at),
     Due: when(task.next_attempt_at),

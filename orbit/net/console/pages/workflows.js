@@ -6,24 +6,26 @@ import { byId, table } from "../parts/table.js";
 import { ago, badge, clipped, heading, idLink, muted, prose } from "../parts/text.js";
 
 const STATES = ["RUNNING", "PAUSED", "SETTLING", "SUCCEEDED", "FAILED", "CANCELLED"];
+const FILTERS = [
+  ...["state", "definition", "business_key", "text"],
+  ...["created_after", "created_before", "needs_attention", "open_failure", "failure_group"],
+];
 
 export function workflowsPage({ signal, query }) {
-  const { form, chosen, isFiltered } = filters("workflows", query, STATES, {
-    definition: "Definition",
-    business_key: "Business key",
-  });
+  const { form, chosen, isFiltered } = filters("workflows", query, FILTERS, STATES);
   const nothing = isFiltered
     ? "No workflow matches."
     : prose("No workflows yet. Start one with `orbit workflows start`.");
   return [
     heading("Workflows"),
     form,
-    h("section.panel", paged(signal, "/v1/workflows", { query: chosen, nothing, render: workflowTable })),
+    h("section.panel.records", paged(signal, "/v1/workflows", { query: chosen, nothing, render: workflowTable })),
   ];
 }
 
-export function workflowBadges({ state, needs_attention, blocked }) {
-  return [badge(state), " ", blocked ? badge("BLOCKED") : needs_attention && badge("NEEDS_A_PERSON", "warn")];
+export function workflowBadges({ state, needs_attention, blocked, dismissal }) {
+  const trouble = blocked ? badge("BLOCKED") : needs_attention && badge("NEEDS_A_PERSON", "warn");
+  return [badge(state), " ", trouble, dismissal && badge("DISMISSED")];
 }
 
 function workflowTable(workflows) {

@@ -5,6 +5,7 @@ import { resolveTask } from "../actions/tasks.js";
 import { recoverWorkflow } from "../actions/workflows.js";
 import { h } from "../core/dom.js";
 import { sentence } from "../core/format.js";
+import { can } from "../core/session.js";
 import { badge, button, buttons, empty, idLink, link } from "./text.js";
 
 const SHOWN_TASKS = 2;
@@ -70,7 +71,7 @@ function remedy({ code, fix, task_ids: [taskId] }, { queueId, workflowId, revisi
     case "NAMESPACE_QUOTA":
       return button("Change quota", editNamespace, "primary");
     case "RECONCILING":
-      return offer("Resolve", resolveTask, taskId);
+      return can("tasks:control") && offer("Resolve", resolveTask, taskId);
     case "MUTEX_HELD": // A holder that is merely running needs no one.
       return fix.includes("orbit tasks resolve") && offer("Resolve the holder", resolveTask, taskId);
     case "FAILED":

@@ -11,7 +11,7 @@ export function table(items, keyOf, columns) {
     h(
       "tr",
       { "data-key": keyOf(item) },
-      entries.map(({ style, cell }) => h(`td${style}`, cell(item))),
+      entries.map(({ title, style, cell }) => h(`td${style}`, { "data-title": title }, cell(item))),
     );
   return h(
     "div.scrolls",
