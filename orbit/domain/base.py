@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from orbit_sdk.wire.common import MAX_ERROR_BYTES, ErrorCode, Failure
+from orbit_sdk.wire.common import MAX_ERROR_BYTES, ErrorCode, Failure, Intervention
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -57,13 +57,15 @@ class Origin(Stored, frozen=True):
     call: int = 0  # Its number, if the workflow is code
 
 
-class Action(Stored, frozen=True):
-    """What a person did to a task or instance. `by` is their token's name."""
+class Act(Stored, frozen=True):
+    """What a person or a parent asked of a task, instance, step or item, and why."""
 
-    name: Literal["cancel", "resolve", "retry", "dismiss"]
-    at: int
+    action: Intervention
     by: str
-    reason: str | None = None
+    reason: str | None
+    at: int
+    step: str | None = None
+    undo: bool = False
     outcome: str | None = None
 
 

@@ -65,17 +65,17 @@ def test_actions_follow_the_state(engine, worker):
     assert (flow.get()["trouble"]["code"], flow.get()["actions"]) == ("COMPENSATION_FAILED", ["recover"])
     flow.recover(step="a", action="SKIP", reason="by hand")
 
-    assert (flow.state, flow.get()["actions"], flow.get()["trouble"]) == ("FAILED", [], None)
+    assert (flow.state, flow.get()["actions"], flow.get()["trouble"]) == ("FAILED", ["dismiss"], None)
     undo = flow.list("steps")[-1]
     assert (undo["compensation"], undo["skipped"], told(undo["intervention"])) == (True, True, ("SKIP", "by hand"))
 
 
 def test_a_failure_can_be_recovered_only_until_the_deadline(engine):
     flow = start(engine, {"a": fail()}, timeout_ms=1000)
-    assert flow.get()["actions"] == ["recover"]
+    assert flow.get()["actions"] == ["recover", "dismiss"]
     engine.advance(seconds=2)
 
-    assert flow.get()["actions"] == []
+    assert flow.get()["actions"] == ["dismiss"]
     assert engine.get(f"{flow.path}/explain")["causes"][0]["fix"] is None
 
 

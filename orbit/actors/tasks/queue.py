@@ -283,7 +283,7 @@ class QueueActor(NamespaceMember):
         results = list[Controlled]()
         for task in await self._load(message.task_ids):
             if (reason := controls.why_not_dismiss(task, message.as_of)) is None:
-                task = self._tasks.apply(controls.signed, task, "dismiss", message.by, self.dispatcher.now)
+                task = self._tasks.apply(controls.signed, task, "DISMISS", message.by, self.dispatcher.now)
                 self.context.audit(message.by, "task.dismiss", task.id)
             results.append((task, reason))
         return results

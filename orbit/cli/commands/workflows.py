@@ -27,9 +27,9 @@ from orbit.cli.common.options import (
 from orbit.cli.common.output import Columns, Output
 from orbit_sdk import Client
 from orbit_sdk.handlers.parameters import OMITTED
+from orbit_sdk.wire.common import InterventionView
 from orbit_sdk.wire.workflows import (
     EventSummary,
-    InterventionView,
     ItemView,
     RecoveryAction,
     StepState,

@@ -9,19 +9,10 @@ from orbit.domain.definitions.plan import Node
 from orbit.domain.failures import is_open_instance
 from orbit.domain.values import NULL
 from orbit.domain.workflows.controls import allowed
-from orbit.domain.workflows.records import ID_LENGTH, Act, Activation, Event, Instance, Item, Signal, own_id
-from orbit.net.api.views import action, maybe_time, source, time
+from orbit.domain.workflows.records import ID_LENGTH, Activation, Event, Instance, Item, Signal, own_id
+from orbit.net.api.views import intervention, maybe_time, source, time
 from orbit_sdk.wire.common import NO_ARGUMENTS
-from orbit_sdk.wire.workflows import (
-    EventSummary,
-    EventView,
-    InterventionView,
-    ItemCounts,
-    ItemView,
-    SignalView,
-    StepView,
-    WorkflowView,
-)
+from orbit_sdk.wire.workflows import EventSummary, EventView, ItemCounts, ItemView, SignalView, StepView, WorkflowView
 
 
 def workflow(instance: Instance, value: bytes, now: int) -> WorkflowView:
@@ -45,7 +36,7 @@ def workflow(instance: Instance, value: bytes, now: int) -> WorkflowView:
         completed_at=maybe_time(instance.completed_at),
         effect_uncertain=instance.uncertain,
         open_failure=is_open_instance(instance),
-        dismissal=action(instance.dismissal) if instance.dismissal else None,
+        dismissal=intervention(instance.dismissal) if instance.dismissal else None,
         is_code=instance.code is not None,
         blocked=instance.code.problem.error
         if instance.code and instance.code.problem and instance.is_blocked
@@ -57,10 +48,6 @@ def workflow(instance: Instance, value: bytes, now: int) -> WorkflowView:
         interventions=tuple(map(intervention, instance.acts)),
         actions=allowed(instance, now),
     )
-
-
-def intervention(act: Act) -> InterventionView:
-    return InterventionView(act.action, act.by, act.reason, time(act.at), act.step, act.undo)
 
 
 def step(activation: Activation, runs_children: bool, workflow_revision: int, schema: bytes) -> StepView:

@@ -156,13 +156,18 @@ class Control(Request, frozen=True):
     reason: Reason | None = None
 
 
-class ActionView(View, frozen=True):
-    """What a person did to a task or workflow. `by` is their token's name, and `outcome` is that of a resolve."""
+Intervention = Literal["PAUSE", "RESUME", "CANCEL", "RETRY", "SKIP", "RESTART", "RESOLVE", "DISMISS"]
 
-    action: Literal["cancel", "resolve", "retry", "dismiss"]
+
+class InterventionView(View, frozen=True):
+    """What someone asked for, and why. `by` is their token's name, and `outcome` is what they resolved a task as."""
+
+    action: Intervention
     by: str
     reason: str | None
     at: Time
+    step: str | None = None
+    compensation: bool = False
     outcome: str | None = None
 
 

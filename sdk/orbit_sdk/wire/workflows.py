@@ -8,11 +8,11 @@ from orbit_sdk.wire.common import (
     ABSENT,
     NO_ARGUMENTS,
     NULL,
-    ActionView,
     Control,
     Count,
     Failure,
     GroupId,
+    InterventionView,
     Name,
     PageQuery,
     Request,
@@ -29,8 +29,7 @@ WorkflowState = Literal["RUNNING", "PAUSED", "SETTLING", "SUCCEEDED", "FAILED", 
 StepState = Literal["ACTIVE", "SUCCEEDED", "FAILED", "TIMED_OUT", "SKIPPED", "CANCELLED"]
 SignalState = Literal["PENDING", "CONSUMED", "REJECTED", "EXPIRED"]
 RecoveryAction = Literal["RETRY", "SKIP", "RESTART"]
-Intervention = Literal["PAUSE", "RESUME", "CANCEL", "RETRY", "SKIP", "RESTART", "RESOLVE"]
-WorkflowAction = Literal["signal", "pause", "resume", "cancel", "recover", "resolve"]
+WorkflowAction = Literal["signal", "pause", "resume", "cancel", "recover", "resolve", "dismiss"]
 Aggregate = Literal["workflow", "workflow_step", "workflow_signal"]
 
 
@@ -48,17 +47,6 @@ class StartWorkflows(Request, frozen=True):
     """Each item is a `StartWorkflow`, kept raw so that a bad one fails alone."""
 
     workflows: list[Raw]
-
-
-class InterventionView(View, frozen=True):
-    """What someone asked for, and why. `by` is their token's name."""
-
-    action: Intervention
-    by: str
-    reason: str | None
-    at: Time
-    step: str | None = None
-    compensation: bool = False
 
 
 class WorkflowView(View, frozen=True):
@@ -86,7 +74,7 @@ class WorkflowView(View, frozen=True):
     is_code: bool = False
     blocked: Failure | None = None
     open_failure: bool = False
-    dismissal: ActionView | None = None
+    dismissal: InterventionView | None = None
     paused: bool = False
     ending: Literal["FAILED", "CANCELLED"] | None = None
     compensation_started: bool = False

@@ -12,6 +12,7 @@ const DONE = {
   SKIP: "Skipped",
   RESTART: "Started over",
   RESOLVE: "Resolved",
+  DISMISS: "Dismissed",
 };
 
 export function stateOf(activation) {
