@@ -1,21 +1,19 @@
 """What a person can do to a task. Each control acts on what the person saw, and at most once."""
 
-from typing import Literal
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from orbit.domain.access import Operator
-from orbit.domain.base import Action, Origin, time_of, to_text, with_key
+from orbit.domain.base import Act, Origin, time_of, to_text, with_key
 from orbit.domain.failures import was_resolved_as_failed
 from orbit.domain.tasks import transitions
 from orbit.domain.tasks.admission import Admitted
 from orbit.domain.tasks.policies import freeze
 from orbit.domain.tasks.records import FINISHED, RESOLVED_FAILED, Decision, Task, dismissal_of, is_delivery
-from orbit_sdk.wire.common import Failure
+from orbit_sdk.wire.common import Failure, Intervention
 from orbit_sdk.wire.tasks import Policy, Resolution
 
-MOST_ACTIONS = 20
+MOST_ACTS = 20
 CHANGED = "it has changed since it was looked at"
 
 
@@ -31,20 +29,12 @@ class Verdict(Struct, frozen=True):
     finished_too: bool = True
 
 
-def signed(
-    task: Task,
-    action: Literal["cancel", "resolve", "retry", "dismiss"],
-    by: Operator,
-    now: int,
-    outcome: str | None = None,
-) -> Task:
-    return replace(
-        task, actions=(*task.actions, Action(action, now, by.token_name, by.reason, outcome))[-MOST_ACTIONS:]
-    )
+def signed(task: Task, action: Intervention, by: Operator, now: int, outcome: str | None = None) -> Task:
+    return replace(task, acts=(*task.acts, Act(action, by.token_name, by.reason, now, outcome=outcome))[-MOST_ACTS:])
 
 
 def cancel(task: Task, by: Operator, now: int) -> Task:
-    return signed(transitions.cancel(task, now, True), "cancel", by, now)
+    return signed(transitions.cancel(task, now, True), "CANCEL", by, now)
 
 
 def resolve(task: Task, verdict: Verdict, decision_id: str, now: int) -> Task:
@@ -52,7 +42,7 @@ def resolve(task: Task, verdict: Verdict, decision_id: str, now: int) -> Task:
     outcome, by = verdict.outcome, verdict.by
     keys = with_key(task.decision.keys if task.decision else (), verdict.key)
     decision = Decision(decision_id, task.attempt_count, outcome, by.token_name, by.reason, keys)
-    task = signed(replace(task, uncertain=False, decision=decision), "resolve", by, now, outcome)
+    task = signed(replace(task, uncertain=False, decision=decision), "RESOLVE", by, now, outcome)
     if outcome == "SUCCEEDED":
         return transitions.succeed(task, verdict.result, now)
     if outcome == "RETRY":
@@ -109,9 +99,12 @@ def _rested_at(task: Task) -> int:
     return task.completed_at or (task.attempt and task.attempt.ended_at) or task.spec.created_at
 
 
-def why_not_cancel(task: Task, as_of: str | None = None) -> str | None:
+def why_not_cancel(task: Task, as_of: str | None = None, seen_running: bool = False) -> str | None:
+    """With `seen_running`, only running tasks were looked at, so an attempt that began later was not among them."""
     if task.state in FINISHED:
         return f"it is already {task.state}"
+    if seen_running and as_of is not None and task.attempt and task.attempt.authorized_at > time_of(as_of):
+        return "its attempt started after the tasks were looked at"
     if task.cancel_requested and task.interrupt:
         return f"it has already been asked to stop, and is still {task.state}"
     return "it was made after the tasks were looked at" if as_of is not None and task.id > as_of else None
@@ -172,7 +165,7 @@ def retry_of(task: Task, value: bytes, declared: Policy | None, task_id: str, ke
 
 
 def link_retry(task: Task, copy_id: str, by: Operator, now: int) -> Task:
-    return signed(replace(task, retried_as=copy_id), "retry", by, now)
+    return signed(replace(task, retried_as=copy_id), "RETRY", by, now)
 
 
 def retry_origin(task: Task) -> Origin:

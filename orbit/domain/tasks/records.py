@@ -6,7 +6,7 @@ from sys import intern
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orbit.domain.base import MILLISECOND, Action, Ended, Origin, Record, Stored
+from orbit.domain.base import MILLISECOND, Act, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.tasks import AttemptState, Policy, Resolution, TaskState
@@ -123,7 +123,7 @@ class Task(Record, frozen=True):
     decision: Decision | None = None
     retried_as: str | None = None
     superseded: bool = False  # Its workflow has gone on without it
-    actions: tuple[Action, ...] = ()
+    acts: tuple[Act, ...] = ()
 
 
 class PastAttempt(Record, frozen=True):
@@ -236,8 +236,8 @@ def has_invalid_input(task: Task) -> bool:
     return task.state == "QUEUED" and task.error is not None and task.error.code == INPUT_DOES_NOT_FIT
 
 
-def dismissal_of(task: Task) -> Action | None:
-    return next((action for action in task.actions if action.name == "dismiss"), None)
+def dismissal_of(task: Task) -> Act | None:
+    return next((act for act in task.acts if act.action == "DISMISS"), None)
 
 
 def purgeable_from(task: Task) -> int | None:

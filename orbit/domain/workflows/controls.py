@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from orbit.domain.access import Operator
-from orbit.domain.base import Action, Refused
+from orbit.domain.base import Refused
+from orbit.domain.failures import is_open_instance
 from orbit.domain.workflows import interpreter, jobs, recovery
 from orbit.domain.workflows.records import Force, Instance, Order
 from orbit.domain.workflows.run import Run
@@ -55,6 +56,7 @@ def allowed(instance: Instance, now: int) -> tuple[WorkflowAction, ...]:
         "cancel": is_live and instance.undo_deadline is None,
         "recover": instance.can_go_on(now) or instance.is_blocked or stuck == "COMPENSATION_FAILED",
         "resolve": not is_live and instance.uncertain,
+        "dismiss": is_open_instance(instance) and not instance.uncertain,
     }
     return tuple(action for action, is_allowed in offered.items() if is_allowed)
 
@@ -93,5 +95,5 @@ def dismiss(run: Run, revision: int | None, by: Signature) -> bool:
     if revision is not None and recovered is not None and recovered.revision > revision:
         raise Refused("CONFLICT", f"{recovered.by!r} has recovered it since, and it has failed again: look at it again")
     if instance.dismissal is None:
-        run.change("DISMISSED", by, dismissal=Action("dismiss", run.now, by["by"], by.get("reason")))
+        run.change("DISMISSED", by, dismissal=run.sign("DISMISS", by))
     return instance.dismissal is None

@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orbit.domain.access import Guard
-from orbit.domain.base import Action, ChildLeft, Ended, Origin, Record, Stored
+from orbit.domain.base import Act, ChildLeft, Ended, Origin, Record, Stored
 from orbit.domain.values import NULL
 from orbit_sdk.wire.code import Problem
 from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.workflows import Aggregate, Intervention, SignalState, StepState, WorkflowState
+from orbit_sdk.wire.workflows import Aggregate, SignalState, StepState, WorkflowState
 
 ID_LENGTH = 32
 UNFINISHED: tuple[WorkflowState, ...] = ("RUNNING", "PAUSED", "SETTLING")
@@ -59,17 +59,6 @@ class Recovery(Stored, frozen=True):
     at: int
     by: str
     keys: tuple[str, ...]
-
-
-class Act(Stored, frozen=True):
-    """What a person or a parent asked of an instance, step or item, and why."""
-
-    action: Intervention
-    by: str
-    reason: str | None
-    at: int
-    step: str | None = None
-    undo: bool = False
 
 
 class CodeState(Stored, frozen=True):
@@ -142,7 +131,7 @@ class Instance(Record, frozen=True):
     has_arguments: bool = False  # If so, `input` is packed with them
     size: int | None = None
     code: CodeState | None = None
-    dismissal: Action | None = None
+    dismissal: Act | None = None
     depth: int = 0  # How many parents are above it
     acts: tuple[Act, ...] = ()  # The last of each kind
     trouble: Failure | None = None  # Why it waits for a person

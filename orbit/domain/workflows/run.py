@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from orbit.domain import arguments
-from orbit.domain.base import Ended, Origin, Record, bounded, cut
+from orbit.domain.base import Act, Ended, Origin, Record, bounded, cut
 from orbit.domain.definitions.expressions import Missing, encode
 from orbit.domain.definitions.library import Library, Started
 from orbit.domain.definitions.plan import Node, Plan
@@ -18,7 +18,6 @@ from orbit.domain.tasks.policies import Declarations
 from orbit.domain.workflows import kept
 from orbit.domain.workflows.records import (
     ID_LENGTH,
-    Act,
     Activation,
     Event,
     EventPage,
@@ -30,8 +29,8 @@ from orbit.domain.workflows.records import (
     own_id,
 )
 from orbit.timers import TimerHeap
-from orbit_sdk.wire.common import Failure
-from orbit_sdk.wire.workflows import Aggregate, Intervention, StepState
+from orbit_sdk.wire.common import Failure, Intervention
+from orbit_sdk.wire.workflows import Aggregate, StepState
 
 EVENTS_PER_PAGE = 16
 DETAIL_BYTES = 2048

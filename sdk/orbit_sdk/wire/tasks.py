@@ -7,14 +7,15 @@ from msgspec.structs import asdict, replace
 
 from orbit_sdk.wire.common import (
     ABSENT,
+    MAX_BATCH,
     NO_ARGUMENTS,
     NULL,
-    ActionView,
     Control,
     Count,
     Failure,
     GroupId,
     Id,
+    InterventionView,
     Milliseconds,
     Name,
     PageQuery,
@@ -171,8 +172,8 @@ class TaskView(View, frozen=True):
     arguments: Raw = NO_ARGUMENTS
     debounce_key: str | None = None
     needs_attention: bool = False
-    dismissal: ActionView | None = None
-    actions: tuple[ActionView, ...] = ()
+    dismissal: InterventionView | None = None
+    interventions: tuple[InterventionView, ...] = ()
 
 
 class AttemptView(View, frozen=True):
@@ -221,6 +222,8 @@ class RetryTask(Control, frozen=True):
 
 
 class TaskFilter(Request, frozen=True):
+    """`task_ids` goes with no other field."""
+
     queue_id: Name | None = None
     state: TaskState | None = None
     handler: Name | None = None
@@ -230,6 +233,7 @@ class TaskFilter(Request, frozen=True):
     needs_attention: bool | None = None
     failure_group: GroupId | None = None
     text: Text | None = None
+    task_ids: Annotated[tuple[Id, ...], Meta(max_length=MAX_BATCH)] | None = None
 
 
 class Bulk(Request, frozen=True):

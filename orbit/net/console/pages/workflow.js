@@ -8,6 +8,7 @@ import { get, path } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
 import { can } from "../core/session.js";
+import { dismissWorkflow } from "../actions/failed-workflows.js";
 import { intervention } from "../graph/activation.js";
 import { stepDetail } from "../graph/detail.js";
 import { progressFeed } from "../graph/progress.js";
@@ -106,7 +107,7 @@ function summary({ workflow, why }, steps) {
   ];
 }
 
-function controls({ id, actions, is_code }, steps) {
+function controls({ id, actions, is_code, revision }, steps) {
   const offer = (name, label, act, style) =>
     actions.includes(name) &&
     can(name === "signal" ? "workflows:signal" : "workflows:control") &&
@@ -119,6 +120,7 @@ function controls({ id, actions, is_code }, steps) {
     offer("resume", "Resume", resumeWorkflow, "primary"),
     offer("cancel", "Cancel workflow", cancelWorkflow),
     offer("resolve", "Mark as checked", resolveWorkflow),
+    offer("dismiss", "Dismiss", () => dismissWorkflow({ id, revision })),
   );
 }
 
