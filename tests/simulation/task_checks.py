@@ -19,7 +19,7 @@ def task(witness, before, after):
     if before is None:
         _admitted(witness, after)
     else:
-        retried = replace(before, retried_as=before.retried_as or after.retried_as, actions=after.actions)
+        retried = replace(before, retried_as=before.retried_as or after.retried_as, acts=after.acts)
         settled = before.uncertain and after.decision != before.decision
         contradicted = (
             after.uncertain and after.state == before.state and getattr(after.attempt, "state", None) == "SUCCEEDED"
