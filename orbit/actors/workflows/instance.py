@@ -221,7 +221,8 @@ class InstanceActor(NamespaceMember):
     def _record(self, effects: Effects, wake_at: int | None) -> None:
         run = self._run
         for record in effects.records.values():
-            self.writer(TABLES[type(record)]).put(record)
+            table = self.writer(TABLES[type(record)])
+            (table.add if record.id in effects.opened else table.put)(record)
         for correlation in correlations_in(effects.records.values()):
             self.writer(CORRELATIONS).put(correlation)
         for kind, record_id in effects.deleted:

@@ -203,7 +203,9 @@ def _open(run: CodeRun, node: CallNode) -> None:
     call = node.call
     run.add(node)
     own = {"call": encode(call), "wake_at": call.due_at, "correlation_key": call.key}
-    run.watch(run.save(Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now), "STARTED", **own))
+    step = run.save(Activation(run.id + run.new_id(run.now), node.name, node.kind, run.now), "STARTED", **own)
+    run.watch(step)
+    run.effects.opened.add(step.id)
     run.effects.work += 1
 
 

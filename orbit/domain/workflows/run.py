@@ -63,6 +63,7 @@ class Effects(Struct):
     """What a turn has decided. None of it happens unless all of it does."""
 
     records: dict[str, Record] = {}
+    opened: set[str] = set()  # The ids of calls that code has just made, which often end before they reach a table
     events: list[Event] = []
     tasks: list[Admitted] = []
     children: list[Started] = []
