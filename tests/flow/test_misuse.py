@@ -243,8 +243,6 @@ def test_a_workflow_cannot_call_itself():
 
 
 def test_a_workflow_is_a_plain_function_of_named_parameters():
-    async def waits(w, order): ...
-
-    for function in (waits, lambda w, *rest: None):
+    for function in (lambda: None, lambda w, *rest: None):
         with refused("plain `def` that takes (w: Flow), and then named parameters"):
             App().workflow(function)
