@@ -18,6 +18,17 @@ def look_up(cents: int) -> str:
     """Likewise."""
 
 
+def keep_real_time_out(drives):
+    """A worker that runs ahead adds the real time that a step took, and on the harness's clock a step takes none."""
+    run_ahead = drives.run_ahead
+
+    def at_once(task, report):
+        drives._now = lambda: task.granted_at
+        return run_ahead(task, report)
+
+    drives.run_ahead = at_once
+
+
 class World:
     def __init__(self, name, engine):
         self.name, self.engine, self.orbit = name, engine, None
@@ -29,6 +40,7 @@ class World:
         self.app = app or self.app
         self.orbit = harness.Harness(self.app)
         self.orbit._drives._keeps_replaying = self.name == "replaying"
+        keep_real_time_out(self.orbit._drives)
         self.client = self.orbit.client
         return self.orbit
 

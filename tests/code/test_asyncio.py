@@ -88,6 +88,26 @@ def test_a_signal_and_a_time_out_at_one_instant_lose_nothing(world):
     assert handle.result() == "in time"
 
 
+def test_sleeps_that_end_at_one_instant_wake_in_the_order_in_which_they_began(world):
+    work = world.effect("work")
+
+    @world.app.workflow
+    async def tied(run: Run):
+        began, woken = run.now(), []
+
+        async def branch(before, after):
+            await asyncio.sleep(before)
+            await run.step(work)
+            await asyncio.sleep(after)
+            woken.append([before, (run.now() - began).total_seconds()])
+
+        await asyncio.gather(branch(2, 3), branch(1, 4))
+        return woken
+
+    world.deploy()
+    assert tied.start().result() == [[1, 5], [2, 5]]
+
+
 def test_sets_of_tasks_have_the_same_order_in_every_replay(world):
     note = world.effect("note")
 
@@ -204,3 +224,34 @@ def test_a_cancel_reaches_a_child_and_not_an_independent_instance(world):
     with pytest.raises(WorkflowCancelled):
         handle.result()
     assert world.effects == [("tidy", "child")]
+
+
+@pytest.mark.parametrize("clean_up", ["wait_for", "timeout", "group", "gather"])
+def test_an_eviction_warns_of_no_coroutine_that_the_code_was_going_to_await(world, clean_up, recwarn):
+    tidy = world.effect("tidy")
+
+    @world.app.workflow
+    async def sleeper(run: Run):
+        async def own():
+            await run.step(tidy)
+
+        later = [run.step(tidy), own()]
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(asyncio.sleep(3600))
+                await asyncio.sleep(3600)
+            for each in later:
+                await each
+        finally:
+            if clean_up == "group":
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(own())
+            elif clean_up == "gather":
+                await asyncio.gather(own(), run.step(tidy))
+            else:
+                await (asyncio.wait_for if clean_up == "wait_for" else within_timeout)(own(), 60)
+
+    world.deploy()
+    sleeper.start().result()
+    gc.collect(1)
+    assert ([str(each.message) for each in recwarn], set(world.effects)) == ([], {"tidy"})

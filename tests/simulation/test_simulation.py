@@ -9,9 +9,6 @@ import pytest
 from tests.simulation.bugs import BUGS
 from tests.simulation.run import simulate
 
-# A program that is evicted in a `finally` block may have made a coroutine that it never gets to start.
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-
 REACHED = [
     *(f"step {kind}" for kind in ["TASK", "TIMER", "POLL", "SIGNAL", "FAIL", "CALL", "MAP", "LOOP"]),
     *(f"{what} {state}" for what in ["task", "workflow"] for state in ["SUCCEEDED", "FAILED", "CANCELLED"]),

@@ -1,10 +1,12 @@
 """An asyncio event loop that runs only when it is told to, and does the same each time."""
 
 import asyncio
+import re
 import sys
+import warnings
 from collections import deque
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from types import FrameType
 from typing import Any, NoReturn, Protocol
@@ -14,6 +16,7 @@ from orbit_sdk.code import lines
 _MOST_CLOSES = 200
 _COLLECTORS = {"gather", "_wait", "as_completed", "_AsCompletedIterator"}  # Where their callbacks are defined
 _release_waiter = asyncio.tasks._release_waiter  # type: ignore[attr-defined]
+_NEVER_AWAITED = ("ignore", re.compile("coroutine .* was never awaited"), RuntimeWarning, None, 0)
 _unclosed: list[object] = []  # Collecting these would run their code, at any moment and on any loop.
 
 
@@ -141,11 +144,12 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
     def close_tasks(self) -> None:
         """Their `finally` blocks run now, where they can start nothing."""
         self.has_stopped = True
-        for task in list(self._tasks):
-            task._log_destroy_pending = False  # type: ignore[attr-defined]
-            _close(task.get_coro())
-        self._tasks.clear()
-        self._ready.clear()
+        with _unawaited_on_purpose():
+            for task in list(self._tasks):
+                task._log_destroy_pending = False  # type: ignore[attr-defined]
+                _close(task.get_coro())
+            self._tasks.clear()
+            self._ready.clear()
 
     def time(self) -> float:
         return self.owner.seconds()
@@ -235,6 +239,18 @@ class WorkflowLoop(_Refusing):  # type: ignore[misc]
     def _close_generator(self, generator: Any) -> None:
         if not self.has_stopped and asyncio._get_running_loop() is self:
             self.create_task(generator.aclose())
+
+
+@contextmanager
+def _unawaited_on_purpose() -> Iterator[None]:
+    """Closed code drops coroutines that it was going to await. `catch_warnings` would not be safe among threads."""
+    filters: Any = warnings.filters
+    filters.insert(0, _NEVER_AWAITED)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_NEVER_AWAITED)
 
 
 def _close(coroutine: Any) -> None:
