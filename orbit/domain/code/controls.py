@@ -16,6 +16,8 @@ def apply_order(run: CodeRun, order: Order, by: Signature) -> None:
     """A cancel goes to the code, unless it is forced or there is no code to ask."""
     instance, code = run.instance, run.code
     can_ask = instance.ending is None and instance.completed_at is None and code.problem is None and code.mark
+    if order.is_recall and instance.completed_at is None:
+        run.instance = replace(instance, recalled=True)
     if order.signal is not None:
         signals.receive(run, order.signal)
     elif order.action != "cancel" or order.force == "all" or not can_ask:

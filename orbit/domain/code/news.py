@@ -14,7 +14,7 @@ from orbit.domain.workflows.records import Activation, Signal, own_id
 from orbit_sdk.wire.code import CANCEL, Delivered
 from orbit_sdk.wire.common import Failure
 
-RECALLED = Failure("RECALLED", "a time-out or a cancel came before it had started")
+RECALLED = Failure("RECALLED", "a time-out or a cancel stopped it")
 
 
 def news_of(run: CodeRun) -> list[Delivered]:
@@ -41,7 +41,7 @@ def of_step(node: CallNode, step: Activation) -> Delivered:
         Raw(step.output or values.NULL),
         step.error,
         step.uncertain,
-        step.state == "CANCELLED" and step.error == RECALLED,
+        (step.state == "CANCELLED" and step.error == RECALLED) or steps.is_partly_done(step),
     )
 
 

@@ -140,7 +140,7 @@ class CodeRun(Run):
         step = self.steps[node.name]
         if entry is not None or node.kind not in ("TIMER", "SIGNAL"):
             self.record(entry, step)
-        if step.uncertain or (node.undo and step.state == "SUCCEEDED"):
+        if step.uncertain or (node.undo and (step.state == "SUCCEEDED" or steps.is_partly_done(step))):
             self.save(step, seen=True)
         else:
             self.forget(node)

@@ -219,7 +219,7 @@ def _recall(run: CodeRun, node: CallNode) -> None:
     """An errand that has been asked for cannot be recalled."""
     step = run.steps[node.name]
     if step.state == "ACTIVE" and not step.closing and (node.job is not None or step.wake_at is None):
-        steps.stop(run, step, "CANCELLED", news.RECALLED)
+        steps.stop(run, step, "CANCELLED", news.RECALLED, is_recall=True)
 
 
 def _deliver(run: CodeRun, entry: Delivered) -> None:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from orbit.domain.access import Operator
 from orbit.domain.base import Action, Refused
-from orbit.domain.workflows import interpreter, jobs, recovery
+from orbit.domain.workflows import interpreter, jobs, recovery, steps
 from orbit.domain.workflows.records import Force, Instance, Order
 from orbit.domain.workflows.run import Run
 from orbit_sdk.wire.common import Failure
@@ -26,6 +26,8 @@ def apply_order(run: Run, order: Order, by: Signature) -> None:
         recovery.rejoin(run, order.origin, by)
     elif instance.completed_at is not None:
         return
+    elif order.is_recall and order.force != "all" and instance.code is None and instance.ending is None:
+        _recall(run, order.force, by)
     elif order.action == "cancel":
         _cancel(run, order.force, by)
     elif order.action == "pause" and instance.state == "RUNNING":
@@ -67,6 +69,15 @@ def _cancel(run: Run, force: Force, by: Signature) -> None:
     if run.instance.paused:
         run.instance = replace(run.instance, paused=False)
     interpreter.settle(run, "CANCELLED", cancel_error(by), force, by)
+
+
+def _recall(run: Run, force: Force, by: Signature) -> None:
+    """The graph is cancelled only once it turns out to have a step that was stopped, or that it would have to start."""
+    if not run.instance.recalled:
+        run.sign("CANCEL", by)
+        run.change("CANCEL_REQUESTED", by, state="SETTLING", paused=False, recalled=True)
+    for activation in list(run.active.values()):
+        steps.stop(run, activation, "CANCELLED", steps.STOPPED, force, is_recall=True)
 
 
 def cancel_error(by: Signature) -> Failure:

@@ -11,10 +11,11 @@ from orbit.domain import values
 from orbit.domain.base import MILLISECOND, Ended, Refused, earliest
 from orbit.domain.definitions.expressions import Fault
 from orbit.domain.definitions.plan import Node
-from orbit.domain.workflows import signals, steps
+from orbit.domain.workflows import jobs, signals, steps
 from orbit.domain.workflows.maps import Map, has_every_result
-from orbit.domain.workflows.records import Activation, Force
+from orbit.domain.workflows.records import PAGE, Activation, Force
 from orbit.domain.workflows.run import Run, describe, failure_of
+from orbit_sdk.wire.code import PARTLY_DONE
 from orbit_sdk.wire.common import Failure
 
 KINDS: dict[str, steps.Kind] = {
@@ -33,6 +34,7 @@ UNDO = steps.Undo()
 
 TIMED_OUT = Failure("TIMED_OUT", "the step's deadline passed")
 DEADLINE_EXCEEDED = Failure("DEADLINE_EXCEEDED", "the workflow's `timeout_ms` passed")
+RECALLED_BY_PARENT = Failure("CANCELLED", "its parent stopped it before it had finished")
 
 
 def begin(run: Run) -> None:
@@ -43,6 +45,8 @@ def take_ending(run: Run, ended: Ended) -> bool:
     """Tells whether the ending was for an active step."""
     activation = run.active.get(run.id + ended.origin.step)
     if activation is not None and ended.state != "RECOVERED":
+        if run.instance.recalled and _leaves_lasting_effect(run, activation, ended):
+            run.instance = replace(run.instance, lasting_step=run.shown(activation.name))
         _guarded(run, activation, _kind(activation).take_ending, ended)
     return activation is not None
 
@@ -132,6 +136,18 @@ def failed_steps(run: Run) -> list[Activation]:
     ]
 
 
+def _leaves_lasting_effect(run: Run, activation: Activation, ended: Ended) -> bool:
+    """Steps with which code cleans up after its cancel do not count."""
+    node, code = run.plan.nodes[activation.name], run.instance.code
+    is_clean_up = code is not None and code.cancel == "delivered" and not activation.closing
+    if node.job is None or node.undo or activation.undo or is_clean_up or ended.origin.index == PAGE:
+        return False
+    if node.job.child:
+        return ended.state == "SUCCEEDED" or steps.is_partly_done(ended)
+    may_have_run = ended.state == "SUCCEEDED" or (ended.uncertain and ended.state in ("FAILED", "CANCELLED"))
+    return may_have_run and not jobs.is_safe_to_repeat(run, node.job)
+
+
 def _kind(activation: Activation) -> steps.Kind:
     return UNDO if activation.undo and activation.kind != "MAP" else KINDS[activation.kind]
 
@@ -201,6 +217,8 @@ def reach(run: Run, node: Node, overdue: bool = False, by: dict[str, str] | None
         run.end(successor(run, node, run.steps.get(node.name)), "SKIPPED")
     elif overdue:
         settle(run, "FAILED", DEADLINE_EXCEEDED)
+    elif run.instance.recalled and run.instance.code is None:
+        settle(run, "CANCELLED", RECALLED_BY_PARENT)
     else:
         activate(run, node, False, by)
 
@@ -226,6 +244,9 @@ def _wind_up(run: Run) -> bool:
         return False
     if unrecovered := failed_steps(run):
         settle(run, "FAILED", failure_of(unrecovered[0]))
+        return True
+    if instance.recalled and any(step.state == "CANCELLED" for step in run.steps.values()):
+        settle(run, "CANCELLED", RECALLED_BY_PARENT)
         return True
     try:
         finish(run, "SUCCEEDED", values.checked(run.plan.output(run), "output", derived=True))
@@ -258,19 +279,22 @@ def renew_undo_budget(run: Run, event: str, by: dict[str, str] | None = None) ->
 
 def left_effects(step: Activation) -> bool:
     partly_done = step.map_progress.succeeded if step.map_progress else step.kind == "LOOP" and step.rounds
-    return step.state == "SUCCEEDED" or step.uncertain or bool(partly_done)
+    return step.state == "SUCCEEDED" or step.uncertain or bool(partly_done) or steps.is_partly_done(step)
 
 
 def finish(run: Run, state: Literal["SUCCEEDED", "FAILED", "CANCELLED"], output: bytes) -> None:
     if run.signals:
         signals.reject_pending(run)
-    error = run.instance.error
+    error, lasting = run.instance.error, run.instance.lasting_step
+    if state == "CANCELLED" and lasting is not None:
+        error = Failure(PARTLY_DONE, f"it was stopped too late for step {lasting!r}, and has not undone that step")
     uncertain = error is not None and any(step.uncertain and step.name not in run.undos for step in run.steps.values())
     run.change(
         state,
         describe(error) if error else None,
         state=state,
         output=output,
+        error=error,
         completed_at=run.now,
         paused=False,
         uncertain=uncertain,

@@ -115,13 +115,14 @@ def in_flight(run: Run, activation: Activation) -> list[tuple[Job, str]]:
     return in_flight
 
 
-def withdraw(run: Run, activation: Activation, force: Force) -> None:
+def withdraw(run: Run, activation: Activation, force: Force, is_recall: bool = False) -> None:
     """Asks for what is in flight to be cancelled. Each job still reports how it really ended."""
     for job, job_id in in_flight(run, activation):
         if job.request is not None:
             run.effects.withdrawals.append((job.request.queue_id, job_id, force))
         else:
-            run.effects.orders.append((job_id, Order("cancel", "safe" if force == "superseded" else force)))
+            order = Order("cancel", "safe" if force == "superseded" else force, is_recall=is_recall)
+            run.effects.orders.append((job_id, order))
 
 
 def order_children(run: Run, order: Order) -> None:

@@ -301,6 +301,9 @@ class MapTurn:
     def _conclude(self) -> None:
         run, activation, map_progress, memory = self._run, self._activation, self._fan, self._memory
         idle = not memory.in_flight and not activation.busy
+        is_recalled = run.instance.recalled and run.instance.ending is None
+        if is_recalled and activation.closing == "CANCELLED" and map_progress.succeeded == map_progress.total:
+            activation = self._activation = run.save(activation, closing=None, error=None)
         if activation.closing:
             if idle:
                 run.end(activation, activation.closing, activation.error)

@@ -147,6 +147,8 @@ class Instance(Record, frozen=True):
     acts: tuple[Act, ...] = ()  # The last of each kind
     trouble: Failure | None = None  # Why it waits for a person
     no_failed_step: bool = False  # It failed in its output or its code, so a recovery has nothing to run again
+    recalled: bool = False  # See `Order`
+    lasting_step: str | None = None  # One that had its effect after the recall, and has no undo
 
     @property
     def is_blocked(self) -> bool:
@@ -335,13 +337,15 @@ class EventPage(Record, frozen=True):
 class Order(Stored, frozen=True):
     """From a parent to its child. With `rejoin` the parent was recovered, and waits for the child as `origin`.
 
-    An instance that has ended passes a `signal` on to its successor.
+    An instance that has ended passes a `signal` on to its successor. A cancel that `is_recall` comes from a parent that
+    acts on the child's real outcome, so the child still succeeds or fails if its steps in flight decide that.
     """
 
     action: Literal["pause", "resume", "cancel", "rejoin", "signal"]
     force: Force = "none"
     origin: Origin | None = None
     signal: Signal | None = None
+    is_recall: bool = False
 
 
 class Withdrawal(Stored, frozen=True):

@@ -217,7 +217,7 @@ def _stopped(run: Run) -> list[Activation]:
 
 def _reopen(run: Run, by: dict[str, str], restart: Restart) -> None:
     """`restart` is for the steps that were stopped when the instance settled, which now start again."""
-    run.instance = replace(run.instance, dismissal=None)
+    run.instance = replace(run.instance, dismissal=None, recalled=False, lasting_step=None)
     run.change("RECOVERED", by, state="RUNNING", ending=None, error=None, completed_at=None, uncertain=False)
     run.to_undo = None
     for step in _stopped(run):

@@ -11,6 +11,7 @@ from orbit.domain.values import NULL
 from orbit.domain.workflows import jobs, kept
 from orbit.domain.workflows.records import Activation, Force, own_id
 from orbit.domain.workflows.run import Local, Run, describe
+from orbit_sdk.wire.code import PARTLY_DONE
 from orbit_sdk.wire.common import Failure
 from orbit_sdk.wire.definitions import FailStep, LoopStep, PollStep
 from orbit_sdk.wire.workflows import StepState
@@ -18,10 +19,14 @@ from orbit_sdk.wire.workflows import StepState
 ERRAND_AGAIN = 2 * SECOND
 
 
-def stop(run: Run, activation: Activation, state: StepState, error: Failure, force: Force = "none") -> None:
+def stop(
+    run: Run, activation: Activation, state: StepState, error: Failure, force: Force = "none", is_recall: bool = False
+) -> None:
     """Ends a step in `state`, but only once all that it has in flight has reported a real outcome."""
     if jobs.in_flight(run, activation):
-        jobs.withdraw(run, activation, force)
+        # Code must undo a child that had its effect, even if it no longer waits for it.
+        is_to_be_undone = run.instance.code is not None and run.plan.nodes[activation.name].undo is not None
+        jobs.withdraw(run, activation, force, is_recall or is_to_be_undone)
         if activation.closing is None:
             run.save(activation, closing=state, error=error)
     else:
@@ -75,7 +80,7 @@ class Kind:
 
     def failed(self, run: Run, activation: Activation, ended: Ended) -> None:
         if ended.state == "CANCELLED" and activation.closing:
-            run.end(activation, activation.closing, activation.error)
+            run.end(activation, activation.closing, ended.error if is_partly_done(ended) else activation.error)
         else:
             run.end(activation, "FAILED", ended.error)
 
@@ -237,6 +242,11 @@ def with_child_of(previous: Activation, node: Node, new: Activation) -> Activati
 
 
 STOPPED = Failure("STOPPED", "the workflow is ending")
+
+
+def is_partly_done(outcome: Activation | Ended) -> bool:
+    """It is a child that was recalled too late to stop a step, and too early to finish."""
+    return outcome.state == "CANCELLED" and outcome.error is not None and outcome.error.code == PARTLY_DONE
 
 
 def was_cut_short(activation: Activation) -> bool:

@@ -23,6 +23,6 @@ class OpenCall:
     aliases: Sequence[str] = ()
     is_unsafe: bool = False  # Once it has started, its outcome must be waited for
     is_sent: bool = False
-    is_void: bool = False  # It was stopped before it had any effect
+    is_void: bool = False  # It was stopped, and a time-out or cancel may take the place of its outcome
     timed: Timed | None = None
     child: Workflow[Any, Any] | None = None

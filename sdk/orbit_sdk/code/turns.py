@@ -20,7 +20,7 @@ from orbit_sdk.code.loop import Task
 from orbit_sdk.code.open_call import OpenCall
 from orbit_sdk.codec import DecodeError
 from orbit_sdk.flow import Workflow
-from orbit_sdk.wire.code import CANCEL, Answer, Delivered, Dropped, Issued, Raised, Turn
+from orbit_sdk.wire.code import CANCEL, PARTLY_DONE, Answer, Delivered, Dropped, Issued, Raised, Turn
 from orbit_sdk.wire.common import ABSENT
 from orbit_sdk.wire.workflows import StartWorkflow
 
@@ -43,9 +43,13 @@ class NextTurn:
         )
 
     def give(self, news: Sequence[Delivered]) -> None:
+        is_cancelled = any(each.number == CANCEL for each in news)
         for each in news:
-            if (call := self._execution.calls.get(each.number)) and each.recalled and not each.uncertain:
-                call.is_void = True
+            if (call := self._execution.calls.get(each.number)) and each.recalled:
+                if each.error is not None and each.error.code == PARTLY_DONE:
+                    call.is_void = is_cancelled  # A `TimeoutError` would hide the effect from a fallback.
+                else:  # A child may be uncertain of a safe step that it interrupted.
+                    call.is_void = call.issued.kind == "CALL" or not each.uncertain
         waiting = deque(news)
         while waiting and not self._is_over:
             if not self._offer(each := waiting.popleft()):

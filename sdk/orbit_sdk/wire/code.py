@@ -27,6 +27,7 @@ MAX_WORKFLOW_NAME_BYTES = 200
 MAX_SCHEMA_BYTES = 8 << 10  # Each open call keeps its own
 
 CANCEL = 0  # The number of the news that the instance is to be cancelled
+PARTLY_DONE = "PARTLY_DONE"  # The error of a recalled child in which a step had its effect all the same
 LATEST = 64_000_000_000_000_000  # In the year 3998
 DRIVE_PREFIX = "workflow/"
 
