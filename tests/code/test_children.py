@@ -117,6 +117,8 @@ def test_a_graph_succeeds_if_its_map_ends_and_its_other_steps_are_skipped(world)
         return paid
 
     handle, bank = overdue(world, batch)
+    [child] = world.client.list_workflows(definition="batch")
+    assert "its parent has stopped it" in world.causes(child)["SETTLING"]
     for attempt in bank.running:
         attempt.succeed("paid")
     assert (handle.result(), world.effects) == (["paid", "paid"], [])

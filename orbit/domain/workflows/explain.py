@@ -39,6 +39,8 @@ def of_instance(run: Run) -> list[Cause]:
         found.append(Cause("CHILD_NEEDS_ATTENTION", _of_child(child, why), f"run `orbit workflows explain {child}`"))
     if instance.state == "SETTLING" and instance.error:
         found.append(Cause("SETTLING", f"the workflow is settling, since {instance.error.message}"))
+    elif instance.state == "SETTLING" and instance.recalled and instance.code is None:
+        found.append(Cause("SETTLING", "its parent has stopped it, and its started steps decide how it ends"))
     return found
 
 
