@@ -11,6 +11,7 @@ results(handles)            every result, for checking after the timed window
 """
 
 import asyncio
+import base64
 import inspect
 import json
 import math
@@ -55,7 +56,11 @@ async def each(function, items):
 
 def payloads(count):
     run_id = uuid.uuid4().hex
-    return [{"run_id": run_id, "sequence": n, "duration_ms": 0} for n in range(count)]
+    items = [{"run_id": run_id, "sequence": n, "duration_ms": 0} for n in range(count)]
+    if TUNE["pad"]:
+        for item in items:  # Random, so that no system gains by compressing or sharing it
+            item["pad"] = base64.b64encode(os.urandom(TUNE["pad"] * 3 // 4)).decode()
+    return items
 
 
 class Echoes(list):

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from harness import POLL, RUN, TUNE, each, main
 
-from orbit_sdk import App, AsyncClient
+from orbit_sdk import App, AsyncClient, Run
 
 app = App()
 
@@ -20,9 +20,17 @@ async def echo(payload: dict) -> dict:
     return payload
 
 
+@app.workflow
+async def three_in_code(run: Run, payload: dict) -> dict:
+    for _ in range(3):
+        payload = await run.step(echo, payload)
+    return payload
+
+
 def worker():
     orbit = str(Path(sys.executable).with_name("orbit"))
-    os.execv(orbit, [orbit, "worker", "peer_orbit:app", "--capacity", str(TUNE["capacity"])])
+    capacity = ["--capacity", str(TUNE["capacity"])] if TUNE["capacity"] else []  # 0 leaves the default
+    os.execv(orbit, [orbit, "worker", "peer_orbit:app", *capacity])
 
 
 def http(path, body=None):
@@ -46,7 +54,7 @@ def step(*source):
 
 class Client:
     async def open(self):
-        self.client = await AsyncClient().__aenter__()
+        self.client = await AsyncClient(merge=bool(TUNE["merge"])).__aenter__()
         if RUN["workload"] == "workflow":
             steps = {"a": step("input"), "b": step("steps", "a"), "c": step("steps", "b")}
             http("/v1/workflow-definitions", {"name": "three", "steps": steps, "output": {"$ref": ["steps", "c"]}})
@@ -58,7 +66,7 @@ class Client:
         return await self.client.submit_many(echo, payloads)
 
     async def start_workflow(self, payload):
-        return await self.client.start("three", payload)
+        return await self.client.start({"graph": "three", "code": three_in_code}[TUNE["style"]], payload)
 
     async def roundtrip(self, payload):
         return await self.result(await self.submit(payload))

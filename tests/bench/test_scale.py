@@ -22,7 +22,7 @@ def test_the_width_tool_prints_a_row_for_a_case():
     finished = run("orbit-width", "sqlite", "--smallest")
 
     assert finished.returncode == 0, finished.stderr
-    assert finished.stdout.splitlines()[-1].startswith("| Batches on SQLite | tasks/s | 10,000: **")
+    assert finished.stdout.splitlines()[-1].startswith("| Batches on SQLite | tasks/s | 4,000: **")
 
 
 def test_an_open_console_makes_each_of_its_requests_and_a_refusal_fails_the_measurement(launch):

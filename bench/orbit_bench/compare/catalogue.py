@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 Settings = Mapping[str, int | float | str]
 
 WORKLOADS = ("tasks_single", "tasks_batch", "latency", "workflow")
-ORBITS = ("orbit", "orbit-reconcile-only")
-USUAL_PEERS = ("restate", "pgqueuer", "pgqueuer-results", "dramatiq")
 
 UVLOOP = "uvloop==0.24.0"
 REDIS = ("redis==8.2.1", "hiredis==3.5.0")
@@ -24,34 +22,40 @@ class System:
     settings: Settings
     tuning: Mapping[str, Settings] = field(default_factory=dict)
 
+    @property
+    def defaults(self) -> Settings:
+        return {"pad": 0, **self.settings}
+
     def size(self, workload: str) -> int | None:
         return self.sizes[WORKLOADS.index(workload)]
 
-    def settings_for(self, workload: str, overrides: Mapping[str, str]) -> Settings:
-        settings = {**self.settings, **self.tuning.get(workload, {})}
+    def settings_for(self, workload: str, overrides: Settings) -> Settings:
+        settings = {**self.defaults, **self.tuning.get(workload, {})}
         return {name: type(value)(overrides.get(name, value)) for name, value in settings.items()}
 
 
-_ORBIT = System(
-    "orbit", "orbit", (), (25000, 60000, 200, 10000), {"workers": 1, "capacity": 1000, "safety": "IDEMPOTENT"}
-)
 _PGQUEUER = System(
     "pgqueuer",
     "postgres",
     ("pgqueuer==1.6.0", "asyncpg==0.32.0", UVLOOP),
-    (9000, 60000, 200, None),
+    (9000, 40000, 200, None),
     {"workers": 1, "batch": 100, "in_flight": 0, "connections": 4, "results": 0},
     {"latency": {"batch": 1}},
 )
 
 SYSTEMS = {
-    "orbit": _ORBIT,
-    "orbit-reconcile-only": replace(_ORBIT, settings={**_ORBIT.settings, "safety": "RECONCILE_ONLY"}),
+    "orbit": System(
+        "orbit",
+        "orbit",
+        (),
+        (18000, 50000, 200, 6000),
+        {"workers": 1, "capacity": 1000, "safety": "IDEMPOTENT", "merge": 1, "style": "graph"},
+    ),
     "restate": System(
         "restate",
         "restate",
         ("restate-sdk==1.5.5", "granian==3.0.0", "aiohttp==3.14.5", UVLOOP),
-        (13000, 18000, 200, 7000),
+        (6500, 18000, 200, 3500),
         {"workers": 1, "partitions": 1, "invocations": 256, "journal": "0s"},
         {"tasks_batch": {"partitions": 2, "invocations": 24000}},
     ),

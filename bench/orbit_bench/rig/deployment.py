@@ -26,14 +26,17 @@ class Deployment(ExitStack):
     """It begins empty. Each method starts a part and returns it ready, and closing ends the parts in reverse order.
 
     Logs and data go under `root`, by default a temporary folder. With `mysql_of`, databases are made on that
-    deployment's MySQL, so that several measurements can share one server.
+    deployment's MySQL, so that several measurements can share one server. `mysql_options` override production's.
     """
 
-    def __init__(self, root: Path | None = None, *, mysql_of: "Deployment | None" = None) -> None:
+    def __init__(
+        self, root: Path | None = None, *, mysql_of: "Deployment | None" = None, mysql_options: Sequence[str] = ()
+    ) -> None:
         super().__init__()
         self.root = root or Path(self.enter_context(TemporaryDirectory(prefix="orbit-")))
         self.processes: list[Process] = []
         self._mysql_owner = mysql_of or self
+        self._mysql_options = mysql_options
         self._folder_numbers = count(1)
 
     def folder(self, stem: str) -> Path:
@@ -49,7 +52,7 @@ class Deployment(ExitStack):
     @cached_property
     def mysql(self) -> Mysqld:
         """A private server with production's settings, started on first use."""
-        return self.start(Mysqld(self.folder("mysql"), *PRODUCTION))
+        return self.start(Mysqld(self.folder("mysql"), *PRODUCTION, *self._mysql_options))
 
     def new_database(self) -> str:
         return create_database(self._mysql_owner.mysql.url)

@@ -18,6 +18,7 @@ from orbit_sdk import Client
 from orbit_sdk.wire.tasks import Policy
 
 DAY_MS = 86_400_000
+USUAL_ROUNDS = 20
 FILTERS: list[dict[str, str]] = [
     {},
     {"state": "QUEUED"},
@@ -100,29 +101,39 @@ def backlog(deployment: Deployment, size: int) -> Figures:
     yield "slowest_list_page_ms", round(1000 * max(seconds(page, 5) for page in pages), 1)
     deployment.start_worker(APP, CAPACITY)
     yield "with_backlog_per_s", rate(client, count)
-    yield from _retention(deployment, size)
     yield "peak_node_mb", round(memory.peak())
 
 
-def _retention(deployment: Deployment, size: int) -> Figures:
-    """Purges the finished tasks while new ones come in as fast as they can."""
+def purge(deployment: Deployment, size: int) -> Figures:
+    """Purges `size` finished tasks while new ones come in as fast as they can."""
 
     def any_left() -> bool:
         return bool(deployment.api.get("/v1/tasks", business_key=f"order-{size - 1}")["items"])
 
-    tasks, taken, started = [task(number) for number in range(size // 100)], 0, time.perf_counter()
-    deployment.client.update_namespace(retention_ms=1000)
-    while any_left():
+    def drain(count: int) -> None:
+        eventually(lambda: succeeded(client) >= count, 3600)
+
+    client, tasks = deployment.client, [task(number) for number in range(size // 100)]
+    deployment.start_worker(APP, CAPACITY)
+    submit(client, (task(number, business_key=f"order-{number}") for number in range(size)))
+    drain(size)
+    before = USUAL_ROUNDS * len(tasks) / seconds(lambda: submit(client, tasks * USUAL_ROUNDS))
+    drain(size + USUAL_ROUNDS * len(tasks))
+    taken, started = 0, time.perf_counter()
+    client.update_namespace(retention_ms=1000)
+    while not taken or any_left():
         if time.perf_counter() > started + 1800:
             raise click.ClickException("retention had not caught up after 30 minutes")
-        submit(deployment.client, tasks)
+        submit(client, tasks)
         taken += len(tasks)
     elapsed = time.perf_counter() - started
     yield "purged_per_s", round(size / elapsed)
+    yield "intake_before_per_s", round(before)
     yield "intake_meanwhile_per_s", round(taken / elapsed)
+    yield "share_of_intake_lost", round(1 - taken / elapsed / before, 2)
 
 
-PARTS = {part.__name__: part for part in (limits, blocked, order, backlog)}
+PARTS = {part.__name__: part for part in (limits, blocked, order, backlog, purge)}
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orbit_sdk import App, Uncertain
+from orbit_sdk import App, Permanent, Uncertain
 
 APP = f"{__name__}:app"
 
@@ -28,6 +28,13 @@ def echo_blocking(value: Any) -> Any:
 @app.task(safety="IDEMPOTENT")
 async def pending(value: Any) -> Any:
     return {"status": "PENDING"}
+
+
+@app.task
+async def decline(value: Any) -> Any:
+    """Its errors make three failure groups."""
+    number = value["sequence"]
+    raise Permanent(f"The card of order {number} is {('expired', 'stolen', 'unknown')[number % 3]}")
 
 
 @app.task

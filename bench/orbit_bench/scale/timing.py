@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+import click
 import msgspec
 
 from orbit_bench.rig.waiting import eventually
@@ -20,6 +21,11 @@ IDEMPOTENT = Policy(safety="IDEMPOTENT")
 def task(number: int, handler: str = "echo", text: str = "x" * 64, **options: Any) -> SubmitTask:
     value = msgspec.Raw(msgspec.json.encode({"sequence": number, "text": text}))
     return SubmitTask(handler, value, **{"policy": IDEMPOTENT, **options})
+
+
+def expect(found: object, wanted: object, what: str) -> None:
+    if found != wanted:
+        raise click.ClickException(f"{what}: expected {wanted!r:.200}, and got {found!r:.200}")
 
 
 def submit(client: Client, tasks: Iterable[SubmitTask]) -> str:

@@ -1,0 +1,1 @@
+"""The least Django project that submits through its outbox."""
