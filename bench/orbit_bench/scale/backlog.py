@@ -117,7 +117,9 @@ def purge(deployment: Deployment, size: int) -> Figures:
     deployment.start_worker(APP, CAPACITY)
     submit(client, (task(number, business_key=f"order-{number}") for number in range(size)))
     drain(size)
-    before = USUAL_ROUNDS * len(tasks) / seconds(lambda: submit(client, tasks * USUAL_ROUNDS))
+    # Each round looks too, as it must during the purge, since a list costs a checkpoint.
+    usual = [seconds(lambda: (any_left(), submit(client, tasks))) for _ in range(USUAL_ROUNDS)]
+    before = len(tasks) / statistics.mean(usual)
     drain(size + USUAL_ROUNDS * len(tasks))
     taken, started = 0, time.perf_counter()
     client.update_namespace(retention_ms=1000)

@@ -86,7 +86,10 @@ def incident(tasks: int) -> None:
         client, middle = deployment.client, tasks // 2 + 1
         history.run_orders(client, tasks)
         client.publish(
-            {"name": "wait", "steps": {"go": {"kind": "SIGNAL", "signal": "go", "key": {"$ref": ["input"]}}}}
+            {
+                "name": "wait",
+                "steps": {"go": {"kind": "SIGNAL", "signal": "go", "correlation_key": {"$ref": ["input"]}}},
+            }
         )
         client.start_many("wait", [f"parcel-{number}" for number in range(tasks // 100)])
         eventually(lambda: client.search(f"parcel-{tasks // 100 - 1}").workflows)
