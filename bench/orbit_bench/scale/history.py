@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from orbit_bench.rig.deployment import Deployment
 from orbit_bench.rig.waiting import eventually
-from orbit_bench.scale.timing import expect, seconds, submit, task
+from orbit_bench.scale.timing import expect, seconds, submit, task, wait_until_stored
 from orbit_sdk import Client
 
 FAILING_EVERY = 20
@@ -28,7 +28,7 @@ def run_orders(client: Client, count: int) -> None:
     )
     submit(client, orders)
     eventually(lambda: (counts := client.get_queue().counts).succeeded + counts.failed == count, 3600)
-    list(client.list_tasks(limit=1))  # A list waits until finished tasks are written to their table.
+    wait_until_stored(client)
 
 
 def checked_ms(request: Callable[[], object], wanted: object, what: str) -> float:

@@ -14,7 +14,7 @@ from orbit_bench.rig.mysql import connect, query
 from orbit_bench.rig.waiting import eventually
 from orbit_bench.scale import history
 from orbit_bench.scale.handlers import APP
-from orbit_bench.scale.timing import BATCH, CAPACITY, submit, succeeded
+from orbit_bench.scale.timing import BATCH, CAPACITY, submit, succeeded, wait_until_stored
 from orbit_sdk import Client
 from orbit_sdk.wire.tasks import SubmitTask
 
@@ -140,7 +140,7 @@ def _wait_for(client: Client, tasks: int) -> None:
 
 def _drain(client: Client, submitted: int) -> None:
     _wait_for(client, submitted)
-    list(client.list_tasks(limit=1))  # A list waits until finished tasks are written to their table.
+    wait_until_stored(client)
 
 
 def _table_bytes(database: str) -> dict[str, int]:

@@ -43,12 +43,17 @@ def succeeded(client: Client) -> int:
     return sum(queue.counts.succeeded for queue in client.list_queues())
 
 
+def wait_until_stored(client: Client) -> None:
+    """A list waits until the journal is written to the tables. A short run would otherwise end before that cost."""
+    list(client.list_tasks(limit=1))
+
+
 def throughput(client: Client, tasks: Sequence[SubmitTask], submitter: Client | None = None) -> float:
     """Tasks a second, from the first submit until all have succeeded and are in their table."""
     before, started = succeeded(client), time.perf_counter()
     client.task(submit(submitter or client, tasks)).result(timeout=600)
     eventually(lambda: succeeded(client) >= before + len(tasks), 600)
-    list(client.list_tasks(limit=1))  # A list waits until finished tasks are written to their table.
+    wait_until_stored(client)
     return len(tasks) / (time.perf_counter() - started)
 
 

@@ -16,7 +16,7 @@ from orbit_bench.rig.node import Node, admin, run
 from orbit_bench.scale.cases.common import CALLERS, awaited, case, one_by_one, start
 from orbit_bench.scale.consoles import open_consoles
 from orbit_bench.scale.handlers import APP, echo
-from orbit_bench.scale.timing import CAPACITY, seconds, submit, task, throughput
+from orbit_bench.scale.timing import CAPACITY, seconds, submit, task, throughput, wait_until_stored
 from orbit_sdk import AsyncClient, Client, configure, default_async_client, default_client
 
 WATCHED_TASKS = 120_000  # Enough to outlast a round of the slowest lists
@@ -172,7 +172,8 @@ def polling(rounds: int) -> dict[str, Any]:
 def polls(deployment: Deployment, count: int) -> float:
     client = start(deployment)
     client.publish(polling(10))
-    return 10 * count / seconds(lambda: client.results(client.start_many("poll", range(count)), 600))
+    took = seconds(lambda: (client.results(client.start_many("poll", range(count)), 600), wait_until_stored(client)))
+    return 10 * count / took
 
 
 @case("A page of 100 from a timeline of this many events", "ms", 300, 3000)
@@ -189,13 +190,19 @@ def lists(deployment: Deployment, count: int) -> float:
     return 1000 * seconds(lambda: deployment.api.get("/v1/tasks", limit=100, handler="echo"), 21)
 
 
-@case("`orbit tasks submit` of a file of this many lines, start-up included", "ms", 1, 5000, 50_000)
+@case(
+    "`orbit tasks submit` of a file of this many lines, from start-up until all are in their table",
+    "ms",
+    1,
+    5000,
+    50_000,
+)
 def command_line(deployment: Deployment, count: int) -> float:
     node = deployment.dev(deployment.new_database())
     lines = node.folder / "inputs.jsonl"
     lines.write_text("".join(f'{{"sequence": {number}}}\n' for number in range(count)))
     command = partial(run, "orbit", "tasks", "submit", "echo_once", "--file", lines, env=node.client_env)
-    return 1000 * seconds(lambda: command().check_returncode(), 3)
+    return 1000 * seconds(lambda: (command().check_returncode(), wait_until_stored(deployment.client)), 3)
 
 
 @case("An idle node with this many workers", "% of a core", 10, 100)
