@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -172,8 +173,10 @@ def polling(rounds: int) -> dict[str, Any]:
 def polls(deployment: Deployment, count: int) -> float:
     client = start(deployment)
     client.publish(polling(10))
-    took = seconds(lambda: (client.results(client.start_many("poll", range(count)), 600), wait_until_stored(client)))
-    return 10 * count / took
+    started = time.perf_counter()
+    client.results(client.start_many("poll", range(count)), 600)
+    wait_until_stored(client)
+    return 10 * count / (time.perf_counter() - started)
 
 
 @case("A page of 100 from a timeline of this many events", "ms", 300, 3000)
@@ -201,8 +204,12 @@ def command_line(deployment: Deployment, count: int) -> float:
     node = deployment.dev(deployment.new_database())
     lines = node.folder / "inputs.jsonl"
     lines.write_text("".join(f'{{"sequence": {number}}}\n' for number in range(count)))
-    command = partial(run, "orbit", "tasks", "submit", "echo_once", "--file", lines, env=node.client_env)
-    return 1000 * seconds(lambda: (command().check_returncode(), wait_until_stored(deployment.client)), 3)
+
+    def submit_file() -> None:
+        run("orbit", "tasks", "submit", "echo_once", "--file", lines, env=node.client_env).check_returncode()
+        wait_until_stored(deployment.client)
+
+    return 1000 * seconds(submit_file, 3)
 
 
 @case("An idle node with this many workers", "% of a core", 10, 100)
