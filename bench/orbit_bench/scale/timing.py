@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+import click
 import msgspec
 
 from orbit_bench.rig.waiting import eventually
@@ -20,6 +21,11 @@ IDEMPOTENT = Policy(safety="IDEMPOTENT")
 def task(number: int, handler: str = "echo", text: str = "x" * 64, **options: Any) -> SubmitTask:
     value = msgspec.Raw(msgspec.json.encode({"sequence": number, "text": text}))
     return SubmitTask(handler, value, **{"policy": IDEMPOTENT, **options})
+
+
+def expect(found: object, wanted: object, what: str) -> None:
+    if found != wanted:
+        raise click.ClickException(f"{what}: expected {wanted!r:.200}, and got {found!r:.200}")
 
 
 def submit(client: Client, tasks: Iterable[SubmitTask]) -> str:
@@ -37,12 +43,17 @@ def succeeded(client: Client) -> int:
     return sum(queue.counts.succeeded for queue in client.list_queues())
 
 
+def wait_until_stored(client: Client) -> None:
+    """A list waits until the journal is written to the tables. A short run would otherwise end before that cost."""
+    list(client.list_tasks(limit=1))
+
+
 def throughput(client: Client, tasks: Sequence[SubmitTask], submitter: Client | None = None) -> float:
     """Tasks a second, from the first submit until all have succeeded and are in their table."""
     before, started = succeeded(client), time.perf_counter()
     client.task(submit(submitter or client, tasks)).result(timeout=600)
     eventually(lambda: succeeded(client) >= before + len(tasks), 600)
-    list(client.list_tasks(limit=1))  # A list waits until finished tasks are written to their table.
+    wait_until_stored(client)
     return len(tasks) / (time.perf_counter() - started)
 
 
