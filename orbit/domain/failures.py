@@ -10,7 +10,13 @@ from orbit_sdk.wire.common import Failure
 
 MESSAGE_BYTES = 300
 # What differs between two errors with one cause: quoted text, and words that have a digit or an @.
-_PARTICULAR = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\S*[\d@]\S*""")
+_PARTICULAR = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[\d@]\S*""")
+# An HTTP status is a cause, though it is a number: a 401 is not mended by what mends a 503.
+_STATUS = re.compile(
+    r"(?i)(?:^|\b(?:http|status|status_code|code|error|answered|returned|responded|with)\W{1,3})([45]\d\d)\b"
+)
+# A workflow's error has its cause last, after the steps and children that it came through.
+COMPARED_CHARACTERS = 1000
 _NO_ERROR = Failure("UNCERTAIN", "a step's outcome is unknown")
 
 
@@ -66,7 +72,7 @@ def is_open_instance(instance: Instance) -> bool:
 def open_task(task: Task) -> OpenTask:
     spec, error = task.spec, _shortened(task.error)
     at = task.completed_at or (task.attempt and task.attempt.ended_at) or spec.created_at
-    group = _group(task.uncertain, error, task.state, spec.queue, spec.handler)
+    group = _group(task.uncertain, task.error or error, task.state, spec.queue, spec.handler)
     return OpenTask(task.id, group, spec.handler, spec.version, spec.queue, task.state, task.uncertain, error, at)
 
 
@@ -76,7 +82,7 @@ def open_instance(instance: Instance) -> OpenInstance:
     step = error.message.partition(": ")[0] if error.message.startswith("step ") else ""
     at, uncertain = instance.completed_at or instance.created_at, instance.uncertain
     recoverable = instance.can_go_on(0)
-    group = _group(uncertain, error, state, name, version, step, recoverable)
+    group = _group(uncertain, instance.error or error, state, name, version, step, recoverable)
     return OpenInstance(
         instance.id, group, name, version, None, state, uncertain, error, at, recoverable, instance.deadline
     )
@@ -87,5 +93,6 @@ def _shortened(error: Failure | None) -> Failure:
 
 
 def _group(uncertain: bool, error: Failure, *place: object) -> str:
-    likeness = (*place, error.code, error.type, _PARTICULAR.sub("#", error.message)[:100])
+    message = error.message[:COMPARED_CHARACTERS]
+    likeness = (*place, error.code, error.type, _STATUS.findall(message)[:1], _PARTICULAR.sub("#", message)[:200])
     return ("0" if uncertain else "1") + blake2b(repr(likeness).encode(), digest_size=8).hexdigest()[1:]

@@ -48,6 +48,8 @@ def test_a_group_of_failures_is_dismissed_and_is_one_entry_in_the_audit(orbit, c
     group, count, *_ = line_with(word, orbit("failures")).split()
     assert count == "3"
     assert "is dismissed" in orbit("tasks dismiss --reason alone", first.id).stdout
+    assert "(alone)" in orbit("tasks dismiss --reason again", first.id).stdout
+    assert "too late" in orbit("tasks cancel", first.id).stdout
     assert "Would dismiss 2" in orbit("tasks dismiss --dry-run --failure-group", group).stdout
     assert "Dismissed 2" in orbit("tasks dismiss --yes --reason together --failure-group", group).stdout
 

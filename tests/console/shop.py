@@ -69,6 +69,21 @@ def purchase(w: Flow, message: str) -> int:
     return w.task("pay", take_payment, message).cents
 
 
+@app.task
+def capture() -> Receipt:
+    raise TimeoutError
+
+
+@app.workflow
+def sale(w: Flow) -> int:
+    return w.task("pay", capture).cents
+
+
+@app.workflow
+async def coded_sale(run: Run) -> int:
+    return (await run.step(capture)).cents
+
+
 @app.workflow
 async def loan(run: Run) -> Verdict:
     return await run.signal("review", Verdict)

@@ -357,3 +357,15 @@ def test_on_a_phone_nothing_overflows_and_a_dialogs_error_is_on_screen(console, 
     console.dialog.get_by_label("Reason").fill("It is on the statement")
     console.confirm("Resolve task")
     expect(console.panel("What people did")).to_contain_text(re.compile("Resolved by .*it happened.*on the statement"))
+
+
+@pytest.mark.parametrize("width", [390, 1360])
+def test_the_buttons_of_a_list_need_no_scrolling_sideways(console, api, unique, width):
+    settled(api, "tasks", {"handler": "refuse", "input": unique * 9, "business_key": unique * 9})
+    api.post("/v1/schedules", {"name": unique, "handler": "echo", "cron": "@yearly"})
+    console.page.set_viewport_size({"width": width, "height": 900})
+    for address, label in (("tasks?needs_attention=true", "Dismiss"), ("schedules", "Pause")):
+        console.open(address)
+        box = console.page.get_by_role("row", name=unique).get_by_role("button", name=label).bounding_box()
+        assert box["x"] + box["width"] < width - 28
+    api.request("DELETE", f"/v1/schedules/{unique}")

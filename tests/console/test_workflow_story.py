@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.console import at_rest, settled, start
-from tests.console.shop import purchase
+from tests.console.shop import coded_sale, purchase, sale
 
 CHARGE = {"kind": "TASK", "handler": "echo", "input": "ch_1", "compensate": "unprint"}
 DECLINE = {"kind": "FAIL", "code": "declined", "after": ["charge"]}
@@ -191,3 +191,37 @@ def test_a_workflow_is_approved_on_a_phone(console, api, unique, me):
     console.confirm("Send")
 
     expect(console.panel("Timeline")).to_contain_text(f"Signal review sent by {me}")
+
+
+@pytest.mark.parametrize("flow", [sale, coded_sale], ids=["graph", "code"])
+def test_an_uncertain_step_is_resolved_only_with_a_result_that_fits(console, api, until, flow):
+    api.post("/v1/workflow-definitions", json.loads(msgspec.json.encode(flow.definition())))
+    workflow = until(api.post("/v1/workflows", {"definition": flow.name}), "needs_attention")
+    [step] = api.items(f"/v1/workflows/{workflow['id']}/steps")
+    refusal = api.request("POST", f"/v1/tasks/{step['task_id']}/resolve", {"outcome": "SUCCEEDED"})
+    assert "`result` does not fit its step" in refusal.json["error"]["message"]
+    in_bulk = {"filter": {"task_ids": [step["task_id"]]}, "outcome": "SUCCEEDED", "result": {"number": "r1"}}
+    assert "cents" in api.post("/v1/tasks/resolve", in_bulk)["items"][0]["reason"]
+
+    show(console, workflow)
+    console.press("Resolve", console.panel("What it is waiting for"))
+    console.dialog.get_by_label("It happened").check()
+    console.dialog.get_by_label("number").fill("r1")
+    console.dialog.get_by_label("cents").fill("1990")
+    console.confirm("Resolve task")
+    assert at_rest(api, "workflows", workflow)["output"] == 1990
+
+
+def test_a_failed_refund_is_what_a_search_shows(console, api, until, unique):
+    until(start(api, unique, {"charge": CHARGE, "decline": DECLINE}), "needs_attention")
+    console.open(f"search?q={unique}")
+    expect(console.panel("Workflows")).to_contain_text("the ink has dried")
+
+
+def test_a_failed_workflow_is_dismissed_on_its_page(console, api, me, unique):
+    show(console, at_rest(api, "workflows", start(api, unique, {"no": {"kind": "FAIL", "code": "declined"}})))
+    console.press("Dismiss")
+    console.dialog.get_by_label("Reason").fill("A test order")
+    console.confirm("Dismiss")
+    expect(console.panel("What people did")).to_contain_text(f"Dismissed by {me}: A test order")
+    expect(offered(console).filter(has_text="Dismiss")).to_have_count(0)

@@ -74,6 +74,20 @@ def test_errors_with_one_cause_are_a_group_that_can_be_acted_on(engine):
     assert [each["count"] for each in engine.items("/v1/tasks/failures", limit=1)] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "wording",
+    ["Gateway answered {}", "{} Server Error for url", "Client error '{} Oops' for url", "HTTP {}", "status_code={}"],
+)
+def test_http_statuses_are_groups_of_their_own(fast_engine, wording):
+    failed(fast_engine, [f"{wording.format(status)}: order {400 + n}" for n, status in enumerate((503, 503, 401))])
+    assert sorted(each["count"] for each in groups(fast_engine)) == [1, 2]
+
+
+def test_causes_at_the_end_of_a_long_error_are_told_apart(fast_engine):
+    failed(fast_engine, [f"{'a child failed: ' * 8}{cause}" for cause in ("no stock", "no stock", "card declined")])
+    assert sorted(each["count"] for each in groups(fast_engine)) == [1, 2]
+
+
 def test_a_token_sees_only_the_failures_of_its_queues(fast_engine):
     fast_engine.put("/v1/queues/other", {})
     failed(fast_engine, ["no"])

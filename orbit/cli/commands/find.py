@@ -40,7 +40,7 @@ def find(client: Client, output: Output, key: str) -> None:
         "STATE": "state",
         "CREATED": "created_at",
         "SINCE": _since,
-        "ERROR": "error",
+        "ERROR": _error,
     }
     if output.as_json:
         print_json(found)
@@ -70,9 +70,16 @@ def failures(client: Client, output: Output, workflows: bool, limit: int | None)
     output.table(groups(limit=limit), GROUP_COLUMNS, limit)
 
 
+def _error(work: TaskView | WorkflowView) -> object:
+    """What holds a workflow up, such as a refund that failed, matters more than what it first failed with."""
+    return (work.trouble if isinstance(work, WorkflowView) else None) or work.error
+
+
 def _since(work: TaskView | WorkflowView) -> str | None:
     if isinstance(work, TaskView) and work.retried_as:
         return f"retried as {work.retried_as}"
     if work.effect_uncertain and work.completed_at:
         return "effect uncertain"
+    if isinstance(work, WorkflowView) and work.needs_attention:
+        return "needs a person"
     return f"dismissed by {work.dismissal.by}" if work.dismissal else None

@@ -25,7 +25,7 @@ from orbit.cli.common.options import (
     timeout_option,
     with_client,
 )
-from orbit.cli.common.output import Columns, Output, note, progress
+from orbit.cli.common.output import Columns, Output, dismissed, note, progress
 from orbit.domain.tasks.labels import listed
 from orbit_sdk import Client, Unavailable
 from orbit_sdk.wire.tasks import BulkItem, BulkResult, Resolution, TaskState
@@ -42,6 +42,11 @@ TASK_COLUMNS: Columns = {
 SKIPS_SHOWN = 20
 SAMPLE = 5
 DONE = {"resolve": "Resolved", "retry": "Retried", "dismiss": "Dismissed"}
+AFTER_CANCEL = {
+    "CANCELLED": "",
+    "RUNNING": " until its handler has stopped, and may still succeed",
+    "RECONCILING": ". It may have had its effect: check that, and resolve it",
+}
 ATTEMPT_COLUMNS: Columns = {
     "ATTEMPT": "generation",
     "STATE": "state",
@@ -140,8 +145,8 @@ def cancel(client: Client, output: Output, task_id: str | None, reason: str | No
     """Cancel one task, or all that match the filters."""
     if _is_single_task(task_id, selection):
         task = client.task(task_id or "").cancel(reason=reason)
-        stopping = " until its handler has stopped" if task.state == "RUNNING" else ""
-        output.say(task, f"Task {task.id} is {task.state}{stopping}.")
+        rest = AFTER_CANCEL.get(task.state, ". The cancel came too late to change how it ends")
+        output.say(task, f"Task {task.id} is {task.state}{rest}.")
     else:
         _in_bulk(output, "cancel", partial(client.cancel_tasks, reason=reason), **selection)
 
@@ -214,7 +219,7 @@ def dismiss(client: Client, output: Output, task_id: str | None, reason: str | N
     """Close failed tasks without retrying them, so that they no longer need attention."""
     if _is_single_task(task_id, selection):
         task = client.task(task_id or "").dismiss(reason=reason)
-        output.say(task, f"Task {task.id} is dismissed.")
+        output.say(task, f"Task {task.id} is {dismissed(task.dismissal)}.")
     else:
         _in_bulk(output, "dismiss", partial(client.dismiss_tasks, reason=reason), **selection)
 

@@ -24,7 +24,7 @@ from orbit.cli.common.options import (
     wait_options,
     with_client,
 )
-from orbit.cli.common.output import Columns, Output
+from orbit.cli.common.output import Columns, Output, dismissed
 from orbit_sdk import Client
 from orbit_sdk.handlers.parameters import OMITTED
 from orbit_sdk.wire.common import InterventionView
@@ -347,7 +347,7 @@ def resolve(client: Client, output: Output, workflow_id: str, reason: str | None
 def dismiss(client: Client, output: Output, workflow_id: str, reason: str | None) -> None:
     """Close a failed instance without recovering it."""
     instance = client.workflow(workflow_id).dismiss(reason=reason)
-    output.say(instance, f"Workflow {instance.id} is dismissed.")
+    output.say(instance, f"Workflow {instance.id} is {dismissed(instance.dismissal)}.")
 
 
 def _report(output: Output, instance: WorkflowView) -> None:

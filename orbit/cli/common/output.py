@@ -13,7 +13,7 @@ import click
 import msgspec
 from rich.cells import cell_len
 
-from orbit_sdk.wire.common import Explanation, Failure
+from orbit_sdk.wire.common import Explanation, Failure, InterventionView
 
 MAX_CELL_CHARACTERS = 80
 
@@ -132,3 +132,9 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bars:
         bar = bars.add_task(description, total=total)
         yield lambda count: bars.advance(bar, count)
+
+
+def dismissed(dismissal: InterventionView | None) -> str:
+    """The first dismissal stands, so this may name a colleague."""
+    assert dismissal is not None
+    return escape(f"dismissed by {dismissal.by}" + (f" ({dismissal.reason})" if dismissal.reason else ""))

@@ -25,6 +25,7 @@ from orbit.net.api.listing import matching_tasks
 from orbit.net.api.paging import Pager, foreign_cursor
 from orbit.net.api.routes.tasks import task_views
 from orbit.net.api.routing import route
+from orbit.net.api.step_results import why_unfit
 from orbit_sdk.wire.common import MAX_BATCH, Control
 from orbit_sdk.wire.tasks import Bulk, BulkItem, BulkResult, Resolution, Resolve, RetryTask, TaskFilter, TaskView
 
@@ -46,6 +47,8 @@ async def resolve_task(call: Call, task_id: str, body: Resolve) -> TaskView:
     values.check_key(body.idempotency_key, "idempotency_key")
     result = _result(body.outcome, body.result)
     verdict = Verdict(body.outcome, result, call.operator(body.reason), body.idempotency_key, body.generation)
+    if body.outcome == "SUCCEEDED" and (unfit := await why_unfit(call, await find(call, Task, task_id), result)):
+        raise Refused("INVALID_ARGUMENT", f"task {task_id} is left as it is: {unfit}")
     task, reason = await _command_one(call, task_id, ResolveTasks((task_id,), verdict))
     if reason is not None:
         raise Refused("CONFLICT", f"task {task_id} is left as it is: {reason}")
@@ -110,6 +113,7 @@ async def resolve_tasks(call: Call, body: Bulk) -> BulkResult:
         body,
         lambda task: controls.why_not_resolve(task, verdict, call.context.clock()),
         lambda tasks, by: _command_many(call, tasks, lambda ids: ResolveTasks(ids, replace(verdict, by=by))),
+        result=result if body.outcome == "SUCCEEDED" else None,
     )
 
 
@@ -155,6 +159,7 @@ async def _bulk(
     why_not: Callable[[Task], str | None],
     act: Callable[[list[Task], Operator], Awaitable[list[Controlled]]],
     copies_inputs: bool = False,
+    result: bytes | None = None,
 ) -> BulkResult:
     """`why_not` judges a task as it was listed. The actor behind `act` judges it again, as it is by then."""
     values.check_key(body.idempotency_key, "idempotency_key")
@@ -169,6 +174,8 @@ async def _bulk(
         found = found.first(values.how_many_fit(task.spec.input for task in found.records))
     matched, set_aside = found.records, call.context.quarantined
     outcomes = {task.id: (task, SET_ASIDE if task.id in set_aside else why_not(task)) for task in matched}
+    if result is not None:
+        outcomes = {id: (task, why or await why_unfit(call, task, result)) for id, (task, why) in outcomes.items()}
     if not body.dry_run and (chosen := [task for task, reason in outcomes.values() if reason is None]):
         outcomes |= {task.id: (task, SET_ASIDE) for task in chosen}
         await call.ask("audit", BeginBulk(entry_id, _as_text(body.filter)))

@@ -10,7 +10,7 @@ import { reasonField } from "./fields.js";
 
 const SAMPLE = 5;
 const SHOWN_OF_A_KIND = 200;
-const PARTICULARS = /\b[0-9a-f]{32}\b|\d{4}-\d\d-\d\dT[\d:.]+Z?/g;
+const PARTICULARS = /\b[0-9a-f]{32}\b|\d{4}-\d\d-\d\dT[\d:.]+Z?|(?<=revision )\d+/g;
 
 /**
  * An item is `{ id, name, business_key, changed, reason }`. The job's `count`, `act` and `recheck` yield pages of them.
@@ -22,7 +22,8 @@ export function askForAll(job) {
   const status = h("div.progress", { role: "status" });
   const problem = h("div", { role: "alert" });
   const [details, fields, controls] = [h("div.live"), h("div.live"), h("div.buttons")];
-  const form = h("form", filterFacts(filter), failure(job.error), status, details, fields, footer(problem, controls));
+  const example = job.error && h("div", muted("The latest error"), failure(job.error));
+  const form = h("form", filterFacts(filter), example, status, details, fields, footer(problem, controls));
   const { dialog, closed } = openDialog(`${words(verb)} ${noun}s`, form);
   const closing = () => button("Close", () => dialog.close());
   const complain = (error) => patch(problem, h("p.notice.bad", prose(error.message)));

@@ -1,10 +1,11 @@
 import { get, newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { handlerName, words } from "../core/format.js";
+import { handlerName, standing, words } from "../core/format.js";
 import { can } from "../core/session.js";
 import { button, facts, failure, given, idLink, json } from "../parts/text.js";
 import { action, ask } from "./dialog.js";
 import { choice, jsonField, optional, reasonField, typedJson } from "./fields.js";
+import { valueFields } from "./schema.js";
 
 const AFTER_CANCEL = {
   CANCELLED: ["cancelled", "good"],
@@ -18,16 +19,21 @@ const AFTER_CANCEL = {
 export const CONTROLS = {
   resolve: {
     outcome: ({ state }) => [`resolved, and now ${state.toLowerCase()}`, "good"],
-    fields: (task) =>
+    fields: (task, typed) =>
       h(
         "fieldset",
         h("legend", "Check in the other system first. Did the effect happen?"),
-        choice("outcome", "SUCCEEDED", "It happened", "The task succeeds.", { extra: jsonField("Result", "result") }),
+        choice("outcome", "SUCCEEDED", "It happened", "The task succeeds.", {
+          extra: typed?.element ?? jsonField("Result", "result"),
+        }),
         !task?.completed_at &&
           choice("outcome", "RETRY", "It did not happen: run it again", "The task gets one more attempt."),
         choice("outcome", "FAILED", "It did not happen: give up", "The task fails."),
       ),
-    body: ({ outcome, result }) => ({ outcome, result: outcome === "SUCCEEDED" ? typedJson(result) : undefined }),
+    body: ({ outcome, result }, typed) => ({
+      outcome,
+      result: outcome === "SUCCEEDED" ? (typed?.read() ?? typedJson(result)) : undefined,
+    }),
   },
   retry: {
     outcome: () => ["retried", "good"],
@@ -48,7 +54,8 @@ export const CONTROLS = {
 /** What the node would accept for the task as it is. */
 function verbsFor(task) {
   if (task.state === "RECONCILING") return ["resolve"];
-  if (!task.completed_at) return task.cancel_requested && task.interventions.at(-1)?.action === "CANCEL" ? [] : ["cancel"];
+  const isAskedToStop = task.cancel_requested && task.interventions.at(-1)?.action === "CANCEL";
+  if (!task.completed_at) return isAskedToStop ? [] : ["cancel"];
   return [
     task.effect_uncertain && "resolve",
     task.state !== "SUCCEEDED" && !task.retried_as && task.source.kind !== "workflow" && "retry",
@@ -84,8 +91,8 @@ export function release({ id, kind }) {
   });
 }
 
-export function bodyOf(verb, form) {
-  return { ...CONTROLS[verb].body?.(form), reason: optional(form.reason) };
+export function bodyOf(verb, form, typed) {
+  return { ...CONTROLS[verb].body?.(form, typed), reason: optional(form.reason) };
 }
 
 /** What a handler left for whoever must find out what it did. */
@@ -96,8 +103,18 @@ export function evidence(task) {
   ];
 }
 
+/** A form for the result, if the task is a step whose type can be read. The node checks the result either way. */
+async function resultFields({ id, source }) {
+  if (source.kind !== "workflow" || !can("workflows:read")) return undefined;
+  const target = path`/v1/workflows/${source.id}`;
+  const { items } = await get(`${target}/${(await get(target)).is_code ? "calls" : "steps"}`, { limit: 100 });
+  const schema = items.find((step) => step.task_id === id && step.kind === "TASK")?.output_schema;
+  return schema ? valueFields("Result", schema) : undefined;
+}
+
 /** It names the attempt that the dialog shows, so the node refuses it if a colleague was first. */
-function control(verb, task) {
+async function control(verb, task) {
+  const typed = verb === "resolve" ? await resultFields(task).catch(() => undefined) : undefined;
   const { fields, style } = CONTROLS[verb];
   const seen = {
     generation: verb === "resolve" ? task.attempt_count : undefined,
@@ -109,17 +126,17 @@ function control(verb, task) {
       facts({ Task: idLink("tasks", task.id), "Business key": task.business_key }),
       verb === "resolve" && [failure(task.error), given(task), evidence(task)],
       verb === "retry" && task.effect_uncertain && h("p.notice.warn", "Its effect may already have happened once."),
-      fields(task),
+      fields(task, typed),
       reasonField(),
     ],
     confirm: `${words(verb)} task`,
     style,
     submit: async (form) => {
-      const after = await post(path`/v1/tasks/${task.id}/${verb}`, { ...bodyOf(verb, form), ...seen });
+      const after = await post(path`/v1/tasks/${task.id}/${verb}`, { ...bodyOf(verb, form, typed), ...seen });
       if (after.id !== task.id) location.hash = path`#/tasks/${after.id}`;
       if (verb === "dismiss") return `The task is dismissed, by ${after.dismissal.by}.`;
       if (verb === "cancel") return cancelOutcome(after);
-      return `The ${after.id === task.id ? "task" : "retry"} is ${after.state.toLowerCase()}.`;
+      return `The ${after.id === task.id ? "task" : "retry"} ${standing(after.state)}.`;
     },
   });
 }

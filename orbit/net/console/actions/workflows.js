@@ -1,6 +1,6 @@
 import { newKey, path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { sentence } from "../core/format.js";
+import { sentence, standing } from "../core/format.js";
 import { json } from "../parts/text.js";
 import { action, ask } from "./dialog.js";
 import { choice, optional, reasonField } from "./fields.js";
@@ -9,7 +9,7 @@ import { valueFields } from "./schema.js";
 const control = (id, verb, { reason }, body) =>
   post(path`/v1/workflows/${id}/${verb}`, { ...body, reason: optional(reason) });
 
-const steer = async (...request) => `The workflow is ${(await control(...request)).state.toLowerCase()}.`;
+const steer = async (...request) => `The workflow ${standing((await control(...request)).state)}.`;
 
 /** Throws if the cancel did not decide how the workflow ends. */
 function cancelOutcome({ state, ending, is_code }, force) {

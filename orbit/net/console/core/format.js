@@ -47,3 +47,6 @@ export const words = (code) => capitalised(code.toLowerCase().replaceAll("_", " 
 
 /** The handler that runs a code workflow is known to people only as that workflow. */
 export const handlerName = (handler) => handler.replace(/^workflow\/[0-9a-f]*\/(?=.)/s, "workflow ");
+
+/** A state as the end of a sentence: "is queued", or "has failed". */
+export const standing = (state) => `${["SUCCEEDED", "FAILED"].includes(state) ? "has" : "is"} ${state.toLowerCase()}`;

@@ -62,7 +62,7 @@ function groupRow(noun, group, filter, control) {
       group.queue_id && `in ${group.queue_id}`,
       isOne ? ago(group.last_at) : ["first ", ago(group.first_at), ", last ", ago(group.last_at)],
     ],
-    text: `${group.error.type ?? group.error.code}: ${group.error.message}`,
+    text: `${isOne ? "" : "Latest: "}${group.error.type ?? group.error.code}: ${group.error.message}`,
     control,
   });
 }

@@ -25,7 +25,7 @@ export function schedulePage({ signal, id }) {
     ]),
     h(
       "div.columns",
-      panel("Ticks", ticks),
+      panel("Ticks", h("div.records", ticks)),
       quiet(feed, (schedule) => [panel("Details", details(schedule)), panel("Data", given(schedule))]),
     ),
   ];

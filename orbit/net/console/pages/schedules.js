@@ -10,7 +10,7 @@ export function schedulesPage({ signal }) {
   const nothing = prose("No schedules yet. Make one with `orbit schedules set`.");
   return [
     heading("Schedules"),
-    h("section.panel", paged(signal, "/v1/schedules", { every: OFTEN, nothing, render: scheduleTable })),
+    h("section.panel.records", paged(signal, "/v1/schedules", { every: OFTEN, nothing, render: scheduleTable })),
   ];
 }
 

@@ -76,6 +76,6 @@ function workflow(item, matchedBy) {
   return row(item.id, link("workflows", item.id, item.definition), {
     badges: [workflowBadges(item), item.completed_at && item.effect_uncertain && badge("UNCERTAIN")],
     about: about("workflows", item, matchedBy),
-    text: item.blocked?.message ?? ending(item, item.output),
+    text: (item.blocked ?? item.trouble)?.message ?? ending(item, item.output),
   });
 }

@@ -23,7 +23,7 @@ import {
   when,
 } from "../parts/text.js";
 
-const DONE = { cancel: "Asked to cancel", resolve: "Resolved", retry: "Retried", dismiss: "Dismissed" };
+const DONE = { CANCEL: "Asked to cancel", RESOLVE: "Resolved", RETRY: "Retried", DISMISS: "Dismissed" };
 const RESOLVED_AS = { SUCCEEDED: "it happened", FAILED: "it did not happen", RETRY: "run it again" };
 
 export function taskPage({ signal, id }) {
@@ -85,7 +85,7 @@ function actionPanel({ interventions, resolution }) {
   const item = ({ action, outcome, by, reason, at }) =>
     h(
       "li",
-      h("div.title", h("strong", `${DONE[action.toLowerCase()]} by ${by}`, outcome && `: ${RESOLVED_AS[outcome]}`), muted(when(at))),
+      h("div.title", h("strong", `${DONE[action]} by ${by}`, outcome && `: ${RESOLVED_AS[outcome]}`), muted(when(at))),
       reason ? h("p", reason) : muted("No reason was given."),
     );
   return all.length > 0 && panel("What people did", h("ol.rows", all.map(item)));

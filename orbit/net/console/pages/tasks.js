@@ -30,7 +30,7 @@ function taskTable(tasks, hasActions) {
     Task: (task) => idLink("tasks", task.id),
     Handler: (task) => clipped(handlerName(task.handler)),
     State: (task) => h("div.title", taskBadges(task)),
-    Queue: (task) => link("queues", task.queue_id, clipped(task.queue_id)),
+    ...(!hasActions && { Queue: (task) => link("queues", task.queue_id, clipped(task.queue_id)) }),
     "Business key": (task) => clipped(task.business_key),
     Error: (task) => clipped(task.error?.message),
     ...(!hasActions && { "#Attempts": (task) => figure(task.attempt_count) }),

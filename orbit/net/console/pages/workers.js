@@ -14,7 +14,7 @@ export function workersPage({ signal }) {
   const nothing = prose("No worker is connected. Start one with `orbit worker MODULE:APP`.");
   return [
     heading("Workers"),
-    panel("Connected", paged(signal, "/v1/workers", { every: OFTEN, nothing, render: workerTable })),
+    panel("Connected", h("div.records", paged(signal, "/v1/workers", { every: OFTEN, nothing, render: workerTable }))),
     panel(
       "Handlers that no worker serves",
       live(needed, ({ items }) => unserved(items)),

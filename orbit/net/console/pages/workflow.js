@@ -1,6 +1,7 @@
 // One instance: why it waits, its graph or its code's steps beside its timeline, its signals and its data.
 
 import { action } from "../actions/dialog.js";
+import { dismissWorkflow } from "../actions/failed-workflows.js";
 import { sendSignal, waitOf } from "../actions/signals.js";
 import { cancelWorkflow, pauseWorkflow, resolveWorkflow, resumeWorkflow } from "../actions/workflows.js";
 import { blockedPanel, codePanels } from "../code/panels.js";
@@ -8,7 +9,6 @@ import { get, path } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
 import { Feed, OFTEN } from "../core/feed.js";
 import { can } from "../core/session.js";
-import { dismissWorkflow } from "../actions/failed-workflows.js";
 import { intervention } from "../graph/activation.js";
 import { stepDetail } from "../graph/detail.js";
 import { progressFeed } from "../graph/progress.js";

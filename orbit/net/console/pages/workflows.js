@@ -34,7 +34,7 @@ function workflowTable(workflows) {
     Definition: (workflow) => [workflow.definition, " ", muted(`v${workflow.version}`)],
     State: workflowBadges,
     "Business key": (workflow) => clipped(workflow.business_key),
-    Error: (workflow) => clipped((workflow.blocked ?? workflow.error)?.message),
+    Error: (workflow) => clipped((workflow.blocked ?? workflow.trouble ?? workflow.error)?.message),
     "#Took": (workflow) => workflow.completed_at && between(workflow.created_at, workflow.completed_at),
     "#Started": (workflow) => ago(workflow.created_at),
   });
