@@ -23,6 +23,10 @@ class Console:
     def open(self, address=""):
         self.page.goto(f"{self.url}/console#/{address}")
 
+    def poll_now(self):
+        """Spares the wait for the page's next poll: it asks again whenever its tab comes into view."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
     def panel(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 

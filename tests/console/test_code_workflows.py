@@ -3,7 +3,11 @@ from playwright.sync_api import expect
 from tests.console.console import at_rest
 
 
-def test_a_code_workflow_is_followed_until_a_bug_blocks_it_and_is_then_cancelled(console, api, unique):
+def test_a_code_workflow_is_followed_until_a_bug_blocks_it_and_is_then_cancelled(console, shop, api, unique):
+    def wait_for(field):
+        shop.wait_until(lambda: api.get(f"/v1/workflows/{workflow['id']}")[field], f"give it `{field}`")
+        console.poll_now()
+
     workflow = api.post("/v1/workflows", {"definition": "poster", "input": 6, "business_key": unique})
     console.open(f"workflows/{workflow['id']}")
     expect(console.panel("State")).to_contain_text('"copies": 6')
@@ -16,10 +20,12 @@ def test_a_code_workflow_is_followed_until_a_bug_blocks_it_and_is_then_cancelled
     console.press("Send")
     console.dialog.get_by_label("Payload").fill("0")
     console.confirm("Send")
+    wait_for("blocked")
     expect(console.panel("Why it is blocked")).to_contain_text("return copies / shops")
     expect(console.page.get_by_role("button", name="Accept the difference")).to_have_count(0)
     console.press("Try again")
     expect(console.panel("Timeline")).to_contain_text("Workflow recovered")
+    wait_for("blocked")
 
     console.open("attention")
     row = console.row("Workflows that need a person", unique)
@@ -27,6 +33,7 @@ def test_a_code_workflow_is_followed_until_a_bug_blocks_it_and_is_then_cancelled
     row.get_by_role("link", name="See why").click()
     console.press("Cancel workflow")
     console.confirm("Cancel workflow")
+    wait_for("trouble")
     expect(console.panel("What it is waiting for")).to_contain_text("The compensation of step 'echo' failed")
     console.press("Retry or skip")
     console.dialog.get_by_label("Skip it").check()

@@ -92,6 +92,7 @@ def test_tallies_survive_a_kill_and_a_hung_node_is_not_called_healthy(own_node):
         expect(status(console, "default")).to_have_text("Not known")
     finally:
         node.thaw()
+    console.poll_now()
     expect(console.panel(HOLDUPS)).to_contain_text("Nothing is blocked")
 
 

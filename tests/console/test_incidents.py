@@ -141,6 +141,8 @@ def test_a_cancel_of_running_charges_says_that_they_succeeded(console, shop, api
     expect(status(console)).to_contain_text("4 tasks asked to stop, but still running")
 
     (tmp_path / "gate").touch()
+    wait_for_all(shop, unique)
+    console.poll_now()
     expect(status(console)).to_have_text("4 tasks succeeded in spite of the cancel.")
 
 

@@ -30,5 +30,6 @@ def test_the_console_stays_under_the_prefix(page, shop, launch, tls):
     assert [each for each in console.requested if not each.startswith(url)] == []
 
     launch.processes[0].kill()
+    console.poll_now()
     expect(page.get_by_text("did not answer").first).to_be_visible()
     assert console.faults == []

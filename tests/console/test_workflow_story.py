@@ -69,7 +69,7 @@ def test_a_workflow_that_fails_while_paused_can_be_resumed(console, api, unique,
     expect(console.step("charge")).to_contain_text("Compensated")
 
 
-def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_nothing_to_press(console, api, unique, until, me):
+def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_only_dismiss(console, api, unique, until, me):
     workflow = until(start(api, unique, {"charge": CHARGE, "decline": DECLINE}), "needs_attention")
     charge, _, refund = api.get(f"/v1/workflows/{workflow['id']}/steps")["items"]
     show(console, workflow)
@@ -86,7 +86,7 @@ def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_nothing_to_p
     expect(console.panel("What people did")).to_contain_text("Skipped (the undo of charge)")
     console.step("decline").click()
     expect(console.panel("Why it stopped")).to_be_visible()
-    expect(offered(console)).to_have_count(0)
+    expect(offered(console)).to_have_text(["Dismiss"])
 
 
 def test_a_typed_output_gets_a_form_and_is_checked(console, api):

@@ -24,8 +24,9 @@ def test_the_graph_follows_a_workflow_through_a_pause_and_a_signal(console, api,
     expect(console.step("<b>ship</b>")).to_contain_text("Not reached")
     console.press("Resume")
 
-    expect(console.step("<b>ship</b>")).to_contain_text("Succeeded")
     assert at_rest(api, "workflows", workflow)["output"] == BIG
+    console.poll_now()
+    expect(console.step("<b>ship</b>")).to_contain_text("Succeeded")
     console.panel("Timeline").get_by_text("Workflow paused by").click()
     expect(console.row("Timeline", "Workflow paused")).to_contain_text("Token id")
 

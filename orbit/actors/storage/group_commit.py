@@ -222,7 +222,8 @@ class GroupCommit(Gate):
     def _on_committed(self, batch: Batch, duration: int) -> None:
         checkpoint = batch.checkpoint
         rows = sum(len(writes.saved) for writes in checkpoint.writes) if checkpoint else 0
-        self._committed(Commit(batch.number, len(batch.changes), duration, rows))
+        size = len(batch.changes) + sum(len(data) for writes in batch.large for _, data in writes.saved)
+        self._committed(Commit(batch.number, size, duration, rows))
         if self._closed:
             return
         effects, self._in_flight = self._in_flight or [], None
