@@ -166,6 +166,17 @@ def test_a_signal_to_code_gets_a_form_and_its_sender_is_shown(console, api, me):
     expect(console.panel("Timeline")).to_contain_text(f"Signal review sent by {me}")
 
 
+def test_a_signal_that_nothing_waits_for_is_not_shown_as_a_success(console, api):
+    workflow = api.post("/v1/workflows", {"definition": "loan"})
+    show(console, workflow)
+    console.press("Send signal")
+    console.dialog.get_by_role("combobox").first.select_option("Another signal")
+    console.dialog.get_by_label("Name").fill("Review")
+    console.confirm("Send")
+    expect(console.page.locator("#toasts .warn")).to_contain_text("has not been read yet")
+    api.post(f"/v1/workflows/{workflow['id']}/cancel", {})
+
+
 def test_a_token_that_only_reads_is_offered_nothing(visitor, api, unique, until):
     steps = {"review": REVIEW, "charge": {"kind": "TASK", "handler": "charge"}}
     workflow = until(start(api, unique, steps), "needs_attention")

@@ -50,7 +50,7 @@ export function sendSignal(id, waits, { takesOthers = false } = {}) {
       if (signal.state === "REJECTED") throw new Error(`The signal was rejected: ${signal.reason}.`);
       return signal.state === "CONSUMED"
         ? `Step ${signal.consumed_by} has taken the signal.`
-        : "The signal is stored, and has not been read yet. The Signals panel shows what becomes of it.";
+        : ["The signal is stored, and has not been read yet. The Signals panel shows what becomes of it.", "warn"];
     },
   });
 }
