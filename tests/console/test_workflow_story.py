@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.console import at_rest, settled, start
-from tests.console.shop import purchase
+from tests.console.shop import coded_sale, purchase, sale
 
 CHARGE = {"kind": "TASK", "handler": "echo", "input": "ch_1", "compensate": "unprint"}
 DECLINE = {"kind": "FAIL", "code": "declined", "after": ["charge"]}
@@ -69,7 +69,7 @@ def test_a_workflow_that_fails_while_paused_can_be_resumed(console, api, unique,
     expect(console.step("charge")).to_contain_text("Compensated")
 
 
-def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_nothing_to_press(console, api, unique, until, me):
+def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_only_dismiss(console, api, unique, until, me):
     workflow = until(start(api, unique, {"charge": CHARGE, "decline": DECLINE}), "needs_attention")
     charge, _, refund = api.get(f"/v1/workflows/{workflow['id']}/steps")["items"]
     show(console, workflow)
@@ -86,7 +86,7 @@ def test_a_skipped_refund_is_shown_apart_from_its_charge_and_leaves_nothing_to_p
     expect(console.panel("What people did")).to_contain_text("Skipped (the undo of charge)")
     console.step("decline").click()
     expect(console.panel("Why it stopped")).to_be_visible()
-    expect(offered(console)).to_have_count(0)
+    expect(offered(console)).to_have_text(["Dismiss"])
 
 
 def test_a_typed_output_gets_a_form_and_is_checked(console, api):
@@ -166,6 +166,17 @@ def test_a_signal_to_code_gets_a_form_and_its_sender_is_shown(console, api, me):
     expect(console.panel("Timeline")).to_contain_text(f"Signal review sent by {me}")
 
 
+def test_a_signal_that_nothing_waits_for_is_not_shown_as_a_success(console, api):
+    workflow = api.post("/v1/workflows", {"definition": "loan"})
+    show(console, workflow)
+    console.press("Send signal")
+    console.dialog.get_by_role("combobox").first.select_option("Another signal")
+    console.dialog.get_by_label("Name").fill("Review")
+    console.confirm("Send")
+    expect(console.page.locator("#toasts .warn")).to_contain_text("has not been read yet")
+    api.post(f"/v1/workflows/{workflow['id']}/cancel", {})
+
+
 def test_a_token_that_only_reads_is_offered_nothing(visitor, api, unique, until):
     steps = {"review": REVIEW, "charge": {"kind": "TASK", "handler": "charge"}}
     workflow = until(start(api, unique, steps), "needs_attention")
@@ -191,3 +202,37 @@ def test_a_workflow_is_approved_on_a_phone(console, api, unique, me):
     console.confirm("Send")
 
     expect(console.panel("Timeline")).to_contain_text(f"Signal review sent by {me}")
+
+
+@pytest.mark.parametrize("flow", [sale, coded_sale], ids=["graph", "code"])
+def test_an_uncertain_step_is_resolved_only_with_a_result_that_fits(console, api, until, flow):
+    api.post("/v1/workflow-definitions", json.loads(msgspec.json.encode(flow.definition())))
+    workflow = until(api.post("/v1/workflows", {"definition": flow.name}), "needs_attention")
+    [step] = api.items(f"/v1/workflows/{workflow['id']}/steps")
+    refusal = api.request("POST", f"/v1/tasks/{step['task_id']}/resolve", {"outcome": "SUCCEEDED"})
+    assert "`result` does not fit its step" in refusal.json["error"]["message"]
+    in_bulk = {"filter": {"task_ids": [step["task_id"]]}, "outcome": "SUCCEEDED", "result": {"number": "r1"}}
+    assert "cents" in api.post("/v1/tasks/resolve", in_bulk)["items"][0]["reason"]
+
+    show(console, workflow)
+    console.press("Resolve", console.panel("What it is waiting for"))
+    console.dialog.get_by_label("It happened").check()
+    console.dialog.get_by_label("number").fill("r1")
+    console.dialog.get_by_label("cents").fill("1990")
+    console.confirm("Resolve task")
+    assert at_rest(api, "workflows", workflow)["output"] == 1990
+
+
+def test_a_failed_refund_is_what_a_search_shows(console, api, until, unique):
+    until(start(api, unique, {"charge": CHARGE, "decline": DECLINE}), "needs_attention")
+    console.open(f"search?q={unique}")
+    expect(console.panel("Workflows")).to_contain_text("the ink has dried")
+
+
+def test_a_failed_workflow_is_dismissed_on_its_page(console, api, me, unique):
+    show(console, at_rest(api, "workflows", start(api, unique, {"no": {"kind": "FAIL", "code": "declined"}})))
+    console.press("Dismiss")
+    console.dialog.get_by_label("Reason").fill("A test order")
+    console.confirm("Dismiss")
+    expect(console.panel("What people did")).to_contain_text(f"Dismissed by {me}: A test order")
+    expect(offered(console).filter(has_text="Dismiss")).to_have_count(0)
