@@ -20,9 +20,10 @@ from zlib import crc32
 import msgspec
 import zstandard
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orbit.store.compression import compress, decompress
-from orbit.store.selection import Selection, each_of
+from orbit.store.selection import MOST_BRANCHES, Selection, each_of
 from orbit.store.sql import Cell, Connection, Dialect, literal
 from orbit.store.table import Corrupt, Packing, R, Table, encode
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX
@@ -117,8 +118,12 @@ async def ids(connection: Connection, namespace: int, selection: Selection[Any],
     table, packing, found = selection.table, selection.table.packing, list[str]()
     if packing is None or not _may_match(packing, selection):
         return found
-    above, below, backwards = selection.above, selection.below, selection.newest_first
-    index = next((name for name in ("handler", "queue") if isinstance(selection.where.get(name), str)), None)
+    where, above, below, backwards = selection.where, selection.above, selection.below, selection.newest_first
+    few = (name for name in ("handler", "queue") if name in where and len(each_of(where[name])) <= MOST_BRANCHES)
+    if (index := next(few, None)) and isinstance(cells := where[index], tuple):
+        for cell in cells:  # An index is in order of id only for one value.
+            found += await ids(connection, namespace, replace(selection, where=where | {index: cell}), limit)
+        return sorted(set(found), reverse=backwards)[:limit]
     source = packing.name + (connection.dialect.use_index(f"{packing.name}_{index}") if index else "")
     order, after, count = " DESC" * backwards, "", 2
     while True:

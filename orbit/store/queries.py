@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from orbit.domain.base import under
 from orbit.store import pages
-from orbit.store.selection import Selection, each_of
+from orbit.store.selection import MOST_BRANCHES, Selection, each_of
 from orbit.store.sql import Connection, literal, row
 from orbit.store.table import Corrupt, R, Table
 
@@ -20,7 +20,6 @@ SPANS_PER_QUERY = 100
 HEADERS_PER_QUERY = 20_000
 PAGE_BYTES = 8 << 20
 FEW_KEYS = 8
-MOST_BRANCHES = 8
 LARGE_ROW_BYTES = 8 << 10
 LARGE_ROWS_PER_QUERY = 64  # MySQL reads a whole row to tell its length, so it is asked about few beyond the page.
 

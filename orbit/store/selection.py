@@ -7,6 +7,8 @@ from msgspec import Struct
 from orbit.store.sql import Cell, row
 from orbit.store.table import R, Table
 
+MOST_BRANCHES = 8  # An index serves a filter with up to this many values, each with a query of its own.
+
 
 class Selection(Struct, Generic[R], frozen=True):
     """Rows in order of id, strictly between `above` and `below`. A tuple in `where` means any of its values."""

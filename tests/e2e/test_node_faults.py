@@ -2,6 +2,7 @@
 
 import pytest
 
+from orbit_bench.rig.proxy import LONE_COMMIT
 from tests.e2e.traffic import HANDLERS, Traffic
 from tests.support import Proxy
 
@@ -40,9 +41,9 @@ def test_a_node_killed_again_and_again_loses_nothing_and_runs_nothing_twice(traf
 def test_a_lost_commit_loses_nothing_and_runs_nothing_twice(traffic_through, mysql_url, cut, faults, pause):
     with Proxy.to(mysql_url) as proxy:
         with traffic_through(proxy.route(mysql_url), pause) as traffic:
-            for _ in range(faults):
+            for commit in [LONE_COMMIT, b"COMMIT"] * (faults // 2):
                 traffic.wait_for_more(30)
-                assert cut(proxy, b"COMMIT").wait(60)
+                assert cut(proxy, commit).wait(60)
             traffic.wait_for_more(30)
         traffic.assert_each_task_succeeded_and_ran_once()
 

@@ -9,6 +9,7 @@ import pytest
 
 from orbit_bench.rig import replication
 from orbit_bench.rig.mysql import connect
+from orbit_bench.rig.proxy import LONE_COMMIT
 from tests.support import Proxy, eventually, query, run
 
 soak = pytest.mark.soak
@@ -77,8 +78,8 @@ def test_a_result_whose_commit_is_cut_counts_once(cluster, ledger, cut):
         return finished(api, task), api.get(f"/v1/tasks/{task['id']}/attempts")["items"]
 
     eventually(lambda: ledger.count("charged"))
-    api.get("/v1/tasks", limit=1)  # A list empties the journal, so the next COMMIT is the result's.
-    was_cut = cut(owner.database_link, b"COMMIT")
+    api.get("/v1/tasks", limit=1)  # A list empties the journal, so the next commit is the result's.
+    was_cut = cut(owner.database_link, LONE_COMMIT)
     ledger.release()
     assert was_cut.wait(60)
     view, attempts = before = task_and_attempts()

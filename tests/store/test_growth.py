@@ -3,7 +3,7 @@
 import sqlite3
 
 from orbit.testing.engine import Engine
-from tests.tasks.helpers import body, flush, submit, submit_all, succeed
+from tests.tasks.helpers import body, flush, new_token, submit, submit_all, succeed
 
 
 def test_start_up_submits_lists_counts_and_retention_do_not_read_finished_tasks(monkeypatch):
@@ -22,6 +22,7 @@ def test_start_up_submits_lists_counts_and_retention_do_not_read_finished_tasks(
         assert submit(engine, idempotency_key=str(finished), business_key=str(finished))["state"] == "SUCCEEDED"
         for query in [{}, {"state": "FAILED"}, {"handler": "rare"}, {"queue_id": "default"}, {"business_key": "none"}]:
             engine.get("/v1/tasks", **query)
+        assert engine.request("GET", "/v1/tasks", token=limited).json["items"] == []
         engine.get("/v1/queues")
         engine.advance(seconds=11)
         return len(steps)
@@ -29,5 +30,6 @@ def test_start_up_submits_lists_counts_and_retention_do_not_read_finished_tasks(
     monkeypatch.setattr(sqlite3, "connect", counting)
     with Engine() as engine:
         engine.worker("job", capacity=1000, run=succeed)
+        limited = new_token(engine, ["tasks:read"], queues=["mail", "post"])["token"]
         short_history = cost_after(engine, 50)
         assert 0 < cost_after(engine, 5000) < 1.2 * short_history

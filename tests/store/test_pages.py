@@ -5,7 +5,8 @@ from random import Random
 import pytest
 
 from orbit.store import pages
-from tests.tasks.helpers import Task, body, flush, sql, submit, submit_all
+from tests.tasks.helpers import Task, body, flush, new_token, set_queue, sql, submit, submit_all
+from tests.workflows.helpers import start, task, wait
 
 AWKWARD = "'\\\\\\' \"; -- /* %s ? \x00 \x1a é\U0001f600 X'" + "ab" * 100 + "'"
 
@@ -76,6 +77,40 @@ def test_lists_are_whole_and_in_order_wherever_their_tasks_are(engine, monkeypat
         assert [each["id"] for each in listed] == expected[::-1]
 
 
+def test_a_token_for_some_queues_lists_their_pages_in_one_order(engine):
+    queues = ["mail", "post", "other"]
+    for queue in queues:
+        set_queue(engine, queue)
+    ids = submit_all(engine, [body(queue_id=queue) for queue in queues * 20])
+    finish(engine, engine.worker("job", queues=queues))
+    flush(engine)
+    limited = new_token(engine, ["tasks:read"], queues=queues[:2])["token"]
+
+    listed = engine.request("GET", "/v1/tasks?limit=30", token=limited).json["items"]
+
+    assert count(engine, "orbit_task_pages") == 3
+    assert [each["id"] for each in listed] == sorted(ids[0::3] + ids[1::3], reverse=True)[:30]
+
+
+def test_a_step_outlives_its_neighbours_on_a_page_for_as_long_as_its_workflow(engine):
+    flow = start(engine, {"work": task(), "go": wait(after=["work"])})
+    engine.run_until_idle()
+    [step] = engine.items("/v1/tasks")
+    submit_all(engine, [body(step["handler"])] * 20)
+    finish(engine, engine.worker(step["handler"]))
+    flush(engine)
+    assert (count(engine, "orbit_tasks"), count(engine, "orbit_task_pages")) == (0, 1)
+
+    engine.put("/v1/namespace", {"retention_ms": 60_000})
+    engine.advance(minutes=2)
+    engine.restart()
+    assert [each["id"] for each in engine.items("/v1/tasks")] == [step["id"]]
+
+    flow.signal()
+    engine.advance(minutes=2)
+    assert (list(engine.items("/v1/tasks")), count(engine, "orbit_task_pages")) == ([], 0)
+
+
 def test_a_damaged_page_is_never_taken_for_missing_tasks(engine):
     ids, bodies = succeeded(engine, 20)
     for table in ("orbit_task_pages", "orbit_task_key_pages"):
@@ -89,9 +124,9 @@ def test_a_damaged_page_is_never_taken_for_missing_tasks(engine):
 @pytest.mark.parametrize("copies", [1, 50, 3000])
 def test_values_of_any_size_and_content_survive_a_crash_before_their_checkpoint(engine, copies):
     value, worker = AWKWARD * copies, engine.worker("job")
-    task = submit(engine, input=value)
+    echo = submit(engine, input=value)
     finish(engine, worker)
 
     for _ in range(2):
         engine.restart()
-        assert (task["state"], task["input"], task["result"]) == ("SUCCEEDED", value, value)
+        assert (echo["state"], echo["input"], echo["result"]) == ("SUCCEEDED", value, value)

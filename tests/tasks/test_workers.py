@@ -37,6 +37,17 @@ def test_a_frozen_worker_cannot_make_a_task_uncertain(fast_engine):
     assert (task.history(), frozen.attempts) == (("SUCCEEDED", False, ["SUCCEEDED"]), [])
 
 
+def test_a_report_accepts_no_work_that_comes_after_it(fast_engine):
+    first, worker = submit(fast_engine), fast_engine.worker("job")
+    worker.start_next().succeed()
+    worker.freeze()
+    second = submit(fast_engine)
+
+    fast_engine.advance(**LEASE_AND_A_BIT)
+
+    assert (first["state"], second["state"], second["attempt_count"]) == ("SUCCEEDED", "QUEUED", 0)
+
+
 def test_a_task_cancelled_or_paused_during_its_offer_does_not_start(fast_engine):
     worker = fast_engine.worker("job")
     worker.freeze()

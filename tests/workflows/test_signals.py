@@ -178,17 +178,16 @@ def test_signals_are_limited_in_number_and_size(fast_engine, monkeypatch):
 
 
 def send_while_events_cannot_be_written(engine, flow, name):
-    """The database refuses the transaction that holds the events, after it has taken their rows."""
-    statements = journal._statements
+    """The database refuses the commit that holds the events."""
+    statements = journal._journal_statements
 
-    def failing(dialect, batch):
-        for statement in statements(dialect, batch):
-            if statement == "COMMIT" and b"orbit_events" in batch.changes:
-                yield "INSERT INTO no_such_table VALUES (1)"
-            yield statement
+    def failing(connection, batch, anchor):
+        if b"orbit_events" in batch.changes:
+            return ["INSERT INTO no_such_table VALUES (1)"]
+        return statements(connection, batch, anchor)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(journal, "_statements", failing)
+        patch.setattr(journal, "_journal_statements", failing)
         assert flow.refused("signals", name=name).startswith("UNAVAILABLE")
     engine.advance(seconds=5)
 

@@ -74,7 +74,9 @@ class Cluster(Deployment):
         return next(each for each in self.pairs if each is not pair)
 
     def namespace_row(self) -> NamespaceRow:
-        return NamespaceRow(*query(self.database, "SELECT epoch, batch, halted FROM orbit_namespaces")[0])
+        """Most batches leave the row as it is, so the last number may be in the journal."""
+        batch = "GREATEST(batch, (SELECT COALESCE(MAX(batch), 0) FROM orbit_journal))"
+        return NamespaceRow(*query(self.database, f"SELECT epoch, {batch}, halted FROM orbit_namespaces")[0])
 
     def wait_until_healthy(self) -> None:
         for node in self.nodes:

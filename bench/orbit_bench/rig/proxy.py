@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 from orbit_bench.rig.process import LOOPBACK
 
 CHUNK_BYTES = 1 << 18
+# Most of a node's commits are this one statement, with no COMMIT. The first byte begins a query in MySQL's protocol.
+LONE_COMMIT = b"\x03INSERT INTO orbit_journal"
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Proxy:
 
     def __init__(self, target_port: int, target_host: str = LOOPBACK) -> None:
         self.delay = 0.0
-        self.commit_delay = 0.0  # For the reply to each COMMIT
+        self.commit_delay = 0.0  # For the reply to each commit
         self.rewrite: Callable[[bytes], bytes] = bytes
         self._target = (target_host, target_port)
         self._listener = socket.create_server((LOOPBACK, 0), backlog=1024)
@@ -189,7 +191,8 @@ class Proxy:
                 connection.cut_by = planned = self._take_planned_cut(earlier, chunk) if self._planned_cuts else None
                 if planned and not planned.forward:
                     break
-                connection.is_committing = bool(self.commit_delay and re.search(rb"COMMIT\b", chunk))
+                if self.commit_delay and (LONE_COMMIT in chunk or re.search(rb"COMMIT\b", chunk)):
+                    connection.is_committing = True
                 connection.server.sendall(chunk)
                 if planned:
                     # Only the client is cut off. The server runs all that it was sent, and then reads the end.

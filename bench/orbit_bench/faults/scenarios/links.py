@@ -1,9 +1,10 @@
 """Scenarios that cut or silence the links to MySQL and to workers."""
 
 import time
+from itertools import product
 
 from orbit_bench.faults.run import TAKEOVER_SECONDS, Run
-from orbit_bench.rig.proxy import Proxy
+from orbit_bench.rig.proxy import LONE_COMMIT, Proxy
 from orbit_bench.rig.waiting import eventually
 
 # Time for a write to time out, then a read, and for the namespace to be rebuilt.
@@ -12,12 +13,12 @@ CUTS = 5
 
 
 def cut_database_link(run: Run) -> None:
-    """Lose COMMITs and their replies, then cut the owner off from MySQL until the other node serves."""
+    """Lose commits and their replies, then cut the owner off from MySQL until the other node serves."""
     for _ in range(run.settings.rounds):
         link = run.cluster.owner().database_link
-        for cut in (Proxy.cut_before, Proxy.cut_after):
-            with run.fault("COMMIT cut", TAKEOVER_SECONDS):
-                run.require(cut(link, b"COMMIT").wait(60), "no COMMIT passed the proxy")
+        for cut, commit in product((Proxy.cut_before, Proxy.cut_after), (LONE_COMMIT, b"COMMIT")):
+            with run.fault("commit cut", TAKEOVER_SECONDS):
+                run.require(cut(link, commit).wait(60), "no commit passed the proxy")
         with run.fault("owner cut off", TAKEOVER_SECONDS):
             link.cut(refuse=True)
         link.restore()
