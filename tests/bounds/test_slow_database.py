@@ -156,6 +156,7 @@ def test_after_an_outage_the_owner_goes_first_and_notices_lost_commits():
 
     owner.route.down_until = standby.route.down_until + SECOND // 2
     orbit.server.query(f"UPDATE orbit_namespaces SET batch={before}")
+    orbit.server.query(f"DELETE FROM orbit_journal WHERE batch>{before}")
     world.scheduler.advance(15 * SECOND)
 
     assert standby.address not in orbit.claims

@@ -63,6 +63,7 @@ async def test_damaged_requests_get_well_formed_answers_and_leave_nothing_behind
         seen.update(await wired.statuses(*mutator.split(data)))
     assert {101, 200, 201, 400, 401, 404} <= seen
     assert max(seen) < 500
+    await trio.sleep(connection.LINGER_SECONDS + 1)  # After a refusal, the node reads on for a moment.
     assert (wired.open, wired.intake.used) == (0, 0)
 
 

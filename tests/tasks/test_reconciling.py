@@ -158,7 +158,7 @@ def test_a_late_report_cannot_undo_a_resolution(fast_engine, outcome):
     stale.succeed("too late")
     worker.reconnect()
 
-    evidence = dict.fromkeys(["notes", "effect_uncertain"])
+    evidence = dict.fromkeys(["notes", "effect_uncertain", "needs_attention"])
     assert (fast_engine.get(task.path) | evidence, stale.acknowledged) == (before | evidence, True)
 
 
