@@ -148,7 +148,7 @@ def test_unmerged_requests_keep_within_their_connections(runtime, relay, through
         return runtime.gather(*(client.submit("x", n) for n in range(12)))
 
     assert len({handle.id for handle in through_relay(story, merge=False, max_connections=3)}) == 12
-    assert [path for path, _ in relay.requests] == ["/v1/tasks"] * 12
+    assert [path for path, _ in relay.requests] == ["/v1/tasks/batch"] * 12
     assert relay.connections <= 3
 
 
