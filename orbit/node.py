@@ -19,7 +19,9 @@ from orbit.actors.runtime.dispatcher import Dispatcher
 from orbit.actors.runtime.promise import Promise, spawn
 from orbit.actors.runtime.scheduler import SECOND, TrioScheduler
 from orbit.actors.runtime.supervisor import Budget, ChildSpec, StartChild, Strategy, Supervisor
-from orbit.actors.storage.persistence import ROLES, DatabaseWorker, Role, ThreadedDatabaseWorker
+from orbit.actors.storage.on_loop import PersistenceActor
+from orbit.actors.storage.on_thread import ThreadedDatabaseWorker
+from orbit.actors.storage.persistence import QUERY_ROLES, ROLES, DatabaseWorker, Role
 from orbit.domain.memory import DEFAULT_BUDGET
 from orbit.net.api.dispatch import Api
 from orbit.net.transport.bridge import settled
@@ -78,9 +80,12 @@ async def serve(
     scheduler = TrioScheduler()
     node_state = NodeState(scheduler, os.urandom, address, worker_lease, memory)
     node_state.collect_garbage = gc.collect
-    node = Node(
-        node_state, lambda role, link: ThreadedDatabaseWorker(scheduler, session_for(database, node_state, role), link)
-    )
+
+    def start_database_worker(role: Role, link: Link) -> DatabaseWorker:
+        kind = ThreadedDatabaseWorker if database.blocks or role in QUERY_ROLES else PersistenceActor
+        return kind(scheduler, session_for(database, node_state, role), link)
+
+    node = Node(node_state, start_database_worker)
 
     async def announce() -> None:
         while not node_state.is_ready():
@@ -112,7 +117,7 @@ async def serve(
 def _tune_process() -> None:
     import resource  # POSIX only, and `orbit.testing` imports this module.
 
-    # The persistence thread needs the GIL for moments at a time, and every reply waits for it.
+    # A session's thread needs the GIL for moments at a time, and replies wait for it.
     sys.setswitchinterval(0.0001)
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)

@@ -57,6 +57,11 @@ class Database:
         # What broke the writer's connection has most likely broken the readers' too, and may have left them open.
         self.writer_breaks = 0
 
+    @property
+    def blocks(self) -> bool:
+        """Whether its statements hold up the thread that runs them."""
+        return isinstance(self._place, str)
+
     async def connect(self, read_only: bool, timeout: float, idle_seconds: int) -> Connection:
         if self._place == IN_MEMORY:
             raise StoreError(f"each connection to {IN_MEMORY} gets a database of its own: give the path of a file")

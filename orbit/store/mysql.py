@@ -231,7 +231,7 @@ class MySqlConnection:
         self._timeout = min(timeout, PREPARE_SECONDS)
         [(version, server, writable, self._packet_limit)] = await self._exchange(
             "ROLLBACK AND NO CHAIN NO RELEASE; SET NAMES utf8mb4;"
-            " SET SESSION autocommit=1, completion_type='NO_CHAIN',"
+            " SET SESSION character_set_client=binary, autocommit=1, completion_type='NO_CHAIN',"
             " sql_mode='STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',"
             f" time_zone='+00:00', timestamp=DEFAULT, sql_safe_updates=0, sql_select_limit={UNLIMITED},"
             f" max_join_size={UNLIMITED}, sql_auto_is_null=0, unique_checks=1, max_sort_length=1024,"

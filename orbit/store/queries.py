@@ -11,7 +11,7 @@ from orbit.domain.base import under
 from orbit.store import pages
 from orbit.store.selection import MOST_BRANCHES, Selection, each_of
 from orbit.store.sql import Connection, literal, row
-from orbit.store.table import Corrupt, R, Table
+from orbit.store.table import COMPRESSED, HEAD_BYTES, Corrupt, R, Table
 
 T = TypeVar("T")
 
@@ -22,6 +22,8 @@ PAGE_BYTES = 8 << 20
 FEW_KEYS = 8
 LARGE_ROW_BYTES = 8 << 10
 LARGE_ROWS_PER_QUERY = 64  # MySQL reads a whole row to tell its length, so it is asked about few beyond the page.
+SIZES = f"id, LENGTH(body) AS size, SUBSTR(body, 1, {HEAD_BYTES}) AS head"
+NO_SIZES = "id, 0 AS size, X'' AS head"
 
 
 class Slice(Struct, Generic[R], frozen=True):
@@ -62,8 +64,7 @@ async def select(connection: Connection, namespace: int, selection: Selection[R]
     """Stops early at PAGE_BYTES. An index only proposes rows: each must match by its own content."""
     table = selection.table
     is_short = selection.limit <= 2 * LARGE_ROWS_PER_QUERY
-    columns = "id, LENGTH(body) AS size" if is_short else "id, 0 AS size"
-    rows = await _first(connection, namespace, selection, columns, selection.limit + 1)
+    rows = await _first(connection, namespace, selection, SIZES if is_short else NO_SIZES, selection.limit + 1)
     keys, size = list[str](), 0
     for key, length in rows[: selection.limit]:
         if size < PAGE_BYTES:
@@ -81,7 +82,7 @@ async def select(connection: Connection, namespace: int, selection: Selection[R]
 
 
 async def ids(connection: Connection, namespace: int, selection: Selection[Any]) -> list[str]:
-    return [key for key, _ in await _first(connection, namespace, selection, "id, 0 AS size", selection.limit)]
+    return [key for key, _ in await _first(connection, namespace, selection, NO_SIZES, selection.limit)]
 
 
 async def existing(connection: Connection, namespace: int, table: Table[Any], keys: Sequence[str]) -> set[str]:
@@ -164,7 +165,7 @@ async def _first(
 ) -> list[tuple[str, int]]:
     """The first ids, in rows or on pages, each with the size of its row."""
     rows = await connection.query(_ordered(connection, namespace, selection, columns, limit))
-    sizes = {selection.table.key_of(stored): size for stored, size in rows}
+    sizes = {selection.table.key_of(stored): _size(length, head) for stored, length, head in rows}
     if packed := await pages.ids(connection, namespace, selection, limit):
         return sorted((dict.fromkeys(packed, 0) | sizes).items(), reverse=selection.newest_first)[:limit]
     return list(sizes.items())
@@ -175,10 +176,16 @@ async def _first_large(
 ) -> list[tuple[str, int]]:
     """The keys and lengths of the first few large rows among these."""
     rows = await connection.query(
-        f"SELECT id, LENGTH(body) FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
-        f" AND LENGTH(body) > {LARGE_ROW_BYTES} ORDER BY id{' DESC' * highest_first} LIMIT {LARGE_ROWS_PER_QUERY}"
+        f"SELECT {SIZES} FROM {table.name} WHERE {table.where_keys(namespace, keys)}"
+        f" AND (LENGTH(body) > {LARGE_ROW_BYTES} OR SUBSTR(body, 1, 1) = {literal(COMPRESSED)})"
+        f" ORDER BY id{' DESC' * highest_first} LIMIT {LARGE_ROWS_PER_QUERY}"
     )
-    return [(table.key_of(stored), length) for stored, length in rows]
+    return [(table.key_of(stored), _size(length, head)) for stored, length, head in rows]
+
+
+def _size(length: int, head: bytes) -> int:
+    """Of a record, once it has been read."""
+    return int.from_bytes(head[1:]) if head.startswith(COMPRESSED) else length
 
 
 async def _first_page(connection: Connection, namespace: int, selection: Selection[Any], keys: list[str]) -> list[str]:

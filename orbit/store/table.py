@@ -5,15 +5,21 @@ from typing import Generic, TypeVar
 from zlib import crc32
 
 import msgspec
+import zstandard
 from msgspec import Struct
 
 from orbit.domain.base import Record, Refused
+from orbit.store.compression import compress, decompress
 from orbit.store.sql import Cell, Dialect, literal
 
 R = TypeVar("R", bound=Record)
 
 STATEMENT_BYTES = 128 << 10
 KEYS_PER_DELETE = 2000
+# A large record is stored as a byte that MessagePack never uses, its size in four more, and a zstd frame.
+COMPRESSED_FROM = 4 << 10
+COMPRESSED = b"\xc1"
+HEAD_BYTES = 5
 
 encode = msgspec.msgpack.Encoder().encode
 
@@ -72,8 +78,8 @@ class Table(Generic[R]):
         body = sealed[:-4]
         if crc32(body, crc32(key.encode(), namespace)) == int.from_bytes(sealed[-4:]):
             try:
-                return self.decode(body)
-            except msgspec.DecodeError:
+                return self.decode(decompress(body[HEAD_BYTES:]) if body.startswith(COMPRESSED) else body)
+            except (msgspec.DecodeError, zstandard.ZstdError):
                 pass
         return Corrupt(self.name, key)
 
@@ -85,6 +91,8 @@ class Table(Generic[R]):
         for record, body in entries:
             key = record.id.encode()
             others = ",".join(map(literal, cells(record))) + "," if cells else ""
+            if len(body) > COMPRESSED_FROM:
+                body = COMPRESSED + len(body).to_bytes(HEAD_BYTES - 1) + compress(body)
             sealed = binary(body + crc32(body, crc32(key, namespace)).to_bytes(4))
             rows.append(f"({namespace},X'{key.hex() if named else record.id}',{others}{sealed})")
             size += len(rows[-1])

@@ -73,12 +73,13 @@ class Checkpoint(Struct, frozen=True):
 class TableTail(Generic[R]):
     """One table's part of the tail."""
 
-    __slots__ = ("_tail", "ceiling", "changed", "large", "latest", "new", "table")
+    __slots__ = ("_tail", "ahead", "ceiling", "changed", "large", "latest", "new", "table")
 
     def __init__(self, tail: "Tail", table: Table[R]) -> None:
         self._tail, self.table = tail, table
         self.latest: dict[str, tuple[R | None, bytes | None, int]] = {}
         self.changed: dict[str, bytes | None] = {}
+        self.ahead: dict[str, R] = {}  # Read from the table before they are needed, and not changed since
         self.large: set[str] = set()  # Among those that have changed
         self.new: set[str] = set()  # Known never to have been in the table
         # No generated key above this one has left the tail, so the table need not be asked about it.
@@ -91,6 +92,8 @@ class TableTail(Generic[R]):
 
     def put(self, record: R) -> None:
         tail = self._tail
+        if self.ahead:
+            self.ahead.pop(record.id, None)
         body = self.changed[record.id] = encode(record)
         self.latest[record.id] = (record, body, tail.open_number)
         tail.open_size += (size := len(body))
@@ -126,6 +129,7 @@ class TableTail(Generic[R]):
 
     def delete(self, *keys: str) -> None:
         for key in keys:
+            self.ahead.pop(key, None)
             self.changed[key] = None
             self.latest[key] = (None, None, self._tail.open_number)
             self._tail.open_size += len(key)

@@ -1,7 +1,8 @@
 import threading
 from functools import partial
 
-from orbit.actors.storage.persistence import PersistenceActor, RunJob, Urgent
+from orbit.actors.storage.on_thread import PersistenceActor, RunJob
+from orbit.actors.storage.persistence import Urgent
 from orbit.store.database import Database, Session
 
 

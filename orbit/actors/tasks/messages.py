@@ -242,6 +242,16 @@ class Decided(Message, frozen=True):
     count: int
 
 
+class ListNext(Ask[list[str]], frozen=True):
+    """From a queue that reads ahead, for the ids of the tasks that are next in line behind this ticket.
+
+    It gets an equal part of `room` with every other line of the namespace.
+    """
+
+    ticket: Ticket
+    room: int
+
+
 class Retake(Message, frozen=True):
     """From a queue that has adopted attempts: count their permits as taken."""
 

@@ -17,6 +17,7 @@ from orbit.actors.tasks.messages import (
     Diagnose,
     Expire,
     Launch,
+    ListNext,
     ListQueuesInUse,
     Retake,
     SetWaiters,
@@ -81,6 +82,11 @@ class PermitsActor(NamespaceMember):
         self._permits.decided(message.queue, message.count, self.dispatcher.now)
         if self._permits.waiting.queues[message.queue].rate is not None:
             self._match_soon()
+
+    def on_list_next(self, message: ListNext) -> list[str]:
+        waiting, ticket = self._permits.waiting, message.ticket
+        lane = waiting.queues[ticket.queue].lanes.get(ticket.handler_key)
+        return [] if lane is None else lane.next_in_line(ticket, message.room // len(waiting.lanes))
 
     def on_retake(self, message: Retake) -> None:
         for hold in message.holds:

@@ -38,6 +38,7 @@ from orbit.actors.tasks.messages import (
     Withdraw,
 )
 from orbit.actors.tasks.queue_state import QueueState
+from orbit.actors.tasks.read_ahead import ReadAhead
 from orbit.actors.workers.messages import Deliver, DescribeWorker, Inherit, MakeOffer
 from orbit.domain import values
 from orbit.domain.base import MILLISECOND, SECOND, Refused
@@ -73,6 +74,7 @@ class QueueActor(NamespaceMember):
         super().__init__(context)
         self._settings = settings
         self._tasks = QueueState(self, settings.id)
+        self._read_ahead = ReadAhead(context)
         self._alarm = Alarm(self, AlarmFired())
         self._permits = context.refs["permits"]
         self._passing_on = False
@@ -126,7 +128,7 @@ class QueueActor(NamespaceMember):
         room, most = InputRoom(self.context, holder.id), len(tickets)
         while tickets:
             with self.context.records.reading() as reading:
-                await reading.fetch(TASKS, [ticket.id for ticket in tickets[:most]])
+                await self._read_ahead.fetch(reading, tickets[:most])
                 count = await self._launch_some(tickets[:most], reading, holder, began, room)
             tickets, most = tickets[count:], 2 * count or most  # Otherwise each page would read all that are left.
             del reading

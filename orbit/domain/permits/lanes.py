@@ -10,6 +10,7 @@ from orbit.domain.settings import QueueSettings
 from orbit.domain.tasks.records import RECONCILE, Ticket
 
 TOP_LEVEL = 3
+MOST_READ_AHEAD = 200
 
 # The lowest rank starts first.
 Rank = tuple[int, int, Ticket, "FairnessGroup", "Lane"]
@@ -117,6 +118,17 @@ class Lane:
         waits = {level: now - rank[2].due_at for level in range(TOP_LEVEL) if (rank := self._head(level))}
         rising = (waited for level, waited in waits.items() if level + waited // period < TOP_LEVEL)
         return min((now + period - waited % period for waited in rising), default=None)
+
+    def next_in_line(self, ticket: Ticket, room: int) -> list[str]:
+        """The ids of the first tickets with this one's level and fairness key, in their part of `room`."""
+        group = self.queue.groups.get((ticket.level, ticket.fairness_key))
+        if group is None or group not in self._tickets:
+            return []
+        tickets = self._tickets[group]
+        first = [heappop(tickets) for _ in range(min(len(tickets), room // len(self._tickets), MOST_READ_AHEAD))]
+        for each in first:
+            heappush(tickets, each)
+        return [each.id for each in first]
 
     def pop(self, group: FairnessGroup) -> None:
         heappop(self._tickets[group])
