@@ -281,3 +281,19 @@ def test_a_report_accepts_the_work_that_takes_its_slot_and_no_later_work(fast_en
     late = submit(fast_engine)
     fast_engine.advance(minutes=1)
     assert late.history() == ("QUEUED", False, [])
+
+
+def test_a_task_that_changes_after_it_was_read_ahead_starts_as_it_is_now(engine):
+    tasks = [submit(engine, input=number, debounce_key=str(number)) for number in range(4)]
+    engine.restart()
+    worker = engine.worker("job", capacity=1)
+    first = worker.start_next()
+
+    tasks[1].cancel()
+    submit(engine, input="replaced", debounce_key="2")
+    engine.advance(seconds=3)
+    first.succeed()
+    worker.start_next().succeed()
+    worker.start_next().succeed()
+
+    assert inputs(worker.attempts) == [0, 3, "replaced"]
