@@ -5,14 +5,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := python -m pip install --quiet --disable-pip-version-check
 INSTALL := $(BIN)/$(PIP_INSTALL) --constraint constraints.txt --editable
-PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST := pytest --numprocesses 3 --dist worksteal
 
 .PHONY: run test lint soak oldest newest simulate bench format clean
 
 run: $(VENV)/.runtime
 	$(BIN)/orbit demo
 
+# Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: lint
+	$(BIN)/python -m compileall -q orbit sdk/orbit_sdk bench/orbit_bench
 	$(BIN)/$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.tools

@@ -11,7 +11,7 @@ from orbit.domain.base import under
 from orbit.store import pages
 from orbit.store.selection import MOST_BRANCHES, Selection, each_of
 from orbit.store.sql import Connection, literal, row
-from orbit.store.table import COMPRESSED, HEAD_BYTES, Corrupt, R, Table
+from orbit.store.table import COMPRESSED, HEAD_BYTES, Corrupt, R, Table, size_of
 
 T = TypeVar("T")
 
@@ -165,7 +165,7 @@ async def _first(
 ) -> list[tuple[str, int]]:
     """The first ids, in rows or on pages, each with the size of its row."""
     rows = await connection.query(_ordered(connection, namespace, selection, columns, limit))
-    sizes = {selection.table.key_of(stored): _size(length, head) for stored, length, head in rows}
+    sizes = {selection.table.key_of(stored): size_of(length, head) for stored, length, head in rows}
     if packed := await pages.ids(connection, namespace, selection, limit):
         return sorted((dict.fromkeys(packed, 0) | sizes).items(), reverse=selection.newest_first)[:limit]
     return list(sizes.items())
@@ -180,12 +180,7 @@ async def _first_large(
         f" AND (LENGTH(body) > {LARGE_ROW_BYTES} OR SUBSTR(body, 1, 1) = {literal(COMPRESSED)})"
         f" ORDER BY id{' DESC' * highest_first} LIMIT {LARGE_ROWS_PER_QUERY}"
     )
-    return [(table.key_of(stored), _size(length, head)) for stored, length, head in rows]
-
-
-def _size(length: int, head: bytes) -> int:
-    """Of a record, once it has been read."""
-    return int.from_bytes(head[1:]) if head.startswith(COMPRESSED) else length
+    return [(table.key_of(stored), size_of(length, head)) for stored, length, head in rows]
 
 
 async def _first_page(connection: Connection, namespace: int, selection: Selection[Any], keys: list[str]) -> list[str]:

@@ -108,3 +108,8 @@ class Table(Generic[R]):
 
     def where_keys(self, namespace: int, keys: Iterable[str]) -> str:
         return f"namespace={namespace} AND id IN ({','.join(map(self.key_literal, keys))})"
+
+
+def size_of(length: int, head: bytes) -> int:
+    """Of a record once it has been read, given the length of its row's body and how that begins."""
+    return int.from_bytes(head[1:HEAD_BYTES]) if head.startswith(COMPRESSED) else length

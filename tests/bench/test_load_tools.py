@@ -94,7 +94,7 @@ def test_a_task_granted_twice_fails_the_run(node, proxy):
 
 def test_a_submit_whose_reply_is_lost_is_not_repeated_and_its_call_is_unconfirmed(node, proxy):
     def lose_first_receipt(chunk):
-        if b"201 Created" in chunk and not lost:
+        if b'{"items":[{"id":' in chunk and not lost:
             lost.append(chunk)
             raise ConnectionAbortedError
         return chunk

@@ -9,6 +9,7 @@ import pytest
 from orbit.actors.runtime.promise import spawn
 from orbit.domain import memory
 from orbit.store.sqlite import SqliteConnection
+from orbit.store.table import size_of
 from tests.tasks.helpers import body, flush, submit, submit_all
 from tests.workflows.helpers import evict, publish, sql, start, task, timer, wait
 
@@ -18,12 +19,13 @@ PAGE = 200_000
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The bytes of each answer from SQLite."""
+    """The bytes of each answer from SQLite, with records as large as they are once read."""
     sizes, query = [], SqliteConnection.query
 
     async def counted(connection, statement):
         rows = await query(connection, statement)
-        sizes.append(sum(len(cell) for row in rows for cell in row if isinstance(cell, bytes)))
+        cells = [cell for row in rows for cell in row if isinstance(cell, bytes)]
+        sizes.append(sum(size_of(len(cell), cell) if len(cell) > 32 else len(cell) for cell in cells))
         return rows
 
     monkeypatch.setattr(SqliteConnection, "query", counted)

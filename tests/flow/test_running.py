@@ -196,7 +196,7 @@ def follow(w, flags, plan):
                     follow(w, flags, inner)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(8, 25))])
 def test_random_programs_run_exactly_the_steps_that_python_would_and_in_order(client, flow_node, seed):
     chance, expected = random.Random(seed), {}
     plan, _ = Program(chance, steps=expected).block(3, [], {"start"})

@@ -31,7 +31,8 @@ def test_help_lists_every_command_and_imports_none():
 def test_every_command_explains_itself():
     for words, command in walk(main):
         assert command.help, words
-        assert CliRunner().invoke(main, [*words, "-h"]).exit_code == 0
+        assert CliRunner().invoke(main, [*words, "--help"]).exit_code == 0
+    assert CliRunner().invoke(main, ["tasks", "list", "-h"]).exit_code == 0
 
 
 def test_a_misspelt_command_gets_a_suggestion():

@@ -18,7 +18,7 @@ from orbit.store.database import Database
 from orbit.store.mysql_url import Host
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
-from orbit.store.table import encode
+from orbit.store.table import encode, size_of
 from orbit.store.tail import IN_TABLE
 from orbit.testing.machine import run_inline
 from tests.simulation.handlers import LARGE_VALUE
@@ -190,8 +190,8 @@ class Connection:
         """A read may pass its budget by one task or instance, which is read whole. One for a few keys has no budget."""
         by_owner = Counter()
         for row in rows:
-            if len(row) == 2 and type(row[1]) is bytes and len(row[1]) >= LARGE_VALUE:
-                by_owner[row[0][:16]] += len(row[1])
+            if len(row) == 2 and type(row[1]) is bytes and (size := size_of(len(row[1]), row[1])) >= LARGE_VALUE:
+                by_owner[row[0][:16]] += size
                 self._world.counts["large row read"] += 1
         large = list(by_owner.values())
         loads_instances = " id>" in statement or any(

@@ -4,7 +4,6 @@ Its arguments are the `Settings` as JSON, the first mark for its child processes
 closes when the supervisor dies, and the file for its `ExitSummary`.
 """
 
-import gc
 import logging
 import os
 import signal
@@ -36,7 +35,6 @@ def main(settings: Settings, first_mark: int, supervisor_socket: int, summary_fi
     # The connection needs the GIL a dozen times for a renewal, and waits this long for each busy handler thread.
     # It is set before the import, so that the application can override it.
     sys.setswitchinterval(0.001)
-    gc.set_threshold(10_000)  # A few hundred attempts under way would otherwise set off collection after collection.
     MARKER.mark_whole_process(mark_range(first_mark))
     install_hooks()
     for descriptor in (supervisor_socket, summary_file):
@@ -47,7 +45,6 @@ def main(settings: Settings, first_mark: int, supervisor_socket: int, summary_fi
     try:
         worker = _make_worker(settings)
         ignore_signals(signal.SIGINT)  # The import may have set a handler.
-        gc.freeze()  # Collections need not go through the application's modules again.
         trio.run(_serve, worker, settings.capacity, supervisor_socket)
         status = 0
     except (LoadError, CredentialsError, WorkerError) as error:
