@@ -26,7 +26,8 @@ def task(witness, before, after):
         )
         unchanged = before.completed_at is None or retried == after or settled or contradicted
         require(unchanged, "an outcome is never overwritten", before, after)
-        if spec.debounce_key and before.state == "QUEUED" and not before.attempt_count:
+        # One batch may give an unstarted attempt back, and then replace the task's input.
+        if spec.debounce_key and (not before.attempt_count or (before.attempt_count == 1 and not after.attempt_count)):
             witness.world.counts["debounced"] += before.spec.available_at != spec.available_at
             before = replace(before, spec=replace(before.spec, input=spec.input, available_at=spec.available_at))
         adopted = replace(before.spec, policy=spec.policy, provisional=False)

@@ -87,7 +87,8 @@ class Worker:
 
     def repeat_reports(self):
         if self._reported and self.protocol.state == "connected":
-            self.connection.send(wire.Reports(self._reported[-5:]))
+            emitting = self.protocol.outstanding.chunks.by_token  # Their reports have not been sent once yet.
+            self.connection.send(wire.Reports([each for each in self._reported[-5:] if each.token not in emitting]))
 
     def receive(self, connection, frame):
         """None is the end of the connection."""
