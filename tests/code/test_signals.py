@@ -138,7 +138,9 @@ def test_requests_get_a_reply_or_a_refusal_and_outlive_a_restart(world):
             handle.request("withdraw", payload)
 
 
-def test_signal_or_start_finds_or_starts_and_a_successor_gets_what_was_not_read(world):
+@pytest.mark.parametrize("page_bytes", [8 << 20, 1], ids=["small outputs", "a page for each instance"])
+def test_signal_or_start_finds_or_starts_and_a_successor_gets_what_was_not_read(world, monkeypatch, page_bytes):
+    monkeypatch.setattr("orbit.store.queries.PAGE_BYTES", page_bytes)
     keep = world.effect("keep")
 
     @world.app.workflow

@@ -12,7 +12,7 @@ from orbit.domain.base import Origin, Refused
 from orbit.domain.code.records import signal_key_id
 from orbit.domain.definitions.expressions import encode
 from orbit.domain.workflows import signals
-from orbit.domain.workflows.records import Instance, Signal
+from orbit.domain.workflows.records import Instance, Signal, without_output
 from orbit.store.selection import Selection
 from orbit.store.tables import INSTANCES, SIGNAL_KEYS, SIGNALS
 
@@ -46,10 +46,7 @@ class SignalsOrStarts:
         if library.plan(published).definition.code is None:
             raise Refused("INVALID_ARGUMENT", "this needs an `async def` workflow: a graph cannot pass a signal on")
         while True:
-            where: dict[str, Any] = {"business_key": start.business_key, "definition": start.definition}
-            found = (
-                await context.records.select(Selection(INSTANCES, REPEATS_LOOK_BACK, where, newest_first=True))
-            ).records
+            found = await self._newest({"business_key": start.business_key, "definition": start.definition})
             for instance in found:
                 message.token.require_reach(library.find(instance.definition, instance.version).guard)
             if original := await self._sent_before(found, message.signal.idempotency_key):
@@ -67,6 +64,16 @@ class SignalsOrStarts:
                 )
             except signals.Finished:
                 continue
+
+    async def _newest(self, where: dict[str, Any]) -> list[Instance]:
+        """Large outputs cut a page short."""
+        found, below = list[Instance](), None
+        while True:
+            chosen = Selection(INSTANCES, REPEATS_LOOK_BACK - len(found), where, below=below, newest_first=True)
+            page = await self._context.records.select(chosen)
+            found += map(without_output, page.records)
+            if (below := page.resume_at) is None or len(found) == REPEATS_LOOK_BACK:
+                return found
 
     async def _sent_before(self, instances: list[Instance], key: str | None) -> Signal | None:
         with self._context.records.reading() as reading:
