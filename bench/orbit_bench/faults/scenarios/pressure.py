@@ -5,7 +5,6 @@ import ssl
 import time
 from collections import Counter
 from contextlib import ExitStack
-from datetime import datetime
 
 from orbit_bench.faults.flood import flood
 from orbit_bench.faults.handlers import APP, discard
@@ -14,6 +13,7 @@ from orbit_bench.rig.api import Api
 from orbit_bench.rig.node import Node
 from orbit_bench.rig.process import LOOPBACK
 from orbit_bench.rig.waiting import eventually
+from orbit_bench.rig.workers import last_dials
 
 STORM_PROCESSES = 4
 STORM_SECONDS = 15
@@ -32,9 +32,11 @@ def reconnect_storm(run: Run) -> None:
     cluster, traffic, workers = run.cluster, run.traffic, run.settings.storm_workers
     cluster.api.put("/v1/queues/storm", {})
     with ExitStack() as stack:
+        processes = []
         for pair in cluster.pairs * (STORM_PROCESSES // len(cluster.pairs)):
             process = cluster.start_embedded_workers(APP, workers // STORM_PROCESSES, 1, ["storm"], cluster.urls(pair))
             stack.callback(process.kill)
+            processes.append(process)
         traffic.hold("storm", workers // 5)
         with run.fault("all nodes killed", STORM_SECONDS):
             began = time.monotonic()
@@ -46,8 +48,8 @@ def reconnect_storm(run: Run) -> None:
             cluster.wait_until_healthy()
             eventually(lambda: len(cluster.workers_of("storm")) == workers, what="the workers to come back")
             run.measure("seconds until every worker was back", time.monotonic() - began, STORM_SECONDS)
-        connected_at = (datetime.fromisoformat(worker["connected_at"]) for worker in cluster.workers_of("storm"))
-        tenths = Counter(int(moment.timestamp() * 10) for moment in connected_at)
+        # Not when they were welcomed: a node that is starting holds its callers, and then answers them all at once.
+        tenths = Counter(int(moment * 10) for process in processes for moment in last_dials(process.log))
         run.measure("most reconnects in a tenth of a second", max(tenths.values()), workers / 2)
         eventually(lambda: not cluster.api.get("/v1/queues/storm")["counts"]["running"], what="the held results")
 
