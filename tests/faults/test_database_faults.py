@@ -152,7 +152,8 @@ def test_a_halted_namespace_resumes_on_what_the_backup_holds(cluster):
     kept = cluster.api.post("/v1/tasks", later)
     backup = replication.back_up(cluster.database)
     lost = cluster.api.post("/v1/tasks", later)
-    replication.restore(cluster.database, backup)
+    with cluster.cut_off_database():
+        replication.restore(cluster.database, backup)
     eventually(lambda: cluster.namespace_row().halted, what="the namespace to halt")
 
     assert "HALTED: the database lost commits" in run("orbit-admin", "status", "--database", cluster.database).stdout

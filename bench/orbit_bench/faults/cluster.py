@@ -1,5 +1,7 @@
 """The cluster under test: a private MySQL, two nodes and two workers, with a proxy on each link that may break."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +84,20 @@ class Cluster(Deployment):
         for node in self.nodes:
             node.ready()
         eventually(lambda: all(map(self.workers_of, QUEUES)), what="both workers")
+
+    @contextmanager
+    def cut_off_database(self) -> Iterator[None]:
+        """Keeps the nodes running but away from MySQL, as the manual asks for while a backup is loaded."""
+        for pair in self.pairs:
+            pair.database_link.cut(refuse=True)
+        sessions = "SELECT id FROM information_schema.processlist WHERE user = 'orbit'"
+        eventually(lambda: not query(self.mysql.url, sessions), what="the nodes' sessions to end")
+        eventually(lambda: not any(node.is_ready() for node in self.nodes), what="readiness to fail")
+        try:
+            yield
+        finally:
+            for pair in self.pairs:
+                pair.database_link.restore()
 
     def start_all(self) -> None:
         self.mysql = self.new_mysql()

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from orbit_bench.faults.cluster import Cluster
 from orbit_bench.faults.run import TAKEOVER_SECONDS, Run
 from orbit_bench.rig import replication
 from orbit_bench.rig.mysql import Mysqld, query
@@ -53,7 +52,7 @@ def restore_backup(run: Run) -> None:
     traffic.wait_for_more()
     old = replication.back_up(cluster.database)
     with run.fault("backups restored"):
-        with _cut_off(cluster):
+        with cluster.cut_off_database():
             complete = replication.back_up(cluster.database)
             replication.restore(cluster.database, old)
             batch, acknowledged = cluster.namespace_row().batch, len(traffic.tasks)
@@ -64,7 +63,7 @@ def restore_backup(run: Run) -> None:
         run.require(
             (cluster.namespace_row().batch, len(traffic.tasks)) == (batch, acknowledged), "work went on after the loss"
         )
-        with _cut_off(cluster):
+        with cluster.cut_off_database():
             replication.restore(cluster.database, complete)
 
 
@@ -84,15 +83,3 @@ def _failing_over(run: Run, name: str) -> Iterator[tuple[Mysqld, Mysqld]]:
         for pair in cluster.pairs:
             pair.database_link.retarget(replica.port)
     primary.kill()
-
-
-@contextmanager
-def _cut_off(cluster: Cluster) -> Iterator[None]:
-    for pair in cluster.pairs:
-        pair.database_link.cut(refuse=True)
-    sessions = "SELECT id FROM information_schema.processlist WHERE user = 'orbit'"
-    eventually(lambda: not query(cluster.mysql.url, sessions), what="the nodes' sessions to end")
-    eventually(lambda: not any(node.is_ready() for node in cluster.nodes), what="readiness to fail")
-    yield
-    for pair in cluster.pairs:
-        pair.database_link.restore()
