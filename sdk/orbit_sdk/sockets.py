@@ -29,12 +29,15 @@ class QuickStream(trio.abc.HalfCloseableStream):
         except OSError:  # Trio's own stream waits again, or raises the error in Trio's terms.
             return await self._stream.receive_some(max_bytes)
 
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+    def send_some(self, data: bytes | bytearray | memoryview) -> int:
+        """Tells how many bytes fitted. After an error that is none, and `send_all` raises it."""
         try:
-            sent = self._raw.send(data)
+            return self._raw.send(data)
         except OSError:
-            sent = 0
-        if sent < len(data):
+            return 0
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        if (sent := self.send_some(data)) < len(data):
             await self._stream.send_all(memoryview(data)[sent:])
 
     async def wait_send_all_might_not_block(self) -> None:

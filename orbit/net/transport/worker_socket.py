@@ -1,4 +1,4 @@
-"""A worker's WebSocket: one task reads frames for its session, and one writes."""
+"""A worker's WebSocket. Frames go straight to and from its session. A task writes those that do not fit at once."""
 
 from collections import deque
 from contextlib import suppress
@@ -21,12 +21,13 @@ from orbit.domain.base import Refused
 from orbit.net.api.dispatch import Api
 from orbit.net.api.routing import decoded
 from orbit.net.http import DialAgain, Forward, Request, encode
-from orbit.net.transport.bridge import settled
+from orbit.net.transport.bridge import BROKEN, settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.transport.intake import Intake
 from orbit.net.transport.outgoing import Outgoing
 from orbit.net.transport.parser import render_request
 from orbit.net.transport.redial import Redialing
+from orbit_sdk.websockets import MessageStream, receive_each
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, Ack, Grants, Hello, NodeFrame, Refusal, WorkerFrame
 
 HANDSHAKE_SECONDS = 10
@@ -73,9 +74,8 @@ async def serve(
                 wsproto.WSConnection(wsproto.ConnectionType.SERVER).receive_data(head)
             except (wsproto.utilities.RemoteProtocolError, UnicodeError) as error:
                 return Refused("INVALID_ARGUMENT", f"the WebSocket handshake is not valid: {str(error)[:200]}")
-            await WorkerSocket(*admitted, request_id, intake, api.node_state.scheduler).run(
-                Replayed(head + early, stream)
-            )
+            messages = MessageStream(stream, wsproto.ConnectionType.SERVER, head + early)
+            await WorkerSocket(messages, *admitted, request_id, intake, api.node_state.scheduler).run()
             return None
         try:
             where = redialing.for_worker(request, admitted.address)
@@ -86,33 +86,21 @@ async def serve(
     return Refused("UNAVAILABLE", "the namespace's owner did not answer: reconnect")
 
 
-class Replayed(trio.abc.Stream):
-    """A stream with its first bytes put back, for trio-websocket to read the handshake itself."""
-
-    def __init__(self, first: bytes, stream: trio.abc.Stream) -> None:
-        self._first, self._stream = first, stream
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        first, self._first = self._first, b""
-        return first or await self._stream.receive_some(max_bytes)
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._stream.send_all(data)
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await self._stream.wait_send_all_might_not_block()
-
-    async def aclose(self) -> None:
-        await trio.aclose_forcefully(self._stream)
-
-
 class WorkerSocket:
     def __init__(
-        self, token: Token, context: NamespaceHandle, request_id: str, intake: Intake, scheduler: Scheduler
+        self,
+        stream: MessageStream,
+        token: Token,
+        context: NamespaceHandle,
+        request_id: str,
+        intake: Intake,
+        scheduler: Scheduler,
     ) -> None:
         self._scheduler, self._acknowledged = scheduler, list[str]()
         self._token, self._context, self._request_id, self._intake = token, context, request_id, intake
-        self._unsent = Outgoing()
+        self._stream, self._unsent = stream, Outgoing()
+        self._websocket: WebSocketConnection | None = None
+        self._unanswered = deque[Promise[None]]()
         self._sent = resolved(None)  # Settled while nothing is being written, or ever will be
         self._writer = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
@@ -144,7 +132,17 @@ class WorkerSocket:
             self._unsent.add(frame)
             if self._sent.done:
                 self._sent = Promise()
+                self._scheduler.call_soon(self._write_what_fits)
+
+    def _write_what_fits(self) -> None:
+        """Runs after the commit's other effects, so that their frames merge."""
+        stream, is_open = self._stream, self._websocket is not None and not self._websocket.closed
+        while is_open and self._unsent and not stream.is_behind:
+            stream.put(encode(self._unsent.take()))
+        if self._unsent or stream.is_behind or self._closed:
             self._writer.unpark()
+        else:
+            self._sent.set()
 
     def close(self, refusal: Refusal) -> None:
         if not self._closed:
@@ -152,20 +150,20 @@ class WorkerSocket:
             self._closed = True
             self._scope.deadline = trio.current_time() + CLOSE_SECONDS
 
-    async def run(self, stream: trio.abc.Stream) -> None:
+    async def run(self) -> None:
         self._scope.deadline = trio.current_time() + HANDSHAKE_SECONDS
         # A malformed handshake or frame comes out of trio-websocket's tasks as one of many kinds of exception.
         with suppress(ExceptionGroup), self._scope:
             async with trio.open_nursery() as nursery:
                 handshake = await wrap_server_stream(
                     nursery,
-                    stream,
+                    self._stream,
                     message_queue_size=1,
                     max_message_size=MAX_FRAME_BYTES,
                     receive_buffer_size=256 << 10,
                 )
                 identified = [(b"X-Request-Id", self._request_id.encode())]
-                websocket = await handshake.accept(subprotocol=SUBPROTOCOL, extra_headers=identified)
+                websocket = self._websocket = await handshake.accept(subprotocol=SUBPROTOCOL, extra_headers=identified)
                 nursery.start_soon(self._write, websocket)
                 try:
                     await self._read(websocket)
@@ -185,36 +183,38 @@ class WorkerSocket:
         connect = Connect(Attach(hello, self, self._token, lambda: self._sent))
         ask(self._context.refs["workers"], connect).on_error(self._session.fail)
         session = await settled(self._session)
-        unanswered = deque[Promise[None]]()
         try:
-            while True:
-                data = await websocket.get_message()
-                reply = ask(session, ReceiveFrame(self, decoded(frame_decoder, data)))
-                reply.on_error(self._fail)
-                unanswered.append(reply)
-                if is_large := len(data) > LARGE_FRAME_BYTES:
-                    self._count(len(data))
-                    reply.when_done(partial(self._count, -len(data)))
-                del data
-                while unanswered and (
-                    unanswered[0].done
-                    or len(unanswered) > MOST_UNANSWERED
-                    or (is_large and self._intake.reported > memory.REPORTS)
-                ):
-                    await settled(unanswered.popleft())
+            await receive_each(websocket, partial(self._receive, session))
         finally:
             tell(session, Detach(self))
+
+    async def _receive(self, session: Ref, data: str | bytes) -> None:
+        reply, unanswered = ask(session, ReceiveFrame(self, decoded(frame_decoder, data))), self._unanswered
+        reply.on_error(self._fail)
+        unanswered.append(reply)
+        if is_large := len(data) > LARGE_FRAME_BYTES:
+            self._count(len(data))
+            reply.when_done(partial(self._count, -len(data)))
+        # INLINE
+        while unanswered and (
+            unanswered[0].done
+            or len(unanswered) > MOST_UNANSWERED
+            or (is_large and self._intake.reported > memory.REPORTS)
+        ):
+            await settled(unanswered.popleft())
 
     def _count(self, size: int) -> None:
         self._intake.reported += size
 
     async def _write(self, websocket: WebSocketConnection) -> None:
-        with suppress(ConnectionClosed, trio.TooSlowError):
-            while not self._closed or self._unsent:
-                if self._unsent:
+        with suppress(*BROKEN, trio.TooSlowError):
+            while not websocket.closed and (not self._closed or self._unsent or self._stream.is_behind):
+                if self._stream.is_behind:
                     # A worker that does not read is as good as lost.
                     with trio.fail_after(self._context.lease / SECOND):
-                        await websocket.send_message(encode(self._unsent.take()).decode())
+                        await self._stream.catch_up()
+                elif self._unsent:
+                    self._write_what_fits()
                 else:
                     self._sent.set()
                     await self._writer.park()

@@ -9,8 +9,9 @@ import trio
 from trio_websocket import WebSocketConnection
 
 from orbit_sdk.credentials import Credentials
+from orbit_sdk.websockets import MessageStream, receive_each
 from orbit_sdk.wire.common import Redial
-from orbit_sdk.wire.worker import NodeFrame, WorkerFrame
+from orbit_sdk.wire.worker import NodeFrame
 from orbit_sdk.worker.connection.search import OwnerSearch
 from orbit_sdk.worker.connection.websocket import NotOwner, open_websocket
 from orbit_sdk.worker.protocol.events import ConnectionLost
@@ -64,33 +65,46 @@ class NodeConnection:
 
     async def _connect(self, url: str, offers: list[Redial]) -> None:
         async with (
-            open_websocket(url, self._credentials.token, self._tls, offers) as socket,
+            open_websocket(url, self._credentials.token, self._tls, offers) as (socket, stream),
             trio.open_nursery() as nursery,
         ):
-            await _send(socket, self._protocol.say_hello(time.monotonic()))
-            self._receive(await socket.get_message())
+            stream.put(_encode(self._protocol.say_hello(time.monotonic())))
+            await stream.catch_up()
+            await self._receive(await socket.get_message())
             log.info("Connected to %s", url)
             self._warned_at.clear()
             self._search.begin()
-            nursery.start_soon(self._write, socket)
-            while True:
-                self._receive(await socket.get_message())
+            nursery.start_soon(self._write, socket, stream)
+            await receive_each(socket, self._receive)
 
-    def _receive(self, message: str | bytes) -> None:
+    async def _receive(self, message: str | bytes) -> None:
         frame, now = _decode(message), time.monotonic()
         for event in self._protocol.receive(frame, now):
             self._runner.handle(event)
         if self._protocol.has_frames(now):
             self._runner.outgoing.wake()
 
-    async def _write(self, socket: WebSocketConnection) -> None:
-        """The only sender after `hello`, since a send that is cancelled half-way breaks the stream."""
-        while True:
+    async def _write(self, socket: WebSocketConnection, stream: MessageStream) -> None:
+        """Frames leave as soon as there are any. This task only writes those that do not fit at once."""
+        behind, outgoing = trio.lowlevel.ParkingLot(), self._runner.outgoing
+
+        def write_what_fits() -> None:
             self._runner.collect()
-            for frame in self._protocol.take_frames(time.monotonic()):
-                await _send(socket, frame)
-            if not self._protocol.has_frames(time.monotonic()):
-                await self._runner.outgoing.wait()
+            while not (stream.is_behind or socket.closed or self._scope.cancel_called) and (
+                frames := self._protocol.take_frames(time.monotonic())
+            ):
+                for frame in frames:
+                    stream.put(_encode(frame))
+            if stream.is_behind:
+                behind.unpark()
+
+        outgoing.send = write_what_fits
+        try:
+            while True:
+                write_what_fits()
+                await (stream.catch_up() if stream.is_behind else behind.park())
+        finally:
+            outgoing.send = None
 
     def _warn(self, warning: str) -> None:
         now = time.monotonic()
@@ -98,7 +112,3 @@ class NodeConnection:
         if warning not in self._warned_at:
             self._warned_at[warning] = now
             log.warning("%s", warning)
-
-
-async def _send(socket: WebSocketConnection, frame: WorkerFrame) -> None:
-    await socket.send_message(_encode(frame).decode())

@@ -3,17 +3,18 @@
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
+from wsproto import ConnectionType
 from wsproto.utilities import ProtocolError
 
 from orbit_sdk.credentials import certificate_fix
 from orbit_sdk.errors import explain_foreign_reply
 from orbit_sdk.sockets import QuickStream
+from orbit_sdk.websockets import MessageStream
 from orbit_sdk.wire.common import REDIAL_HEADER, ErrorReply, Redial
 from orbit_sdk.wire.worker import MAX_FRAME_BYTES, SUBPROTOCOL, WORKER_PATH
 from orbit_sdk.worker.protocol.events import ConnectionLost, Refused, refusal
@@ -32,53 +33,49 @@ class NotOwner(ConnectionLost):
         self.where = where
 
 
-class _Transport(trio.abc.Stream):
+class Transport(MessageStream):
     """trio-websocket waits for ever when the peer hangs up during the handshake, so this raises instead."""
 
-    def __init__(self, stream: QuickStream) -> None:
-        self.stream: trio.abc.Stream = stream
-        self._socket = stream.socket
+    def __init__(self, plain: QuickStream, secured: trio.abc.Stream | None) -> None:
+        super().__init__(secured or plain, ConnectionType.CLIENT)
+        self._socket = plain.socket
         self.shaking_hands = True
 
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+    async def catch_up(self) -> None:
         try:
-            await self.stream.send_all(data)
+            await super().catch_up()
         except trio.BrokenResourceError as error:
             raise ConnectionLost("the connection was lost") from error
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         try:
-            data = await self.stream.receive_some(max_bytes)
+            data = await super().receive_some(max_bytes)
         except trio.BrokenResourceError:
             data = b""
         if not data and self.shaking_hands:
             raise ConnectionLost("the connection was closed during the handshake; check http:// against https://")
         return data
 
-    async def wait_send_all_might_not_block(self) -> None:
-        await self.stream.wait_send_all_might_not_block()
-
     async def aclose(self) -> None:
         with suppress(OSError):  # A fork may hold the descriptor too, and closing ours would not hang up.
             self._socket.shutdown(trio.socket.SHUT_RDWR)
-        await trio.aclose_forcefully(self.stream)
+        await super().aclose()
 
 
 @asynccontextmanager
 async def open_websocket(
     url: str, token: str, tls: ssl.SSLContext | None, offers: Sequence[Redial] = ()
-) -> AsyncIterator[WebSocketConnection]:
+) -> AsyncIterator[tuple[WebSocketConnection, Transport]]:
     """Raises `ConnectionLost` or `Refused`, also for later trouble on the socket. Leaving closes it for good."""
     parts = urlsplit(url)
     host, secure = parts.hostname or "", parts.scheme == "https"
     offered = [(REDIAL_HEADER.encode(), ", ".join(offers).encode())] if offers else []
     try:
-        stream: Any = QuickStream((await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))).socket)
-        async with _Transport(stream) as transport, trio.open_nursery() as nursery:
-            if secure:
-                assert tls is not None
-                transport.stream = stream = trio.SSLStream(stream, tls, server_hostname=host, https_compatible=True)
-                await stream.do_handshake()
+        plain = QuickStream((await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))).socket)
+        secured = trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True) if tls and secure else None
+        async with Transport(plain, secured) as transport, trio.open_nursery() as nursery:
+            if secured:
+                await secured.do_handshake()
             socket = await wrap_client_stream(
                 nursery,
                 transport,  # type: ignore[arg-type]
@@ -91,7 +88,7 @@ async def open_websocket(
                 receive_buffer_size=256 << 10,
             )
             transport.shaking_hands = False
-            yield socket
+            yield socket, transport
             nursery.cancel_scope.cancel()
     except Exception as error:
         explained = [_explain(leaf) for leaf in _leaves(error)]

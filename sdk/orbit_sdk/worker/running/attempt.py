@@ -40,7 +40,7 @@ class Attempt(TaskContext):
 
 
 class Outgoing:
-    """Any thread appends reports, notes and chunks, and then wakes the task that sends. A batch costs one wake-up."""
+    """Any thread appends reports, notes and chunks, and then wakes the thread that sends. A batch costs one wake-up."""
 
     def __init__(self) -> None:
         self.reports: deque[Report] = deque()
@@ -49,7 +49,7 @@ class Outgoing:
         self.order_lock = threading.Lock()  # An attempt's threads must append notes and chunks in their numbers' order.
         self._token: trio.lowlevel.TrioToken | None = None
         self._wake_is_scheduled = False
-        self._woken = trio.Event()
+        self.send: Callable[[], None] | None = None  # While there is a connection
 
     def bind_to_this_thread(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
@@ -62,8 +62,5 @@ class Outgoing:
 
     def wake(self) -> None:
         self._wake_is_scheduled = False
-        self._woken.set()
-
-    async def wait(self) -> None:
-        await self._woken.wait()
-        self._woken = trio.Event()
+        if self.send is not None:
+            self.send()
