@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import NoReturn
 
@@ -36,6 +37,10 @@ def _is_live(entry: tuple[int, int, Timer]) -> bool:
     return entry[2].callback is not None
 
 
+def _raise(error: Exception) -> NoReturn:
+    raise error
+
+
 class Scheduler(ABC):
     def __init__(self) -> None:
         self._ready: deque[Callback] = deque()
@@ -58,6 +63,9 @@ class Scheduler(ABC):
         self._timers.add((self.now() + delay, next(self._order), timer))
         self._live += 1
         return timer
+
+    def hurry(self) -> None:  # noqa: B027
+        """A task whose news many wait for may run what is ready itself, ahead of the other tasks. Not for callbacks."""
 
     def note_cancelled(self) -> None:
         self._live -= 1
@@ -122,9 +130,18 @@ class TrioScheduler(Scheduler):
             else:
                 self._sleeper = trio.lowlevel.current_task()
                 await trio.lowlevel.wait_task_rescheduled(self._abort_sleep)
-            yield_at = self.now() + self._SLICE
-            while self._ready and self.now() < yield_at:
-                self._run_once()
+            self._run_slice()
+
+    def hurry(self) -> None:
+        try:
+            self._run_slice()
+        except Exception as error:  # It is the scheduler's own, and must not pass for the caller's.
+            self.call_soon(partial(_raise, error))
+
+    def _run_slice(self) -> None:
+        yield_at = self.now() + self._SLICE
+        while self._ready and self.now() < yield_at:
+            self._run_once()
 
     def _set_alarm(self) -> None:
         if self._timers and (self._alarm_at is None or self._timers[0][0] < self._alarm_at):

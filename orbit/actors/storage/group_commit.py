@@ -38,8 +38,9 @@ Effect = Callable[[], object]
 BATCH_BYTES = 2 << 20
 SHARED_BATCH_BYTES = 64 << 10  # On a node with other namespaces, whose turns and commits wait for this one's
 TAIL_AGE = SECOND // 4
-# A short tail may grow older, so that under a light load few commits wait for a checkpoint, and pages fill up.
-SHORT_TAIL_ROWS = 2000
+# A short tail may grow older: few commits then wait for a checkpoint, pages fill up, and a brief backlog gets no rows.
+# A list waits for all of it to be written, which takes about a tenth of a second.
+SHORT_TAIL_ROWS = 30_000
 SHORT_TAIL_BYTES = 8 << 20
 SHORT_TAIL_AGES = 8
 TAIL_ROWS = 100_000

@@ -33,7 +33,8 @@ class _Selector(selectors.DefaultSelector):
 class GuestLoop:
     """Trio watches the loop's selector, which is readable whenever one of its sockets is."""
 
-    def __init__(self) -> None:
+    def __init__(self, after_waking: Callable[[], None]) -> None:
+        self._after_waking = after_waking
         self._selector = _Selector(lambda: self.loop.stop())
         self.loop: asyncio.AbstractEventLoop = asyncio.SelectorEventLoop(self._selector)
         self._waiting = trio.CancelScope()
@@ -58,6 +59,7 @@ class GuestLoop:
                 with trio.CancelScope() as self._waiting:
                     while True:
                         self.run_ready()
+                        self._after_waking()
                         await trio.lowlevel.wait_readable(self._selector.fileno())
         finally:
             self.run_ready()  # Lets cancelled tasks end, and transports close their sockets.

@@ -27,7 +27,7 @@ class RunNext(Message, frozen=True):
 class PersistenceActor(LoopActor):
     def __init__(self, scheduler: Scheduler, session: Session, link: Link) -> None:
         super().__init__(Dispatcher(scheduler, scheduler.now), link)
-        self._session, self._guest = session, GuestLoop()
+        self._session, self._guest = session, GuestLoop(scheduler.hurry)
         self._jobs: deque[tuple[Job[Any], Promise[Any]]] = deque()  # The first is under way.
         self._running: asyncio.Task[None] | None = None
 

@@ -195,7 +195,7 @@ class WorkerSocket:
         if is_large := len(data) > LARGE_FRAME_BYTES:
             self._count(len(data))
             reply.when_done(partial(self._count, -len(data)))
-        # INLINE
+        self._scheduler.hurry()
         while unanswered and (
             unanswered[0].done
             or len(unanswered) > MOST_UNANSWERED
