@@ -4,8 +4,8 @@ from collections import deque
 
 from orbit_sdk.wire.worker import Ack, Grant, Grants, NodeFrame
 
-FRAME_BYTES = 2 << 20
-GRANT_BYTES = 2048  # More than the rest of a grant usually takes, beside its input
+FRAME_BYTES = 256 << 10  # Copies of a larger one need fresh memory from the system, which costs more than all else.
+GRANT_BYTES = 512  # About what the rest of a grant takes, beside its input
 TOKENS_PER_FRAME = 20_000
 
 

@@ -137,7 +137,7 @@ class WorkerSocket:
     def _write_what_fits(self) -> None:
         """Runs after the commit's other effects, so that their frames merge."""
         stream, is_open = self._stream, self._websocket is not None and not self._websocket.closed
-        while is_open and self._unsent and not stream.is_behind:
+        if is_open and self._unsent and not stream.is_behind:
             stream.put(encode(self._unsent.take()))
         if self._unsent or stream.is_behind or self._closed:
             self._writer.unpark()
@@ -215,6 +215,7 @@ class WorkerSocket:
                         await self._stream.catch_up()
                 elif self._unsent:
                     self._write_what_fits()
+                    await trio.lowlevel.checkpoint()
                 else:
                     self._sent.set()
                     await self._writer.park()

@@ -8,14 +8,12 @@ from typing import Generic, Protocol, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
-from orbit_sdk.wire.common import MAX_ERROR_BYTES
-from orbit_sdk.wire.worker import MAX_FRAME_BYTES, Emit, Grant, Note, Noted, Progress, Report, Reports, Wait
+from orbit_sdk.wire.worker import Emit, Grant, Note, Noted, Progress, Report, Reports, Wait
 from orbit_sdk.worker.protocol.chunks import UnacknowledgedChunks
 
-# Well under the limit, so that one more report always fits and a renewal never waits behind much.
-_FRAME_BUDGET = MAX_FRAME_BYTES // 16
+# Far under the limit, so that one more report always fits, a renewal never waits behind much, and memory is reused.
+_FRAME_BUDGET = 256 << 10
 _REPORT_OVERHEAD = 200
-_LARGEST_FAILURE = 2 * 6 * MAX_ERROR_BYTES  # A message and a traceback, with every byte escaped.
 _PROGRESS_PER_FRAME = 250
 
 
@@ -138,7 +136,8 @@ class OutstandingAttempts(Generic[A]):
         unsent, reports, size = self._unsent_reports, [], 0
         while unsent and size < _FRAME_BUDGET:
             report = unsent.popleft()
-            body = len(report.result) if report.error is None else _LARGEST_FAILURE
+            error = report.error
+            body = len(report.result) if error is None else len(error.message) + len(error.traceback or "")
             size += _REPORT_OVERHEAD + len(report.progress) + len(report.turn) + body
             reports.append(report)
         return [*frames, Reports(reports, accepts)] if reports else frames
