@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from orbit.domain.base import under
-from orbit.store import pages
+from orbit.store import pages, references, tables
 from orbit.store.selection import MOST_BRANCHES, Selection, each_of
-from orbit.store.sql import Connection, literal, row
-from orbit.store.table import COMPRESSED, HEAD_BYTES, Corrupt, R, Table, size_of
+from orbit.store.sql import Connection, Row, literal, row
+from orbit.store.table import COMPRESSED, HEAD_BYTES, Corrupt, R, Referring, Table, size_of
 
 T = TypeVar("T")
 
@@ -38,9 +38,8 @@ async def fetch(connection: Connection, namespace: int, table: Table[R], keys: S
     found: dict[str, R | Corrupt] = {}
     for start in range(0, len(keys), KEYS_PER_QUERY):
         chosen = table.where_keys(namespace, keys[start : start + KEYS_PER_QUERY])
-        for stored, body in await connection.query(f"SELECT id, body FROM {table.name} WHERE {chosen}"):
-            key = table.key_of(stored)
-            found[key] = table.open(namespace, key, body)
+        rows = await connection.query(f"SELECT id, body FROM {table.name} WHERE {chosen}")
+        found |= await _opened(connection, namespace, table, rows)
     if table.packing is not None and (missing := [key for key in keys if key not in found]):
         found |= await pages.fetch(connection, namespace, table, missing)
     return found
@@ -96,7 +95,7 @@ async def under_each(
 ) -> list[R | Corrupt]:
     """Every row whose id extends one of `prefixes`, in order."""
     rows = [row for query in spans(namespace, table, "id, body", prefixes) for row in await connection.query(query)]
-    return [table.open(namespace, stored.hex(), body) for stored, body in sorted(rows)]
+    return [record for _, record in sorted((await _opened(connection, namespace, table, rows)).items())]
 
 
 async def ids_under_each(
@@ -158,6 +157,29 @@ async def header(connection: Connection, namespace: int, table: Table[Any], key:
         return msgspec.json.decode(rows[0][0], type=kind) if rows and rows[0][0] else None
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+async def _opened(
+    connection: Connection, namespace: int, table: Table[R], rows: Sequence[Row]
+) -> dict[str, R | Corrupt]:
+    """The records of these ids and bodies, with the values that they refer to."""
+    found, referring = dict[str, R | Corrupt](), dict[str, dict[str, Referring]]()
+    for stored, body in rows:
+        key = table.key_of(stored)
+        if isinstance(record := table.open(namespace, key, body), Referring):
+            referring.setdefault(record.table, {})[key] = record
+        else:
+            found[key] = record
+    for name, those in referring.items():
+        source = tables.ALL[name]
+        holders = await fetch(connection, namespace, source, sorted({each.id for each in those.values()}))
+        # A purge between the two queries has taken both.
+        lost = [key for key, each in those.items() if each.id not in holders]
+        purged = set(lost) - await existing(connection, namespace, table, lost) if lost else ()
+        for key, each in those.items():
+            if key not in purged:
+                found[key] = references.made_whole(table, key, each, source, holders.get(each.id))
+    return found
 
 
 async def _first(

@@ -20,6 +20,7 @@ KEYS_PER_DELETE = 2000
 COMPRESSED_FROM = 4 << 10
 COMPRESSED = b"\xc1"
 HEAD_BYTES = 5
+REFERS = COMPRESSED  # Within the frame, it begins a `Referring`.
 
 encode = msgspec.msgpack.Encoder().encode
 
@@ -28,6 +29,18 @@ class Corrupt(Refused):
     def __init__(self, table: str, key: str) -> None:
         super().__init__("UNAVAILABLE", f"row {key[:80]!r} of {table} is corrupt")
         self.key = key
+
+
+class Referring(Struct, frozen=True, array_like=True):
+    """A record without its value, which the record `id` of `table` has. `orbit.store.references` explains it."""
+
+    table: str
+    id: str
+    checksum: int
+    record: bytes
+
+
+_decode_referring = msgspec.msgpack.Decoder(Referring).decode
 
 
 class Packing(Struct, Generic[R], frozen=True):
@@ -57,14 +70,16 @@ class Table(Generic[R]):
         states: tuple[str, ...] = (),
         holds_values: bool = False,
         packing: Packing[R] | None = None,
+        shared: str = "",
     ) -> None:
         """Ids are hex, unless the table is `named`. `indexes` lists each one's columns, the most selective first.
 
         A table that `holds_values` has users' inputs or results, so a row may take a megabyte or more.
+        `shared` is the field whose value other records may have too.
         """
         self.name, self.kind, self.named, self.holds_values = name, kind, named, holds_values
         self.columns, self.cells, self.indexes, self.states = columns, cells, indexes, states
-        self.packing = packing
+        self.packing, self.shared = packing, shared
         self.decode = msgspec.msgpack.Decoder(kind).decode
 
     def key_literal(self, key: str) -> str:
@@ -73,15 +88,20 @@ class Table(Generic[R]):
     def key_of(self, stored: bytes) -> str:
         return stored.decode(errors="replace") if self.named else stored.hex()
 
-    def open(self, namespace: int, key: str, sealed: bytes) -> R | Corrupt:
+    def open(self, namespace: int, key: str, sealed: bytes) -> R | Referring | Corrupt:
         """The checksum covers the namespace and id, so a row that has been moved is as corrupt as a damaged one."""
         body = sealed[:-4]
         if crc32(body, crc32(key.encode(), namespace)) == int.from_bytes(sealed[-4:]):
             try:
-                return self.decode(decompress(body[HEAD_BYTES:]) if body.startswith(COMPRESSED) else body)
+                return self.read(body)
             except (msgspec.DecodeError, zstandard.ZstdError):
                 pass
         return Corrupt(self.name, key)
+
+    def read(self, body: bytes) -> R | Referring:
+        if body.startswith(COMPRESSED) and (body := decompress(body[HEAD_BYTES:])).startswith(REFERS):
+            return _decode_referring(body[len(REFERS) :])
+        return self.decode(body)
 
     def upserts(self, dialect: Dialect, namespace: int, entries: Iterable[tuple[R, bytes]]) -> Iterator[str]:
         head, tail = f"INSERT INTO {self.name} VALUES ", dialect.overwrite([*self.columns, "body"])
@@ -91,8 +111,8 @@ class Table(Generic[R]):
         for record, body in entries:
             key = record.id.encode()
             others = ",".join(map(literal, cells(record))) + "," if cells else ""
-            if len(body) > COMPRESSED_FROM:
-                body = COMPRESSED + len(body).to_bytes(HEAD_BYTES - 1) + compress(body)
+            if len(body) > COMPRESSED_FROM and not body.startswith(COMPRESSED):
+                body = compressed(body, len(body))
             sealed = binary(body + crc32(body, crc32(key, namespace)).to_bytes(4))
             rows.append(f"({namespace},X'{key.hex() if named else record.id}',{others}{sealed})")
             size += len(rows[-1])
@@ -108,6 +128,10 @@ class Table(Generic[R]):
 
     def where_keys(self, namespace: int, keys: Iterable[str]) -> str:
         return f"namespace={namespace} AND id IN ({','.join(map(self.key_literal, keys))})"
+
+
+def compressed(body: bytes, size: int) -> bytes:
+    return COMPRESSED + size.to_bytes(HEAD_BYTES - 1) + compress(body)
 
 
 def size_of(length: int, head: bytes) -> int:

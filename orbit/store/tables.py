@@ -66,6 +66,7 @@ TASKS = Table(
     states=get_args(TaskState),
     holds_values=True,
     packing=Packing("orbit_task_pages", SECOND_DIGITS, _task_page_cells, ("state", "queue", "handler"), purgeable_from),
+    shared="result",
 )
 OPEN_TASKS = Table(
     "orbit_open_tasks",
@@ -77,7 +78,7 @@ OPEN_TASKS = Table(
 TASK_KEYS = Table("orbit_task_keys", Key, named=True, packing=_key_packing("orbit_task_key_pages"))
 DEBOUNCE_KEYS = Table("orbit_debounce_keys", Key)
 DEBOUNCED = Table("orbit_debounced", DebouncedSubmit)
-BLOBS = Table("orbit_blobs", Blob, holds_values=True)
+BLOBS = Table("orbit_blobs", Blob, holds_values=True, shared="value")
 ATTEMPTS = Table("orbit_attempts", PastAttempt)
 HOLDS = Table("orbit_holds", Hold)
 DEFINITIONS = Table("orbit_definitions", weave.Published, named=True)
@@ -89,6 +90,7 @@ INSTANCES = Table(
     indexes=[("business_key",), ("attention",), ("definition", "state"), ("state",)],
     states=get_args(WorkflowState),
     holds_values=True,
+    shared="output",
 )
 OPEN_INSTANCES = Table(
     "orbit_open_instances",
@@ -105,8 +107,15 @@ CORRELATIONS = Table(
     indexes=[("correlation_key",)],
 )
 INSTANCE_KEYS = Table("orbit_instance_keys", Key, named=True, packing=_key_packing("orbit_instance_key_pages"))
-ACTIVATIONS = Table("orbit_activations", weave.Activation)
-ITEMS = Table("orbit_items", weave.Item, columns=("state",), cells=lambda item: (item.state,), indexes=[("state",)])
+ACTIVATIONS = Table("orbit_activations", weave.Activation, shared="output")
+ITEMS = Table(
+    "orbit_items",
+    weave.Item,
+    columns=("state",),
+    cells=lambda item: (item.state,),
+    indexes=[("state",)],
+    shared="output",
+)
 SIGNALS = Table("orbit_signals", weave.Signal)
 EVENTS = Table("orbit_events", weave.EventPage)
 HISTORY = Table("orbit_history", HistoryPage, holds_values=True)

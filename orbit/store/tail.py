@@ -25,8 +25,10 @@ from typing import Any, Generic
 import msgspec
 from msgspec import Struct
 
-from orbit.store import tables
-from orbit.store.table import R, Table, encode
+from orbit.domain.workflows.records import ID_LENGTH
+from orbit.store import references, tables
+from orbit.store.references import Source
+from orbit.store.table import R, Referring, Table, encode
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX
 
 # Generated keys sort between these, until the year 2112.
@@ -106,6 +108,16 @@ class TableTail(Generic[R]):
             self.new.add(record.id)
         self.put(record)
 
+    def share(self, key: str, value: bytes, owner_id: str) -> None:
+        """If the open batch writes this record, those of that task or workflow may refer to it for `value`."""
+        if key in self.large and len(value) > LARGE_RECORD_BYTES:
+            self._tail.sources[owner_id, value] = self.table, key
+
+    def sharer_of(self, value: bytes, owner_id: str) -> R | None:
+        """This table's record that `share` has named for these."""
+        table, key = self._tail.sources.get((owner_id, value), (None, ""))
+        return self.latest[key][0] if table is self.table else None
+
     def writes_for(self, keys: list[str]) -> Writes:
         entries = [self.latest[key] for key in keys]
         saved = [(record, body) for record, body, _ in entries if body]
@@ -116,16 +128,24 @@ class TableTail(Generic[R]):
         deleted = [key for key, entry in zip(keys, entries, strict=True) if entry[1] is None and key not in new]
         return Writes(self.table, saved, deleted, new)
 
-    def take_large(self) -> list[tuple[R, bytes]]:
-        taken = []
+    def take_large(self) -> tuple[list[tuple[R, bytes]], int]:
+        """Those that stay large when they refer to what they can, and the size of all."""
+        taken, size, table = [], 0, self.table
         for key in sorted(self.large):
             record, body, number = self.latest[key]
-            if record is not None and body is not None and len(body) > LARGE_RECORD_BYTES:
+            if record is None or body is None or len(body) <= LARGE_RECORD_BYTES:
+                continue
+            size += len(body)
+            source = table.shared and self._tail.sources.get((key[:ID_LENGTH], getattr(record, table.shared)))
+            if source and source[1] != key:
+                stored = references.stored_without_value(table, record, source, len(body))
+            else:
                 taken.append((record, body))
-                self.changed[key], self.latest[key] = IN_TABLE, (record, IN_TABLE, number)
+                stored = IN_TABLE
                 self.new.discard(key)
+            self.changed[key], self.latest[key] = stored, (record, stored, number)
         self.large.clear()
-        return taken
+        return taken, size
 
     def delete(self, *keys: str) -> None:
         for key in keys:
@@ -143,6 +163,7 @@ class Tail:
         self.entries: deque[Entry] = deque()
         self.rows = 0
         self.size = 0
+        self.sources: dict[tuple[str, bytes], Source] = {}  # Of the open batch, by owner and value
         self._checkpointed = 0
         self._parts = {name: TableTail(self, table) for name, table in tables.ALL.items()}
 
@@ -150,6 +171,7 @@ class Tail:
         return self._parts[table.name]
 
     def replay(self, journal: Sequence[tuple[int, bytes]]) -> None:
+        """A record that refers to a value is without it here, so checkpoint all of them before anything is read."""
         for number, encoded in journal:
             changes = _decode_changes(encoded)
             for name, bodies in changes.items():
@@ -157,24 +179,28 @@ class Tail:
                 for key, body in bodies.items():
                     if body == IN_TABLE:
                         part.latest.pop(key, None)
-                    else:
-                        part.latest[key] = (None if body is None else part.table.decode(body), body, number)
+                        continue
+                    record = None if body is None else part.table.read(body)
+                    if isinstance(record, Referring):
+                        record = part.table.decode(record.record)
+                    part.latest[key] = (record, body, number)
             self._append(number, 0, changes, len(encoded))
 
     def seal(self, now: int) -> tuple[int, bytes, list[Writes]]:
         """Closes the open batch, and gives its number, its journal row and its large records."""
         changes: Changes = {}
-        large: list[Writes] = []
+        large, large_size = list[Writes](), 0
         for name, part in self._parts.items():
             if part.changed:
-                if part.large and (taken := part.take_large()):
-                    large.append(Writes(part.table, taken))
+                if part.large:
+                    taken, size = part.take_large()
+                    large += [Writes(part.table, taken)] if taken else []
+                    large_size += size
                 changes[name], part.changed = part.changed, {}
         number, encoded = self.open_number, encode(changes)
         if changes:
-            self._append(
-                number, now, changes, len(encoded) + sum(len(body) for each in large for _, body in each.saved)
-            )
+            self._append(number, now, changes, len(encoded) + large_size)
+        self.sources.clear()
         self.open_number += 1
         self.open_size = 0
         return number, encoded, large

@@ -12,13 +12,13 @@ from orbit.actors.runtime.messages import ActorInfo
 from orbit.actors.runtime.promise import Promise, sleep, spawn
 from orbit.actors.runtime.scheduler import SECOND
 from orbit.actors.workflows import workflows
-from orbit.store import migrations, mysql, queries, tables
+from orbit.store import migrations, mysql, queries, references, tables
 from orbit.store.compression import decompress
 from orbit.store.database import Database
 from orbit.store.mysql_url import Host
 from orbit.store.sql import Disconnected, StoreError, Transient
 from orbit.store.sqlite import SqliteConnection
-from orbit.store.table import encode, size_of
+from orbit.store.table import COMPRESSED, encode, size_of
 from orbit.store.tail import IN_TABLE
 from orbit.testing.machine import run_inline
 from tests.simulation.handlers import LARGE_VALUE
@@ -74,12 +74,20 @@ class Server:
                 self.world.crashed("the witness", error)
 
     def _whole(self, namespace, body):
-        """A batch's changes, with the large records that it wrote straight to their tables."""
+        """A batch's changes, with the large records that it wrote straight to their tables, and what they refer to."""
         changes = msgspec.msgpack.decode(decompress(body))
         for name, bodies in changes.items():
             if large := [key for key, each in bodies.items() if each == IN_TABLE]:
                 stored = self.run(partial(queries.fetch, namespace=namespace, table=tables.ALL[name], keys=large))
                 bodies.update((key, encode(stored[key])) for key in large)
+            for key in [key for key, each in bodies.items() if each and each.startswith(COMPRESSED)]:
+                self.world.note("shared value")
+                referring = tables.ALL[name].read(bodies[key])
+                source = tables.ALL[referring.table]
+                holder = self.run(partial(queries.fetch, namespace=namespace, table=source, keys=[referring.id]))
+                bodies[key] = encode(
+                    references.made_whole(tables.ALL[name], key, referring, source, holder[referring.id])
+                )
         return encode(changes)
 
     def error(self, code):

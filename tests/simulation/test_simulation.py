@@ -16,7 +16,7 @@ REACHED = [
     *["compensation", "reconcile call", "tick", "delivery", "purge", "forwarded", "drill", "signal CONSUMED"],
     *["failed write", "failed read", "lost commit reply", "late write landed"],
     *["unknown error", "refusing reader", "refusing writer", "refusing commit", "slow read_time", "slow commit_time"],
-    *["blocked lanes", "large row read", "node fill_memory", "shared commit"],
+    *["blocked lanes", "large row read", "node fill_memory", "shared commit", "shared value"],
     *["kill_worker", "freeze_worker", "harm_connection", "duplicate"],
     *(f"code {seen}" for seen in ["step", "sleep", "signal", "request", "missed", "send", "program", "graph", "undo"]),
     *(f"code {seen}" for seen in ["timeout", "wait_for", "cut", "gather", "group", "race", "catch"]),

@@ -69,6 +69,8 @@ class RetentionActor(NamespaceMember):
         self._purging = True
         try:
             for table, owner in PURGED:
+                if table is PURGED_INSTANCES and self.context.records.tail(table).latest:
+                    await self.context.records.group_commit.flushed()  # Their tasks wait until these have gone.
                 await self._purge(table, self.context.refs[owner], self._cutoff())
         except (Transient, Overloaded) as error:
             log.warning("retention will try again: %r", error)

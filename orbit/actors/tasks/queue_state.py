@@ -39,6 +39,8 @@ from orbit_sdk.wire.worker import MAX_PROGRESS_BYTES
 
 P = ParamSpec("P")
 
+MOST_SHARES = 16  # Of one result with later tasks, since each is named in its record
+
 
 class QueueState:
     """Call `send` before a handler returns or awaits."""
@@ -73,10 +75,22 @@ class QueueState:
         self._stored.add(task)
         if type(task.spec.input) is int:
             self._writer(BLOBS).add(Blob(task.id, value))
+            if task.spec.origin.kind == "workflow" and not is_drive(task):
+                self._share_input(task, value)
         self.waiting.append(ticket_of(task))
         self.count_keys(task, 1)
         if self._context.listeners and not is_drive(task):
             self._changed.append(task)
+
+    def _share_input(self, task: Task, value: bytes) -> None:
+        """It may be the result of a step that has just ended, or the workflow's own input."""
+        origin = task.spec.origin
+        if (earlier := self._stored.sharer_of(value, origin.id)) is None:
+            if not origin.call:  # A step of code does not keep its input.
+                self._writer(BLOBS).share(task.id, value, origin.id)
+        elif len(earlier.shared_with) < MOST_SHARES:
+            self._stored.put(replace(earlier, shared_with=(*earlier.shared_with, task.id)))
+            self._stored.share(earlier.id, value, task.id)
 
     def replace_input(self, task: Task, value: bytes) -> None:
         """The new ticket takes the place of any other."""
@@ -155,6 +169,8 @@ class QueueState:
             self.started.pop(task.id, None)
             if task.spec.origin.kind == "workflow":
                 self._trim(task)
+                if state == "SUCCEEDED" and not is_drive(task):
+                    self._stored.share(task.id, task.result, task.spec.origin.id)
             self.finished[state] += not is_drive(task)
             self._context.backlog.sizes[self._queue] -= 1
             self.count_keys(task, -1)

@@ -8,7 +8,7 @@ from msgspec import json
 from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, ListNeeds, Purge, Restore
 from orbit.actors.runtime.actor import Child, Ref, ask
-from orbit.actors.storage.purging import without_a_workflow
+from orbit.actors.storage.purging import without_a_workflow, without_those_needed
 from orbit.actors.tasks.messages import (
     ConfigureQueue,
     EnsureQueues,
@@ -87,7 +87,9 @@ class QueuesActor(NamespaceMember):
         cutoff, keys, debounced = message.cutoff, list[str](), list[tuple[str, str]]()
         with self.context.records.reading() as reading:
             tasks = await without_a_workflow(reading, TASKS, message.ids, attrgetter("spec.origin"), without_outcome)
-        for task in (task for task in tasks if (purgeable_from(task) or cutoff) < cutoff):
+            tasks = [task for task in tasks if (purgeable_from(task) or cutoff) < cutoff]
+            tasks = await without_those_needed(reading, tasks)
+        for task in tasks:
             spec, generations = task.spec, range(1, task.attempt_count + (task.attempt is None))
             self.writer(TASKS).delete(task.id)
             self.writer(ATTEMPTS).delete(*(attempt_id(task.id, generation) for generation in generations))

@@ -124,6 +124,7 @@ class Task(Record, frozen=True):
     retried_as: str | None = None
     superseded: bool = False  # Its workflow has gone on without it
     acts: tuple[Act, ...] = ()
+    shared_with: tuple[str, ...] = ()  # Later tasks whose input is its result, and is stored only here
 
 
 class PastAttempt(Record, frozen=True):
