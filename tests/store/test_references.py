@@ -70,7 +70,7 @@ def test_the_items_of_a_map_refer_to_their_tasks(engine, worker):
     engine.restart()
 
     assert copies(engine) == 6  # The map has them again, in its own output.
-    assert [item["output"] for item in flow.list("steps/all/items")] == [large(1), large(2), large(3)]
+    assert [item["output"] for item in flow.list("items", step="all")] == [large(1), large(2), large(3)]
 
 
 def test_a_result_that_many_steps_take_reaches_each_of_them(engine):

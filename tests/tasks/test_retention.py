@@ -1,4 +1,7 @@
-from orbit.store import tables
+import pytest
+
+from orbit.actors.operations import retention
+from orbit.store import queries, tables
 from tests.tasks.helpers import body, flush, sql, submit, submit_all, succeed, uncertain
 
 
@@ -67,3 +70,25 @@ def test_the_journal_does_not_grow(fast_engine):
     flush(fast_engine)
 
     assert sql(fast_engine, "SELECT COUNT(*) FROM orbit_journal")[0][0] <= 1
+
+
+@pytest.mark.parametrize(("rests_for", "left"), [(retention.RESTS_FOR, range(20, 35)), (0, [0])])
+def test_a_large_purge_rests_between_its_rounds_unless_it_has_lasted_long(engine, monkeypatch, rests_for, left):
+    async def slow_ids(connection, namespace, selection, ids=queries.ids):
+        if found := await ids(connection, namespace, selection):
+            engine.scheduler.leap(engine.scheduler.now() + 100_000)
+        return found
+
+    submit_all(engine, [body()] * 40)
+    engine.worker("job", run=lambda attempt: attempt.succeed())
+    engine.advance(seconds=5)
+    monkeypatch.setattr(retention, "PURGE_ROWS", 2)
+    monkeypatch.setattr(retention, "RESTS_FOR", rests_for)
+    monkeypatch.setattr(queries, "ids", slow_ids)
+
+    engine.put("/v1/namespace", {"retention_ms": 1000})
+    engine.advance(seconds=2.5)
+    assert len(list(engine.items("/v1/tasks"))) in left
+
+    engine.advance(seconds=10)
+    assert not list(engine.items("/v1/tasks"))

@@ -8,7 +8,7 @@ from orbit.actors.namespace.context import NamespaceContext, NamespaceMember
 from orbit.actors.namespace.messages import AlarmFired, Begin, ConfigureNamespace, Purge
 from orbit.actors.runtime.actor import Alarm, Ref, ask
 from orbit.actors.runtime.messages import Overloaded
-from orbit.actors.runtime.promise import resolved
+from orbit.actors.runtime.promise import sleep
 from orbit.domain.base import MILLISECOND, SECOND, first_id_at
 from orbit.domain.tasks.records import FINISHED
 from orbit.store import queries
@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 PURGE_ROWS = 2000
 SHORTEST_PAUSE = SECOND
 LONGEST_PAUSE = 10 * SECOND
+# A large purge leaves most of the time to other work. One that lasts stops resting, or it might never catch up.
+REST_PER_ROUND = 3
+RESTS_FOR = 3600 * SECOND
 
 # Each table with its owner. Ids begin with a time, and nothing finishes before it is made, so only old ids are read.
 PURGED: list[tuple[Table[Any], str]] = [
@@ -49,7 +52,7 @@ class RetentionActor(NamespaceMember):
     def __init__(self, context: NamespaceContext) -> None:
         super().__init__(context)
         self._alarm = Alarm(self, AlarmFired(), routine=True)
-        self._retention = 0
+        self._retention = self._rests_until = 0
         self._begun = self._purging = False
 
     def on_begin(self, message: Begin) -> None:
@@ -66,7 +69,7 @@ class RetentionActor(NamespaceMember):
     async def on_alarm_fired(self, message: AlarmFired) -> None:
         if self._purging:
             return
-        self._purging = True
+        self._purging, self._rests_until = True, self.dispatcher.now + RESTS_FOR
         try:
             for table, owner in PURGED:
                 if table is PURGED_INSTANCES and self.context.records.tail(table).latest:
@@ -82,8 +85,9 @@ class RetentionActor(NamespaceMember):
 
     async def _purge(self, table: Table[Any], owner: Ref, cutoff: int) -> None:
         for state in FINISHED if table.states else (None,):
-            above, last_round = None, resolved(None)
+            above = None
             while True:
+                began = self.dispatcher.now
                 old = Selection(
                     table,
                     PURGE_ROWS,
@@ -100,5 +104,6 @@ class RetentionActor(NamespaceMember):
                 if len(ids) < PURGE_ROWS:
                     break
                 above = ids[-1]
-                await last_round  # One round commits while the next is read.
-                last_round = self.context.committed()
+                await self.context.committed()
+                if (now := self.dispatcher.now) < self._rests_until:
+                    await sleep(self.dispatcher.scheduler, REST_PER_ROUND * (now - began))

@@ -6,7 +6,7 @@
    namespace is, the larger its batches are. A batch always has whole turns.
 3. When it has committed, its held effects run. A turn that changed nothing may still have seen the batch in flight, so
    its effects wait for that one.
-4. Once the oldest batch in the tail is `TAIL_AGE` old, or someone waits for `flushed`, a checkpoint follows in its own
+4. Once the oldest batch in the tail is old enough, or someone waits for `flushed`, a checkpoint follows in its own
    transaction. It writes records to their tables and deletes their journal rows. `orbit.store.tail` has that part.
 
 After an error that may pass, the same batch is sent again, which the fence in `orbit.store.cluster` makes safe. If it
