@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -31,9 +32,14 @@ async def empty_tables(connection):
     await connection.execute("BEGIN", *(f"DELETE FROM {name}" for name in names if name != VERSIONS.name), "COMMIT")
 
 
+def start_time():
+    """Always at one place in its hour, so that ticks and buckets fall alike in every run. It is later than now."""
+    return datetime.now(UTC).replace(minute=10, second=5, microsecond=0) + timedelta(hours=1)
+
+
 @pytest.fixture
 def mysql_engine(reused_mysql_url, runner):
-    with Engine(reused_mysql_url, runner=runner) as engine:
+    with Engine(reused_mysql_url, start=start_time(), runner=runner) as engine:
         yield engine
     engine.machine.run_job(empty_tables)
 
@@ -47,5 +53,5 @@ def engine(request):
 @pytest.fixture
 def fast_engine():
     """On SQLite in memory."""
-    with Engine() as engine:
+    with Engine(start=start_time()) as engine:
         yield engine

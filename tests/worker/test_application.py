@@ -16,7 +16,8 @@ def keep(event, hint):
         crumbs = [each["message"] for each in event["breadcrumbs"]["values"] if each.get("category") == "shop"]
         print(json.dumps([event["tags"], crumbs, event["exception"]["values"][-1]["type"]]), file=file)
 
-sentry_sdk.init("http://key@127.0.0.1:9/1", before_send=keep, send_client_reports=False, auto_session_tracking=False)
+quiet = dict(send_client_reports=False, auto_session_tracking=False, auto_enabling_integrations=False)
+sentry_sdk.init("http://key@127.0.0.1:9/1", before_send=keep, **quiet)
 app = App()
 
 def mark(name):
