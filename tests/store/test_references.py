@@ -4,8 +4,9 @@ from random import Random
 
 import pytest
 
+from orbit.actors.operations import retention
 from orbit.testing.engine import Engine
-from tests.workflows.helpers import each, evict, ref, sql, start, task, wait
+from tests.workflows.helpers import each, evict, ref, repeated, sql, start, task, wait
 
 SIZE = 20_000
 CHAIN = {"a": task(ref("input")), "b": task(ref("steps", "a")), "c": task(ref("steps", "b"))}
@@ -100,6 +101,22 @@ def test_a_task_is_not_purged_before_one_whose_input_is_its_result(engine, worke
 
     engine.post(f"/v1/tasks/{attempt.task_id}/resolve", {"outcome": "FAILED"})
     engine.advance(minutes=30)
+    assert [sql(engine, f"SELECT COUNT(*) FROM {table}")[0][0] for table in TABLES] == [0] * len(TABLES)
+
+
+def test_a_long_loop_that_passes_a_large_state_on_is_purged_in_one_pass(engine, worker, monkeypatch):
+    monkeypatch.setattr(retention, "PURGE_ROWS", 3)
+    until = {"$eq": [ref("state"), "done"]}
+    flow = start(engine, {"grow": repeated("LOOP", {"state": 0, "until": until, "max_iterations": 100})})
+    for number in range(60):
+        worker.running[0].succeed(large(number))
+    worker.running[0].succeed("done")
+    assert flow.state == "SUCCEEDED"
+    engine.advance(seconds=30)
+
+    engine.put("/v1/namespace", {"retention_ms": 20_000})
+    engine.advance(seconds=5)
+
     assert [sql(engine, f"SELECT COUNT(*) FROM {table}")[0][0] for table in TABLES] == [0] * len(TABLES)
 
 

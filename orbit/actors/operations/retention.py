@@ -84,8 +84,9 @@ class RetentionActor(NamespaceMember):
         return self.dispatcher.now - self._retention
 
     async def _purge(self, table: Table[Any], owner: Ref, cutoff: int) -> None:
+        newest_first = table is TASKS  # A task waits for later ones whose input is its result.
         for state in FINISHED if table.states else (None,):
-            above = None
+            above, below = None, first_id_at(cutoff)
             while True:
                 began = self.dispatcher.now
                 old = Selection(
@@ -93,7 +94,8 @@ class RetentionActor(NamespaceMember):
                     PURGE_ROWS,
                     {"state": state} if state else {},
                     above,
-                    first_id_at(cutoff),
+                    below,
+                    newest_first,
                     completed_before=cutoff if state else None,
                 )
                 ids = await self.context.records.query(partial(queries.ids, selection=old))
@@ -103,7 +105,7 @@ class RetentionActor(NamespaceMember):
                     await ask(owner, Purge(table, tuple(ids), cutoff))
                 if len(ids) < PURGE_ROWS:
                     break
-                above = ids[-1]
+                above, below = (None, ids[-1]) if newest_first else (ids[-1], below)
                 await self.context.committed()
                 if (now := self.dispatcher.now) < self._rests_until:
                     await sleep(self.dispatcher.scheduler, REST_PER_ROUND * (now - began))
