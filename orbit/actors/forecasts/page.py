@@ -24,7 +24,7 @@ from orbit.store.queries import PAGE_BYTES
 from orbit.store.selection import Selection
 from orbit.store.sql import Cell
 from orbit.store.table import Corrupt
-from orbit.store.tables import BLOBS, INSTANCES, TASKS
+from orbit.store.tables import INSTANCES, TASKS
 from orbit_sdk.wire.forecasts import Forecast, FutureCall, FutureRead, Object
 
 INSTANCES_PER_PAGE = 100
@@ -54,7 +54,8 @@ class ForecastPage:
         last = found.resume_at if len(tasks) == len(found.records) else tasks[-1].id
         self._add_damaged(corrupt.key for corrupt in found.corrupt if corrupt.key >= (last or ""))
         with context.records.reading() as reading:
-            await reading.fetch(BLOBS, [task.id for task in tasks if isinstance(task.spec.input, int)])
+            ended = await reading.fetch_inputs([(task.id, task.spec.input) for task in tasks])
+            tasks = [task for task in tasks if task.id not in ended]
             for task in filterfalse(is_drive, tasks):  # A drive's instance speaks for it.
                 spec = task.spec
                 try:

@@ -77,7 +77,7 @@ class GetWorkStates(Ask[dict[str, TaskState | WorkflowState]], frozen=True):
     instance_ids: tuple[str, ...]
 
 
-class GetInputs(Ask[list[bytes]], frozen=True):
+class GetInputs(Ask[list[bytes | None]], frozen=True):
     """From a route, for as many inputs as fit a page. Each is given by its owner's id and the record's `input`."""
 
     owners: tuple[tuple[str, bytes | int], ...]

@@ -125,9 +125,10 @@ class ReadsActor(NamespaceMember):
             instances = await reading.load(INSTANCES, message.instance_ids, lambda each: replace(each, output=b""))
         return {each.id: each.state for each in tasks} | {each.id: each.state for each in instances}
 
-    async def on_get_inputs(self, message: GetInputs) -> list[bytes]:
+    async def on_get_inputs(self, message: GetInputs) -> list[bytes | None]:
         owners = message.owners[: how_many_fit(stored for _, stored in message.owners)]
-        return await self._counted(partial(self._records.inputs_of, owners), lambda inputs: sum(map(len, inputs)))
+        read = partial(self._records.inputs_of, owners)
+        return await self._counted(read, lambda inputs: sum(len(each) for each in inputs if each))
 
     async def on_find(self, message: Find[R]) -> R | None:
         read = partial(self._records.get, TABLES[message.kind], message.id)

@@ -14,13 +14,15 @@ from orbit.actors.storage.group_commit import GroupCommit
 from orbit.actors.storage.lookups import Lookups
 from orbit.actors.storage.persistence import Storage
 from orbit.domain.base import under
+from orbit.domain.tasks.records import Task, without_outcome
 from orbit.domain.values import Blob
+from orbit.domain.workflows.records import without_output
 from orbit.store import queries
 from orbit.store.queries import Slice
 from orbit.store.selection import Selection
 from orbit.store.sql import Cell, Connection
 from orbit.store.table import Corrupt, R, Table
-from orbit.store.tables import BLOBS
+from orbit.store.tables import BLOBS, INSTANCES, TASKS
 from orbit.store.tail import FIRST_GENERATED, LAST_GENERATED
 
 T = TypeVar("T")
@@ -51,10 +53,11 @@ class Records:
             await reading.fetch(table, (key,))
             return reading.get_or_raise(table, key)
 
-    async def inputs_of(self, owners: Sequence[tuple[str, bytes | int]]) -> list[bytes]:
+    async def inputs_of(self, owners: Sequence[tuple[str, bytes | int]]) -> list[bytes | None]:
+        """None for one that has been deleted since it was read, or has dropped its input."""
         with Reading(self) as reading:
-            await reading.fetch(BLOBS, [owner_id for owner_id, stored in owners if isinstance(stored, int)])
-            return [reading.input_of(*owner) for owner in owners]
+            dropped = await reading.fetch_inputs(owners)
+            return [None if owner[0] in dropped else reading.input_of(*owner) for owner in owners]
 
     async def select(self, selection: Selection[R]) -> Slice[R]:
         """Sees everything that was recorded before the call."""
@@ -159,6 +162,21 @@ class Reading:
         for key in rows.keys() & missing:
             found[key] = rows[key] if trim is None or isinstance(rows[key], Corrupt) else trim(rows[key])
         return [key for key in missing if key in unread] if unread else []
+
+    async def fetch_inputs(self, owners: Sequence[tuple[str, bytes | int]]) -> set[str]:
+        """For owners that were read before this reading. Gives those that have let their blob go meanwhile."""
+        large = [owner_id for owner_id, stored in owners if isinstance(stored, int)]
+        await self.fetch(BLOBS, large)
+        asked = set[str]()
+        while missing := [each for each in large if each not in asked and self.get(BLOBS, each) is None]:
+            await self.fetch(TASKS, missing, without_outcome)
+            await self.fetch(INSTANCES, missing, without_output)
+            asked.update(missing)
+        return {each for each in asked if not self._needs_blob(each)}
+
+    def _needs_blob(self, owner_id: str) -> bool:
+        owner = self.get(TASKS, owner_id) or self.get(INSTANCES, owner_id)
+        return isinstance(owner.spec.input, int) if isinstance(owner, Task) else owner is not None
 
     def assume(self, table: Table[R], record: R) -> None:
         """Takes the place of a fetch, for a record that is known to be current."""

@@ -55,7 +55,14 @@ def read_while_wanted(call: Call, message: Ask[T]) -> Promise[T]:
     return answer
 
 
-async def inputs_of(call: Call, owners: Sequence[tuple[str, bytes | int]]) -> list[bytes]:
-    """The inputs of as many of these as fit a page."""
+async def inputs_of(call: Call, owners: Sequence[tuple[str, bytes | int]]) -> Sequence[bytes | None]:
+    """The inputs of as many of these as fit a page. None for one that has gone since its owner was read."""
     inline = [stored for _, stored in owners if isinstance(stored, bytes)]
     return inline if len(inline) == len(owners) else await call.read(GetInputs(tuple(owners)))
+
+
+async def input_of(call: Call, instance: Instance) -> bytes:
+    [value] = await inputs_of(call, [(instance.id, instance.input)])
+    if value is None:
+        raise not_found(Instance, instance.id)
+    return value

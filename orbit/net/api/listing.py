@@ -1,6 +1,6 @@
 """The tasks and instances that match a filter, newest first. What no index answers is scanned, a window at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from msgspec import UNSET, Struct
@@ -43,11 +43,11 @@ class Matches(Struct, Generic[R], frozen=True):
     def those(self, is_wanted: Callable[[R], bool]) -> "Matches[R]":
         return replace(self, records=list(filter(is_wanted, self.records)))
 
-    def page(self, pager: Pager, shown: list[V]) -> Page[V]:
-        """`shown` are the views of as many of the records as fit."""
+    def page(self, pager: Pager, shown: Sequence[V | None]) -> Page[V]:
+        """`shown` are the views of as many of the records as fit, with None for those that have gone."""
         resume_at = self.first(len(shown)).resume_at
         scanned_to = views.time(time_of(resume_at)) if self.is_scan and resume_at else UNSET
-        return Page(shown, pager.cursor(resume_at), scanned_to)
+        return Page([view for view in shown if view is not None], pager.cursor(resume_at), scanned_to)
 
 
 async def matching_tasks(call: Call, chosen: TaskQuery | TaskFilter, below: str | None, limit: int) -> Matches[Task]:
@@ -144,6 +144,7 @@ async def _with_text(
     inputs = await inputs_of(call, [(work.id, input_of(work)[0]) for work in found.records])
     found, by_id = (
         found.first(len(inputs)),
-        {work.id: value for work, value in zip(found.records, inputs, strict=False)},
+        {work.id: value for work, value in zip(found.records, inputs, strict=False) if value is not None},
     )
+    found = found.those(lambda work: work.id in by_id)
     return found.those(lambda work: searching.has_text(text, by_id[work.id], input_of(work)[1], work.error))

@@ -80,7 +80,7 @@ async def search(call: Call, query: SearchQuery) -> SearchResult:
     shown = await task_views(call, tasks.newest_first()), await instance_views(call, instances.newest_first())
     matched_by = tasks.matched_by | instances.matched_by
     has_more = tasks.truncated or instances.truncated or len(shown[0]) + len(shown[1]) < len(matched_by)
-    return SearchResult(*shown, matched_by, has_more, not_searched)
+    return SearchResult([*filter(None, shown[0])], [*filter(None, shown[1])], matched_by, has_more, not_searched)
 
 
 @route("GET", "/v1/tasks/failures", "tasks:read")

@@ -23,7 +23,7 @@ from orbit.net.api.call import Call
 from orbit.net.api.finding import find, not_found
 from orbit.net.api.listing import matching_tasks
 from orbit.net.api.paging import Pager, foreign_cursor
-from orbit.net.api.routes.tasks import task_views
+from orbit.net.api.routes.tasks import task_view
 from orbit.net.api.routing import route
 from orbit.net.api.step_results import why_unfit
 from orbit_sdk.wire.common import MAX_BATCH, Control
@@ -38,7 +38,7 @@ Command = Ask[list[Controlled]]
 async def cancel_task(call: Call, task_id: str, body: Control) -> TaskView:
     """Cancels a waiting task, or interrupts a running one. A finished or RECONCILING task keeps its state."""
     task, _ = await _command_one(call, task_id, CancelTasks((task_id,), call.operator(body.reason)))
-    return (await task_views(call, [task]))[0]
+    return await task_view(call, task)
 
 
 @route("POST", "/v1/tasks/{task_id}/resolve", "tasks:control")
@@ -52,7 +52,7 @@ async def resolve_task(call: Call, task_id: str, body: Resolve) -> TaskView:
     task, reason = await _command_one(call, task_id, ResolveTasks((task_id,), verdict))
     if reason is not None:
         raise Refused("CONFLICT", f"task {task_id} is left as it is: {reason}")
-    return (await task_views(call, [task]))[0]
+    return await task_view(call, task)
 
 
 @route("POST", "/v1/tasks/{task_id}/retry", "tasks:control", creates=True)
@@ -73,7 +73,7 @@ async def dismiss_task(call: Call, task_id: str, body: Control) -> TaskView:
     task, reason = await _command_one(call, task_id, DismissTasks((task_id,), call.operator(body.reason)))
     if reason is not None and (task.uncertain or dismissal_of(task) is None):
         raise Refused("CONFLICT", f"task {task_id} is not dismissed: {reason}")
-    return (await task_views(call, [task]))[0]
+    return await task_view(call, task)
 
 
 @route("POST", "/v1/tasks/dismiss", "tasks:control")

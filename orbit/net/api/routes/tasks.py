@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw
 
-from orbit.actors.reads.messages import Get
+from orbit.actors.reads.messages import Find, Get
 from orbit.actors.runtime.actor import ask
 from orbit.actors.tasks.messages import Explain, GetProgress, Submit
 from orbit.domain.base import grouped
@@ -14,7 +14,7 @@ from orbit.domain.tasks.explain import QUARANTINED, summed_up
 from orbit.domain.tasks.records import PastAttempt, Task, attempt_id
 from orbit.net.api import batches, views
 from orbit.net.api.call import Call
-from orbit.net.api.finding import find, inputs_of, wait_for_any
+from orbit.net.api.finding import find, inputs_of, not_found, wait_for_any
 from orbit.net.api.listing import matching_tasks
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
@@ -68,7 +68,7 @@ async def list_tasks(call: Call, query: TaskQuery) -> Page[TaskView]:
 @route("GET", "/v1/tasks/{task_id}", "tasks:read")
 async def get_task(call: Call, task_id: str, query: WaitQuery) -> TaskView:
     """Gives a task. With `wait_ms`, answers once it is finished or RECONCILING, or when the wait is over."""
-    return (await task_views(call, [await find(call, Task, task_id, query.wait_ms)]))[0]
+    return await task_view(call, await find(call, Task, task_id, query.wait_ms))
 
 
 @route("GET", "/v1/tasks/{task_id}/attempts", "tasks:read")
@@ -94,8 +94,15 @@ async def explain_task(call: Call, task_id: str) -> Explanation:
     return await ask(call.queue(task.spec.queue), Explain(task))
 
 
-async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
-    """Of as many as fit a page."""
+async def task_view(call: Call, task: Task) -> TaskView:
+    [view] = await task_views(call, [task])
+    if view is None:
+        raise not_found(Task, task.id)
+    return view
+
+
+async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView | None]:
+    """Of as many as fit a page. None for one that has been deleted meanwhile."""
     inputs = await inputs_of(call, [(task.id, task.spec.input) for task in tasks])
     progress, declared = dict[str, bytes](), call.context.declarations.of_task
     started = grouped((task.spec.queue, task.id) for task in tasks if task.state in ("RUNNING", "RECONCILING"))
@@ -103,5 +110,13 @@ async def task_views(call: Call, tasks: Sequence[Task]) -> list[TaskView]:
         progress |= await reply
     return [
         views.task(policies.adopt(task, declared(task.spec)), value, progress.get(task.id))
+        if value is not None
+        else await _view_again(call, task.id)
         for task, value in zip(tasks, inputs, strict=False)
     ]
+
+
+async def _view_again(call: Call, task_id: str) -> TaskView | None:
+    """A step of code may have succeeded meanwhile, and dropped its input."""
+    task = await call.read(Find(Task, task_id, None))
+    return None if task is None else (await task_views(call, [task]))[0]

@@ -7,7 +7,7 @@ from orbit.domain.workflows.records import Event, EventPage, Instance
 from orbit.domain.workflows.run import EVENTS_PER_PAGE
 from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
-from orbit.net.api.finding import find, inputs_of
+from orbit.net.api.finding import find, input_of
 from orbit.net.api.paging import Pager
 from orbit.net.api.routes.workflows import plan_of
 from orbit.net.api.routing import route
@@ -38,7 +38,7 @@ async def _events_before(
 ) -> tuple[list[Event], str | None]:
     """Also gives the id to go on from, if there may be more."""
     instance = await find(call, Instance, workflow_id)
-    await inputs_of(call, [(instance.id, instance.input)])  # Refuses a corrupt instance.
+    await input_of(call, instance)  # Refuses a corrupt instance.
     above, below = under(workflow_id)
     # Rows are full, except for each one that was open when the instance left memory.
     for rows in (limit // EVENTS_PER_PAGE + 2, limit + 1):

@@ -12,7 +12,7 @@ from orbit.domain.workflows.records import Instance
 from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
 from orbit.net.api.code_steps import newest_calls_of
-from orbit.net.api.finding import find, inputs_of
+from orbit.net.api.finding import find, input_of
 from orbit.net.api.routing import route
 from orbit_sdk.wire.code import History, HistoryQuery, PublishedState
 from orbit_sdk.wire.common import NULL, Page, PageQuery
@@ -54,7 +54,7 @@ async def get_history(call: Call, workflow_id: str, query: HistoryQuery) -> Hist
     pages = await call.read(Get(HistoryPage, tuple(page_id(workflow_id, each) for each in numbers), is_page=True))
     entries = [Raw(entry) for page in pages for entry in page.entries]
     if not code.run and not first:
-        [value] = await inputs_of(call, [(instance.id, instance.input)])
+        value = await input_of(call, instance)
         entries.insert(0, Raw(encode(first_call(instance, value))))
     drive = drive_of(instance)
     return History(entries, max(first, first + len(pages) - 1), first + len(pages) < code.pages, drive)

@@ -10,7 +10,7 @@ from orbit.net.api import workflow_views
 from orbit.net.api.call import Call
 from orbit.net.api.finding import find, read_while_wanted
 from orbit.net.api.paging import Pager
-from orbit.net.api.routes.workflows import instance_views
+from orbit.net.api.routes.workflows import instance_view
 from orbit.net.api.routing import route
 from orbit_sdk.wire.common import GENERATED_KEY_PREFIX, Control, WaitQuery
 from orbit_sdk.wire.workflows import (
@@ -120,4 +120,4 @@ async def _control(
 ) -> WorkflowView:
     await find(call, Instance, workflow_id)
     instance = await call.ask("workflow", Address(workflow_id, ControlInstance(action, call.operator(body.reason))))
-    return (await instance_views(call, [instance]))[0]
+    return await instance_view(call, instance)

@@ -19,7 +19,7 @@ from orbit.domain.workflows.records import PAGE, Activation, Instance, Item, Sig
 from orbit.net.api import batches, views, workflow_views
 from orbit.net.api.call import Call
 from orbit.net.api.code_steps import calls_of
-from orbit.net.api.finding import find, inputs_of, wait_for_any
+from orbit.net.api.finding import find, input_of, inputs_of, wait_for_any
 from orbit.net.api.listing import matching_instances
 from orbit.net.api.paging import Pager
 from orbit.net.api.routing import route
@@ -82,7 +82,7 @@ async def list_workflows(call: Call, query: WorkflowQuery) -> Page[WorkflowView]
 @route("GET", "/v1/workflows/{workflow_id}", "workflows:read")
 async def get_workflow(call: Call, workflow_id: str, query: WaitQuery) -> WorkflowView:
     """Gives an instance. With `wait_ms`, answers once it has finished, or when the wait is over."""
-    return (await instance_views(call, [await find(call, Instance, workflow_id, query.wait_ms)]))[0]
+    return await instance_view(call, await find(call, Instance, workflow_id, query.wait_ms))
 
 
 @route("GET", "/v1/workflows/{workflow_id}/source", "workflows:read")
@@ -182,10 +182,15 @@ async def explain_workflow(call: Call, workflow_id: str) -> Explanation:
     return summed_up(list(dict.fromkeys(causes)))
 
 
-async def instance_views(call: Call, instances: Sequence[Instance]) -> list[WorkflowView]:
-    """Of as many as fit a page."""
+async def instance_view(call: Call, instance: Instance) -> WorkflowView:
+    return workflow_views.workflow(instance, await input_of(call, instance), now=call.node_state.clock.now())
+
+
+async def instance_views(call: Call, instances: Sequence[Instance]) -> list[WorkflowView | None]:
+    """Of as many as fit a page. None for one that has been purged meanwhile."""
     inputs = await inputs_of(call, [(instance.id, instance.input) for instance in instances])
-    return list(map(partial(workflow_views.workflow, now=call.node_state.clock.now()), instances, inputs))
+    view = partial(workflow_views.workflow, now=call.node_state.clock.now())
+    return [None if value is None else view(each, value) for each, value in zip(instances, inputs, strict=False)]
 
 
 def plan_of(call: Call, instance: Instance) -> Plan:
