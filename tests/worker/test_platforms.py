@@ -22,6 +22,7 @@ for module, names in {
 }.items():
     for name in names.split():
         vars(module).pop(name, None)
+os.process_cpu_count = os.cpu_count  # As Python 3.13 and later have it on Windows.
 
 import orbit.testing.plugin, orbit_sdk.outbox
 from orbit.testing import Harness
