@@ -25,6 +25,10 @@ def caller(node, path, body, missing=0):
 
 def worker(node, handler, capacity=10_000):
     """Says hello, and reads nothing more."""
+    return worker_with_protocol(node, handler, capacity)[0]
+
+
+def worker_with_protocol(node, handler, capacity):
     connection, protocol = connect(node), WSConnection(ConnectionType.CLIENT)
     headers = [(b"Authorization", f"Bearer {node.token}".encode())]
     connection.sendall(protocol.send(Request("orbit", "/v1/workers/connect", [], headers, ["orbit.worker.v1"])))
@@ -32,4 +36,4 @@ def worker(node, handler, capacity=10_000):
     hello = {"type": "hello", "worker_id": os.urandom(16).hex(), "connection": 1, "name": "stalled"}
     hello |= {"capacity": capacity, "queues": ["default"], "handlers": [{"name": handler}]}
     connection.sendall(protocol.send(TextMessage(json.dumps(hello))))
-    return connection
+    return connection, protocol

@@ -19,7 +19,7 @@ from orbit.net.transport import event_stream, request_log, worker_socket
 from orbit.net.transport.bridge import BROKEN, settled
 from orbit.net.transport.forwarding import MOST_TRIES, Forwarder, Unreached
 from orbit.net.transport.group import answer_for_group
-from orbit.net.transport.intake import Intake
+from orbit.net.transport.intake import MAX_WORKERS, Intake
 from orbit.net.transport.parser import CONTINUE, RequestParser, render_response, without_body
 from orbit.net.transport.redial import Redialing
 from orbit_sdk.wire.worker import WORKER_PATH
@@ -101,10 +101,7 @@ class Connection:
         request_id, upgraded = self._api.request_id(), None if self._parser.requests else self._parser.upgraded
         self.scope.deadline = math.inf
         if request.target.partition(b"?")[0] == WORKER_PATH.encode():
-            refusal = await worker_socket.serve(
-                self._stream, request, upgraded, request_id, self._api, self._forwarder, self._redialing, self._intake
-            )
-            if refusal is not None:
+            if refusal := await self._serve_worker(request, upgraded, request_id):
                 await self._refuse(refusal)
             return False
         self.busy = True
@@ -125,6 +122,18 @@ class Connection:
         self.busy = False
         self._discharge()
         return keep_alive and not self.closing and not self._redialing.closes
+
+    async def _serve_worker(self, request: Request, upgraded: bytes | None, request_id: str) -> Refused | None:
+        intake = self._intake
+        if intake.workers >= MAX_WORKERS:
+            return Refused("RESOURCE_EXHAUSTED", f"the node is at its limit of {MAX_WORKERS} connected workers")
+        intake.workers += 1
+        try:
+            return await worker_socket.serve(
+                self._stream, request, upgraded, request_id, self._api, self._forwarder, self._redialing, intake
+            )
+        finally:
+            intake.workers -= 1
 
     def _if_room(self, request: Request, request_id: str, reply: Response | bytes) -> Response | bytes:
         if self._intake.unsent > memory.REPLIES and _is_large_read(request, reply):

@@ -18,12 +18,11 @@ from orbit.net.transport.connection import Connection
 from orbit.net.transport.dealing import Accept, Dealt, accept_from, keep_trying
 from orbit.net.transport.forwarding import Forwarder
 from orbit.net.transport.group import Group
-from orbit.net.transport.intake import Intake
+from orbit.net.transport.intake import MAX_CONNECTIONS, Intake
 from orbit_sdk.sockets import QuickStream
 
 log = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 10_000
 # A request that is being answered gets this long when the node stops. A long poll is simply repeated elsewhere.
 FINISH_SECONDS = 0.25
 
