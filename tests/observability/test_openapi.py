@@ -34,6 +34,10 @@ checks.negative_data_rejection.enabled = false
 include-operation-id = ["stream_task", "stream_workflow"]
 parameters = { "path.task_id" = "${ENDED_TASK}", "path.workflow_id" = "${ENDED_WORKFLOW}" }
 checks.negative_data_rejection.enabled = false
+[[operations]]
+# Schemathesis expects a refusal of an extra parameter that it then leaves out of the URL. A test below covers this.
+include-operation-id = ["list_needed_handlers"]
+checks.negative_data_rejection.enabled = false
 [parameters]
 """
 
@@ -106,6 +110,20 @@ def test_msgspec_is_held_to_the_minor_version_whose_private_functions_are_tested
 def test_null_in_a_query_does_not_drop_a_filter(fast_engine):
     assert fast_engine.request("GET", "/v1/tasks?created_after=null").status == 400
     assert fast_engine.get("/v1/tasks", business_key="null")["items"] == []
+
+
+@pytest.mark.parametrize("path", ["/v1/tasks", "/v1/workflows", "/v1/audit"])
+@pytest.mark.parametrize("number", ["0", "20270101", "1.8e9", "-1"])
+def test_a_number_in_a_query_is_not_taken_for_a_time(fast_engine, path, number):
+    reply = fast_engine.request("GET", f"{path}?created_before={number}")
+
+    assert (reply.status, b"`created_before` must be a time" in reply.body) == (400, True)
+    assert fast_engine.request("GET", f"{path}?created_before=2027-01-31T09:00:00Z").status == 200
+
+
+@pytest.mark.parametrize(("query", "status"), [("served=true", 200), ("served=true&more=", 400), ("served=maybe", 400)])
+def test_the_needed_handlers_take_only_their_own_parameter(fast_engine, query, status):
+    assert fast_engine.request("GET", f"/v1/handlers/needed?{query}").status == status
 
 
 def test_the_references_example_submits_a_task(fast_engine):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 from urllib.parse import parse_qsl, unquote
 
@@ -65,14 +66,21 @@ class Route:
             except msgspec.ValidationError as error:
                 mistake = with_hint(cut(str(error), 500), self.query_type)
                 raise Refused("INVALID_ARGUMENT", f"bad query parameter: {mistake}") from None
-            for name in fields:  # msgspec reads the word "null" as None, which would drop the filter.
-                if getattr(arguments["query"], name) is None:
-                    raise Refused("INVALID_ARGUMENT", f"query parameter `{name}` cannot be null: leave it out")
+            for name, text in fields.items():
+                _check_as_meant(name, text, getattr(arguments["query"], name))
         elif fields and self.scope is not None:
             raise Refused("INVALID_ARGUMENT", f"unknown query parameter {pairs[0][0][:80]!r}: this route takes none")
         if self._decoder is not None:
             arguments["body"] = decoded(self._decoder, body or b"{}")
         return arguments
+
+
+def _check_as_meant(name: str, text: str, value: object) -> None:
+    """msgspec reads "null" as None and 20270101 as a second in 1970, and either would drop a filter."""
+    if value is None:
+        raise Refused("INVALID_ARGUMENT", f"query parameter `{name}` cannot be null: leave it out")
+    if isinstance(value, datetime) and ":" not in text:
+        raise Refused("INVALID_ARGUMENT", f"query parameter `{name}` must be a time, such as 2027-01-31T09:00:00Z")
 
 
 ROUTES: list[Route] = []
