@@ -98,7 +98,7 @@ class Story:
         roll = random.random()
         if state == "FAILED":
             self.recoveries += 1
-            return self.request(f"{self.flow.path}/recover")
+            return self.recover(self.flow)
         if roll < 0.1:
             return self.request(f"{self.flow.path}/{random.choice(['pause'] * 5 + ['cancel'])}")
         if roll < 0.18:
@@ -112,8 +112,11 @@ class Story:
         stuck = sorted(self.engine.items("/v1/workflows", needs_attention="true"), key=lambda flow: str(flow["input"]))
         for flow in (b.Instance(self.engine, view["id"]) for view in stuck):
             if "COMPENSATION_FAILED" in flow.causes():
-                return self.request(f"{flow.path}/recover")
+                return self.recover(flow)
         return self.request(f"{self.flow.path}/resume")
+
+    def recover(self, flow):
+        return self.request(f"{flow.path}/recover", {"revision": flow.get()["revision"]})
 
     def request(self, path, body=None):
         return lambda: self.engine.request("POST", path, body).status < 500
